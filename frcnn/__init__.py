@@ -1,0 +1,1 @@
+"""Faster R-CNN training. docs/architecture.md is the map of this package."""

@@ -1,0 +1,1 @@
+"""Anchors: the grid that the network predicts from."""

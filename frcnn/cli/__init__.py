@@ -1,0 +1,1 @@
+"""The commands. Each imports torch only once its arguments are parsed."""

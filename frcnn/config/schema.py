@@ -1,0 +1,249 @@
+"""The whole configuration. The docstrings here are the text of docs/config.md."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from frcnn.config.anchors import Anchors
+from frcnn.config.fields import (
+    BoxWeights,
+    Count,
+    Fraction,
+    Many,
+    NonNegative,
+    Pair,
+    Positive,
+    Section,
+    Some,
+    SplitName,
+    UserPath,
+    Whole,
+)
+from frcnn.config.stages import AnchorTarget, Detection, Proposal, ProposalTarget
+
+MAX_INPUT_SIDE = 16384
+
+
+class Data(Section):
+    """Where the dataset is. See [datasets](datasets.md)."""
+
+    root: UserPath | None = None
+    """The dataset's folder. A relative path starts at the working directory."""
+    train: Some[SplitName] | None = None
+    """The split, or list of splits, to train on. `null` finds it by name."""
+    val: Some[SplitName] | None = None
+    """The split, or list of splits, to score. `null` finds it by name, or else holds images out."""
+    holdout: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    """The share of the training images held out when there is no validation split."""
+    difficult: Literal["ignore", "train"] = "ignore"
+    """Whether training ignores VOC's difficult objects or learns them. Scoring always ignores them."""
+    on_size_mismatch: Literal["stop", "keep", "rescale"] = "stop"
+    """When a recorded size is not the image's: stop, keep the boxes as written, or rescale them."""
+    on_outside: Literal["stop", "clip"] = "stop"
+    """When more than half of a box lies outside its image: stop, or clip it."""
+    on_unlabelled: Literal["stop", "skip", "background"] | None = None
+    """What to do with images that have no VOC or YOLO label file. `null` follows the format's custom."""
+    workers: Whole | None = None
+    """Processes that load images. `null` is one on a CPU, and up to 8 for each GPU."""
+
+
+class Input(Section):
+    """The size at which the network sees an image. The aspect ratio is always kept."""
+
+    short_side: Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE)] = 800
+    """Images are resized to this shorter side."""
+    long_side: Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE)] | None = None
+    """A cap on the longer side. `null` is 5/3 of `short_side`: 1000 for 600, and 1333 for 800."""
+    pad_multiple: Count = 32
+    """Batches are padded to a multiple of this."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.long_side is not None and self.long_side < self.short_side:
+            raise ValueError(
+                f"long_side ({self.long_side}) is below short_side ({self.short_side}); raise long_side"
+            )
+        return self
+
+
+class Augment(Section):
+    """Random changes to the training images."""
+
+    flip: Fraction = 0.5
+    """The probability of a left-right flip."""
+    vertical_flip: Fraction = 0.0
+    """The probability of an upside-down flip."""
+    multi_scale: Some[Positive] = (1.0,)
+    """Each step multiplies the input size by one of these."""
+    scale_jitter: Pair | None = None
+    """`[low, high]`: each image is zoomed by a factor from this range, then cropped to the input size."""
+    color_jitter: Fraction = 0.0
+    """Brightness, contrast and saturation are each multiplied by a factor within 1 ± this."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.scale_jitter is not None and self.scale_jitter[0] > self.scale_jitter[1]:
+            raise ValueError("scale_jitter is [low, high]; swap the two")
+        if max(*self.multi_scale, *self.scale_jitter or (1,)) > 8:
+            raise ValueError("multi_scale and scale_jitter are factors up to 8, such as 1.25, not pixels")
+        return self
+
+
+class Model(Section):
+    """The backbone and the feature pyramid."""
+
+    backbone: str = "resnet50.tv_in1k"
+    """A timm model name."""
+    pretrained: bool = True
+    """Start from the backbone's published weights."""
+    pretrained_file: UserPath | None = None
+    """Take those weights from this file, not from the hub."""
+    frozen_stages: Whole | None = None
+    """Early backbone stages that do not learn. `null` is up to 2 when pretrained, as far as stride 4."""
+    frozen_norm: bool | None = None
+    """Keep BatchNorm's statistics and scales fixed. `null` does so when pretrained."""
+    fpn: bool = True
+    """Build a feature pyramid. Without one, the backbone's map at the one anchor stride is used."""
+    fpn_channels: Count = 256
+    """The pyramid's width."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.pretrained:
+            for key in ("pretrained_file", "frozen_stages", "frozen_norm"):
+                if getattr(self, key):
+                    raise ValueError(f"{key} needs pretrained weights; set {key}: null or pretrained: true")
+        return self
+
+
+class Rpn(Section):
+    """The region proposal network's head."""
+
+    channels: Count | None = None
+    """The width of its 3×3 convolution. `null` is the width of its input."""
+    box_beta: NonNegative = 1 / 9
+    """Smooth-L1's β. 0 is plain L1."""
+    sampled_backward: bool = True
+    """Differentiate only at the sampled anchors. `false` gives the same gradients, more slowly."""
+
+
+class RoiHead(Section):
+    """The head that classifies and refines each RoI."""
+
+    kind: Literal["mlp", "conv5", "vgg"] = "mlp"
+    """Two new linear layers, the backbone ResNet's last stage, or the backbone VGG's fc6 and fc7."""
+    hidden: Count = 1024
+    """The width of the `mlp` layers."""
+    strides: Some[Count] | None = None
+    """The levels that RoIs are pooled from. `null` is the anchor levels up to stride 32."""
+    pool_size: Count = 7
+    """RoIAlign's output is this many bins a side."""
+    sampling_ratio: Count = 2
+    """Each bin averages this many samples a side."""
+    aligned: bool = True
+    """Shift by half a cell, so that a cell's value lies at its centre."""
+    box_weights: BoxWeights = (10.0, 10.0, 5.0, 5.0)
+    """Factors on the offsets `dx, dy, dw, dh`."""
+    box_beta: NonNegative = 1 / 9
+    """Smooth-L1's β. 0 is plain L1."""
+
+
+class Train(Section):
+    """The optimiser and its schedule."""
+
+    epochs: Count = 12
+    """Passes over the training split."""
+    steps: Count | None = None
+    """Optimiser steps. Wins over `epochs`."""
+    batch_size: Count = 8
+    """Images in one optimiser step."""
+    accumulate: Count = 1
+    """Run each batch in this many parts. The gradient is the same and needs less memory."""
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    """SGD with momentum, or AdamW."""
+    lr: Positive | None = None
+    """The peak learning rate. `null` is 0.00125 an image for SGD, and 0.0001 for AdamW."""
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    """SGD's momentum, or AdamW's β1."""
+    weight_decay: NonNegative | None = None
+    """Applied to weights, not to biases or norms. `null` is 0.0001 for SGD, and 0.05 for AdamW."""
+    warmup_steps: Whole = 500
+    """The rate rises linearly over this many steps, or over a quarter of the run if that is fewer."""
+    schedule: Literal["step", "cosine"] = "cosine"
+    """How the rate decays."""
+    decay_at: Many[Fraction] = (2 / 3, 8 / 9)
+    """With `step`: the fractions of the run at which the rate is multiplied by `decay_factor`."""
+    decay_factor: Fraction = 0.1
+    """See `decay_at`."""
+    clip_norm: Positive | None = 10.0
+    """The gradient's norm is cut to this. `null` turns clipping off."""
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Keep a moving average of the weights with this decay, and score and save the average."""
+    log_every: Count = 10
+    """Steps between reads of the losses. Each read makes the host wait for the GPU."""
+
+    @model_validator(mode="after")
+    def _divisible(self) -> Self:
+        if self.batch_size % self.accumulate:
+            raise ValueError(
+                f"batch_size ({self.batch_size}) does not split into {self.accumulate} equal parts; "
+                "change accumulate or batch_size"
+            )
+        return self
+
+
+class Eval(Section):
+    """Scoring."""
+
+    every: Whole | None = None
+    """Epochs between validations. 0 scores only the final weights; `null` scores up to 4 times a run."""
+    batch_size: Count | None = None
+    """`null` is 1 on a CPU and 8 on a GPU. Only images of the same padded size share a batch."""
+    pictures: Whole = 8
+    """How many validation images are drawn with their detections."""
+
+
+class Config(Section):
+    """The top level. `base: FILE` inherits from one other file, found relative to this one."""
+
+    seed: Whole = 0
+    """All randomness derives from it."""
+    device: str = "auto"
+    """`auto`, `cpu`, `cuda` or `cuda:N`. `auto` takes CUDA when it is there."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`auto` is bf16 where the hardware has it, fp16 on older GPUs, and fp32 on other CPUs."""
+    data: Data = Data()
+    input: Input = Input()
+    augment: Augment = Augment()
+    model: Model = Model()
+    anchors: Anchors = Anchors()
+    rpn: Rpn = Rpn()
+    roi_head: RoiHead = RoiHead()
+    proposal: Proposal = Proposal()
+    anchor_target: AnchorTarget = AnchorTarget()
+    proposal_target: ProposalTarget = ProposalTarget()
+    detection: Detection = Detection()
+    train: Train = Train()
+    eval: Eval = Eval()
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+            raise ValueError(f"'{device}' is not one of auto, cpu, cuda and cuda:N")
+        return device
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.roi_head.kind != "mlp" and self.model.fpn:
+            raise ValueError(
+                f"roi_head.kind: {self.roi_head.kind} continues the backbone, so it needs model.fpn: false"
+            )
+        if self.roi_head.kind == "vgg" and self.roi_head.pool_size != 7:
+            raise ValueError("VGG's fc6 takes 7×7 bins; set roi_head.pool_size: 7")
+        return self
+
+    def with_data_root(self, root: Path) -> Self:
+        return self.model_copy(update={"data": self.data.model_copy(update={"root": root})})

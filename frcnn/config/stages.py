@@ -1,0 +1,91 @@
+"""The sections of the stages: every threshold, count and border rule."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from frcnn.config.fields import Count, Fraction, NonNegative, Section
+
+
+class Proposal(Section):
+    """The proposal layer, from every anchor's prediction to the RoI head's input."""
+
+    pre_nms_train: Count = 2000
+    """Best-scoring anchors kept on each level before NMS, in training."""
+    pre_nms_test: Count = 1000
+    """The same at inference."""
+    min_size: NonNegative = 0.001
+    """A box survives when both sides, after clipping, exceed this many pixels."""
+    nms_iou: Fraction = 0.7
+    """A box is suppressed by a better one of its level that it overlaps by more than this."""
+    post_nms_train: Count = 2000
+    """Proposals kept for each image, in training."""
+    post_nms_test: Count = 1000
+    """The same at inference."""
+
+
+class AnchorTarget(Section):
+    """The anchor target layer, which chooses the anchors that the RPN learns from."""
+
+    samples: Count = 256
+    """Anchors sampled from each image."""
+    positive_fraction: Fraction = 0.5
+    """The most of them that may be positive."""
+    positive_iou: Fraction = 0.7
+    """An anchor is positive from this IoU with an object."""
+    negative_iou: Fraction = 0.3
+    """An anchor is negative when its IoU with every object is below this."""
+    promote_best: bool = True
+    """Each object's best anchors are positive too, at any IoU above 0."""
+    border: NonNegative | None = None
+    """Anchors that cross the image's border by more pixels than this are ignored. `null` keeps them."""
+    ignore_overlap: Fraction = 0.5
+    """An anchor with more than this share of its area in an ignored region is never negative."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        _check_sampling(self)
+        return self
+
+
+class ProposalTarget(Section):
+    """The proposal target layer, which chooses the RoIs that the head learns from."""
+
+    samples: Count = 512
+    """RoIs sampled from each image."""
+    positive_fraction: Fraction = 0.25
+    """The most of them that may be foreground."""
+    positive_iou: Fraction = 0.5
+    """A RoI is foreground from this IoU with an object."""
+    negative_iou: Fraction = 0.5
+    """A RoI is background when its IoU with every object is below this."""
+    add_ground_truth: bool = True
+    """The objects' own boxes join the proposals."""
+    ignore_overlap: Fraction = 0.5
+    """A RoI with more than this share of its area in an ignored region is never background."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        _check_sampling(self)
+        return self
+
+
+class Detection(Section):
+    """The last filter, from the head's scores and boxes to detections."""
+
+    score_threshold: Fraction = 0.05
+    """A detection must score above this."""
+    nms_iou: Fraction = 0.5
+    """A box is suppressed by a better one of its class that it overlaps by more than this."""
+    max_detections: Count = 100
+    """Detections kept for each image. COCO AP uses the same limit."""
+
+
+def _check_sampling(section: AnchorTarget | ProposalTarget) -> None:
+    if section.negative_iou > section.positive_iou:
+        raise ValueError(
+            f"negative_iou ({section.negative_iou}) is above positive_iou ({section.positive_iou}), "
+            "so a box could be both; lower negative_iou"
+        )
+    if int(section.samples * section.positive_fraction) == 0:
+        raise ValueError("samples × positive_fraction leaves no room for a positive; raise one of them")

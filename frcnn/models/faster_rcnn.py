@@ -1,0 +1,121 @@
+"""Faster R-CNN: the networks, joined by the three stages."""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from frcnn import boxes
+from frcnn.anchors.grid import AnchorGrid, make_grid
+from frcnn.config import Config
+from frcnn.errors import UserError
+from frcnn.models.backbone import Backbone
+from frcnn.models.fpn import FeaturePyramid
+from frcnn.models.losses import roi_losses, rpn_losses
+from frcnn.models.roi_head import BoxHead, make_trunk
+from frcnn.models.rpn_head import RpnHead
+from frcnn.ops.table import make_table
+from frcnn.stages.anchor_target import AnchorTargetLayer
+from frcnn.stages.detection import DetectionLayer
+from frcnn.stages.proposal import ProposalLayer
+from frcnn.stages.proposal_target import ProposalTargetLayer
+from frcnn.tensors import Batch, Detections
+
+
+class Losses(NamedTuple):
+    terms: dict[str, Tensor]  # scalars, whose sum is minimised
+    stats: dict[str, dict[str, Tensor]]  # by stage, what it took in and let through in each image
+
+
+class FasterRCNN(nn.Module):
+    def __init__(self, config: Config, classes: int, load_pretrained: bool = True) -> None:
+        """Pass `load_pretrained=False` when saved weights will replace the initial ones."""
+        super().__init__()
+        self.config = config
+        model, rpn_strides, roi_strides = config.model, config.anchors.strides, _roi_strides(config)
+        self.strides = sorted({*rpn_strides, *roi_strides})
+        if not model.fpn and len(self.strides) > 1:
+            raise UserError("model.fpn: false gives one feature map. Set anchors.strides to one, such as [16].")
+
+        self.backbone = Backbone(model, None if model.fpn else self.strides[0], load_pretrained)
+        channels = model.fpn_channels if model.fpn else self.backbone.channels[self.strides[0]]
+        self.fpn = FeaturePyramid(self.backbone.channels, self.strides, channels) if model.fpn else nn.Identity()
+        shapes = max(map(len, config.anchors.level_shapes()))
+        self.rpn_head = RpnHead(channels, config.rpn.channels or channels, shapes)
+        trunk, width = make_trunk(config.roi_head, model, roi_strides, channels, load_pretrained)
+        self.roi_head = BoxHead(config.roi_head, roi_strides, trunk, width, classes)
+
+        self.proposal_layer = ProposalLayer(config.proposal)
+        self.anchor_target_layer = AnchorTargetLayer(config.anchor_target)
+        self.proposal_target_layer = ProposalTargetLayer(config.proposal_target, config.roi_head.box_weights)
+        self.detection_layer = DetectionLayer(config.detection)
+
+        if model.pretrained if model.frozen_norm is None else model.frozen_norm:
+            for norm in self._batch_norms():
+                norm.requires_grad_(False)
+        self.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+
+    def forward(self, batch: Batch) -> Losses:
+        """The training pass."""
+        config = self.config
+        maps, grid = self._features(batch.images, batch.sizes)
+        table = make_table(maps)
+
+        # The RPN predicts at every anchor, and the proposal layer keeps the best boxes.
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not config.rpn.sampled_backward):
+            logits, offsets = self.rpn_head(maps, grid)
+        proposals = self.proposal_layer(logits, offsets, grid, batch.sizes, training=True)
+
+        # The anchor target layer picks the anchors that the RPN learns from.
+        anchors = self.anchor_target_layer(grid, batch.truth, batch.sizes, batch.seeds)
+        if config.rpn.sampled_backward:
+            logits, offsets = self.rpn_head.at(table, grid, anchors.index)
+        else:
+            logits, offsets = logits.gather(1, anchors.index), boxes.take(offsets, anchors.index)
+        losses = rpn_losses(logits, offsets, anchors, config.rpn.box_beta)
+
+        # The proposal target layer picks the RoIs that the head learns from.
+        rois = self.proposal_target_layer(proposals.boxes, proposals.valid, batch.truth, batch.seeds)
+        losses |= roi_losses(*self.roi_head(table, rois.rois), rois, config.roi_head.box_beta)
+
+        stats = {"proposal": proposals.stats, "anchor_target": anchors.stats, "proposal_target": rois.stats}
+        return Losses(losses, stats)
+
+    @torch.no_grad()
+    def detect(self, images: Tensor, image_sizes: Tensor) -> Detections:
+        """The inference pass. Boxes are in the pixels of `images`."""
+        maps, grid = self._features(images, image_sizes)
+        proposals = self.proposal_layer(*self.rpn_head(maps, grid), grid, image_sizes, training=False)
+        logits, offsets = self.roi_head(make_table(maps), proposals.boxes)
+
+        # Each proposal becomes one candidate for each class.
+        scores = logits.softmax(-1)[..., 1:]
+        refined = boxes.decode(offsets, proposals.boxes[:, :, None], self.config.roi_head.box_weights)
+        labels = torch.arange(scores.shape[-1], device=scores.device).expand_as(scores)
+        valid = proposals.valid[..., None].expand_as(scores)
+        candidates = Detections(*(tensor.flatten(1, 2) for tensor in (refined, scores, labels, valid)))
+        return self.detection_layer(candidates, image_sizes)
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen BatchNorm keeps its statistics too."""
+        super().train(mode)
+        for norm in self._batch_norms():
+            if not any(parameter.requires_grad for parameter in norm.parameters()):
+                norm.eval()
+        return self
+
+    def _features(self, images: Tensor, image_sizes: Tensor) -> tuple[dict[int, Tensor], AnchorGrid]:
+        features = self.fpn(self.backbone(images, image_sizes))
+        maps = {stride: features[stride] for stride in self.strides}
+        map_sizes = [maps[stride].shape[2:] for stride in self.config.anchors.strides]
+        return maps, make_grid(self.config.anchors, map_sizes, images.device)
+
+    def _batch_norms(self) -> list[nn.BatchNorm2d]:
+        return [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]
+
+
+def _roi_strides(config: Config) -> list[int]:
+    if config.roi_head.strides is not None:
+        return sorted(set(config.roi_head.strides))
+    anchor_strides = config.anchors.strides
+    return [stride for stride in anchor_strides if stride <= 32] or [anchor_strides[0]]

@@ -1,0 +1,46 @@
+"""The feature pyramid (Lin et al., 2017). Only the levels that are asked for are computed."""
+
+from collections.abc import Collection, Mapping
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from frcnn.errors import UserError
+
+
+class FeaturePyramid(nn.Module):
+    def __init__(self, in_channels: Mapping[int, int], strides: Collection[int], channels: int) -> None:
+        """`in_channels` gives the backbone's width at each stride, and `strides` the levels wanted."""
+        super().__init__()
+        self.strides = sorted(strides)
+        self.top = max(in_channels)
+        possible = [*in_channels, *(self.top * 2**i for i in range(1, 5))]
+        if impossible := [stride for stride in self.strides if stride not in possible]:
+            raise UserError(
+                f"The pyramid of this backbone has no level at strides {impossible}. "
+                f"Choose anchors.strides and roi_head.strides from {possible}."
+            )
+        sources = sorted({min(stride, self.top) for stride in self.strides})
+        self.lateral = nn.ModuleDict(
+            {str(s): nn.Conv2d(width, channels, 1) for s, width in in_channels.items() if s >= sources[0]}
+        )
+        self.output = nn.ModuleDict({str(s): nn.Conv2d(channels, channels, 3, padding=1) for s in sources})
+        for name, parameter in self.named_parameters():
+            if name.endswith("weight"):
+                nn.init.kaiming_uniform_(parameter, a=1)
+            else:
+                nn.init.zeros_(parameter)
+
+    def forward(self, maps: Mapping[int, Tensor]) -> dict[int, Tensor]:
+        levels: dict[int, Tensor] = {}
+        merged = None
+        for key in reversed(self.lateral.keys()):
+            lateral = self.lateral[key](maps[int(key)])
+            merged = lateral if merged is None else lateral + F.interpolate(merged, lateral.shape[2:])
+            if key in self.output:
+                levels[int(key)] = self.output[key](merged)
+        for stride in self.strides:
+            if stride > self.top:
+                step = stride // self.top
+                levels[stride] = levels[self.top][:, :, ::step, ::step]
+        return {stride: levels[stride] for stride in self.strides}

@@ -1,0 +1,60 @@
+"""The RPN's head: an objectness logit and four offsets for each anchor.
+
+B images, N anchors, S sampled anchors, A shapes a cell, C channels.
+"""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from frcnn.anchors.grid import AnchorGrid
+from frcnn.boxes import take
+from frcnn.ops.gather import weighted_gather
+from frcnn.ops.table import FeatureTable
+
+
+class RpnHead(nn.Module):
+    """Shared by all levels. A level with fewer shapes than the fullest uses the first outputs."""
+
+    def __init__(self, in_channels: int, channels: int, shapes: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(in_channels, channels, 3, padding=1)
+        self.predict = nn.Linear(channels, shapes * 5)  # a 1×1 convolution, as the features are channels-last
+        nn.init.normal_(self.conv.weight, std=0.01)
+        nn.init.normal_(self.predict.weight, std=0.01)
+        for name, parameter in self.named_parameters():
+            if name.endswith("bias"):
+                nn.init.zeros_(parameter)
+
+    def forward(self, maps: Mapping[int, Tensor], grid: AnchorGrid) -> tuple[Tensor, Tensor]:
+        """At every anchor: logits `[B, N]` and offsets `[B, N, 4]`."""
+        levels = []
+        for level in grid.levels:
+            hidden = self.conv(maps[level.stride]).relu_().permute(0, 2, 3, 1)
+            levels.append(self.predict(hidden).unflatten(-1, (-1, 5))[..., : level.shapes, :].flatten(1, 3))
+        outputs = torch.cat(levels, dim=1)
+        return outputs[..., 0], outputs[..., 1:]
+
+    def at(self, table: FeatureTable, grid: AnchorGrid, index: Tensor) -> tuple[Tensor, Tensor]:
+        """The same values at the anchors `index` `[B, S]` alone, from the 3×3 patches under them.
+
+        The loss reads a few hundred anchors of some 100,000, so differentiating this in place of
+        `forward` gives the same gradients for a small part of the work.
+        """
+        level, row, column, shape = grid.locate(index)
+        layout = table.layout([level.stride for level in grid.levels], level)
+        first, rows, columns = (value[..., None] for value in layout)
+        tap = torch.arange(9, device=index.device)
+        y, x = row[..., None] + tap // 3 - 1, column[..., None] + tap % 3 - 1
+        inside = (y >= 0) & (y < rows) & (x >= 0) & (x < columns)  # the rest is the convolution's padding
+        cells = first + (y * columns + x) * inside
+        patches = weighted_gather(table.cells, cells[..., None], inside[..., None])  # [B, S, 9, C]
+
+        kernel = self.conv.weight.permute(0, 2, 3, 1).flatten(1)
+        hidden = F.linear(patches.flatten(2), kernel, self.conv.bias).relu()
+        every_shape = self.predict(hidden).view(index.shape[0], -1, 5)  # [B, S * A, 5]
+        own_shape = torch.arange(index.shape[1], device=index.device) * (self.predict.out_features // 5) + shape
+        outputs = take(every_shape, own_shape)
+        return outputs[..., 0], outputs[..., 1:]

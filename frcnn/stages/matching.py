@@ -1,0 +1,78 @@
+"""Which object each candidate box belongs to.
+
+B images, G objects, N candidates (anchors or proposals). The G × N IoU matrix is never whole in memory.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from frcnn import boxes
+from frcnn.tensors import GroundTruth
+
+# Pairs compared at once: few enough for a CPU's cache, and enough to keep a GPU busy.
+CPU_PAIRS, GPU_PAIRS = 1 << 20, 1 << 24
+# Anchors of one shape that contain an object have the same IoU but for rounding, and count as tied.
+TIE = 1 - 1e-4
+
+
+class Match(NamedTuple):
+    object_index: Tensor  # [B, N] the object that a positive candidate regresses to
+    positive: Tensor  # [B, N]
+    negative: Tensor  # [B, N]
+    best_iou: Tensor  # [B, G] each object's IoU with its best usable candidate
+
+
+def match(
+    candidates: Tensor,
+    usable: Tensor,
+    truth: GroundTruth,
+    *,
+    positive_iou: float,
+    negative_iou: float,
+    ignore_overlap: float,
+    promote_best: bool,
+) -> Match:
+    """Label `candidates`, `[B, N, 4]` or shared `[N, 4]`. Those not `usable` `[B, N]` get no label.
+
+    With `promote_best`, an object claims its best candidates, which then regress to it even where they
+    overlap another object more. Of two claims on a candidate, the one with the higher IoU wins.
+    """
+    top_iou = claim_iou = torch.zeros(usable.shape, device=usable.device)
+    top_object = claim_object = torch.zeros(usable.shape, device=usable.device, dtype=torch.long)
+    gt_boxes = truth.boxes * truth.valid[..., None]  # an empty box overlaps nothing
+    weight = usable[:, None].float()
+    best_ious = []
+    for first, chunk in _chunks(gt_boxes, usable):
+        ious = boxes.iou(chunk, candidates).mul_(weight)  # [B, chunk, N]
+        best_ious.append(ious.amax(dim=2))
+        top_iou, top_object = _keep_better(top_iou, top_object, ious, first)
+        if promote_best:
+            claims = ious.masked_fill_(ious < best_ious[-1][..., None] * TIE, 0)
+            claim_iou, claim_object = _keep_better(claim_iou, claim_object, claims, first)
+
+    claimed = claim_iou > 0
+    positive = claimed | ((top_iou >= positive_iou) & (top_iou > 0))
+    negative = usable & ~positive & (top_iou < negative_iou)
+    for _, chunk in _chunks(truth.ignore_boxes, usable):
+        covered = boxes.intersection(chunk, candidates).amax(dim=1)
+        negative = negative & (covered <= ignore_overlap * boxes.area(candidates))
+    return Match(torch.where(claimed, claim_object, top_object), positive, negative, torch.cat(best_ious, 1))
+
+
+def count_by_object(object_index: Tensor, counted: Tensor, truth: GroundTruth) -> Tensor:
+    """`[B, G]`: how many of the `counted` candidates `[B, N]` belong to each object."""
+    return torch.zeros_like(truth.labels).scatter_add(1, object_index, counted.long())
+
+
+def _chunks(gt_boxes: Tensor, usable: Tensor) -> Iterator[tuple[int, Tensor]]:
+    size = max(1, (GPU_PAIRS if usable.is_cuda else CPU_PAIRS) // usable.numel())
+    for first in range(0, gt_boxes.shape[1], size):
+        yield first, gt_boxes[:, first : first + size]
+
+
+def _keep_better(best: Tensor, best_object: Tensor, ious: Tensor, first: int) -> tuple[Tensor, Tensor]:
+    chunk_best, chunk_object = ious.max(dim=1)
+    return torch.maximum(best, chunk_best), torch.where(chunk_best > best, chunk_object + first, best_object)

@@ -1,0 +1,77 @@
+"""The proposal layer: from a prediction at every anchor to the few boxes worth a second look.
+
+B images, N anchors, K candidates after the first top-k, P proposals.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from frcnn import boxes
+from frcnn.anchors.grid import AnchorGrid
+from frcnn.config.stages import Proposal
+from frcnn.ops.nms import nms
+from frcnn.ops.top_k import top_k
+
+RPN_BOX_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
+
+
+class Proposals(NamedTuple):
+    boxes: Tensor  # [B, P, 4] best first
+    logits: Tensor  # [B, P]
+    valid: Tensor  # [B, P]
+    stats: dict[str, Tensor]  # counts for each image, [B]
+
+
+@dataclass(frozen=True)
+class ProposalLayer:
+    config: Proposal
+
+    def __call__(
+        self, logits: Tensor, offsets: Tensor, grid: AnchorGrid, image_sizes: Tensor, *, training: bool
+    ) -> Proposals:
+        """`logits` is `[B, N]` and `offsets` `[B, N, 4]`. No gradient flows through this stage."""
+        config = self.config
+        pre_nms = config.pre_nms_train if training else config.pre_nms_test
+        post_nms = config.post_nms_train if training else config.post_nms_test
+
+        over_image = grid.over_image(image_sizes)
+        index, level, in_top_k = _top_k_by_level(logits.detach(), over_image, grid, pre_nms)
+        scores = logits.detach().gather(1, index).float()
+        anchors = boxes.take(grid.boxes, index)
+        candidates = boxes.decode(boxes.take(offsets.detach(), index), anchors, RPN_BOX_WEIGHTS)
+        candidates = boxes.clip(candidates, image_sizes)
+        large_enough = in_top_k & boxes.larger_than(candidates, config.min_size)
+        survives_nms = nms(candidates, scores, level, large_enough, config.nms_iou)
+        best, valid = top_k(scores, survives_nms, post_nms)
+
+        return Proposals(
+            boxes=boxes.take(candidates, best).masked_fill(~valid[..., None], 0),
+            logits=scores.gather(1, best),
+            valid=valid,
+            stats={
+                "anchors": over_image.sum(1),
+                "after_pre_nms_top_k": in_top_k.sum(1),
+                "after_min_size": large_enough.sum(1),
+                "after_nms": survives_nms.sum(1),
+                "proposals": valid.sum(1),
+            },
+        )
+
+
+def _top_k_by_level(
+    logits: Tensor, eligible: Tensor, grid: AnchorGrid, k: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The index, level and validity of each level's best `k` anchors, all `[B, K]`."""
+    indices, levels, valids = [], [], []
+    start = 0
+    for number, level in enumerate(grid.levels):
+        span = slice(start, start + level.size)
+        index, valid = top_k(logits[:, span], eligible[:, span], k)
+        indices.append(index + start)
+        levels.append(torch.full_like(index, number))
+        valids.append(valid)
+        start = span.stop
+    return torch.cat(indices, 1), torch.cat(levels, 1), torch.cat(valids, 1)

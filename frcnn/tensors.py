@@ -1,0 +1,47 @@
+"""The padded records that pass between the data, the stages and the models.
+
+B images, G objects in the fullest image, D detections. `valid` is False in the padding.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+
+class GroundTruth(NamedTuple):
+    """G is at least 1, so that an index into it exists even when the batch has no object."""
+
+    boxes: Tensor  # [B, G, 4]
+    labels: Tensor  # [B, G] class indices from 0
+    valid: Tensor  # [B, G]
+    ignore_boxes: Tensor  # [B, I, 4] regions that are neither object nor background; padded with empty boxes
+
+
+class Batch(NamedTuple):
+    images: Tensor  # [B, H, W, 3] RGB from 0 to 255, each image at the top left
+    sizes: Tensor  # [B, 2] height and width without the padding
+    seeds: Tensor  # [B] each image's seed for the sampling of anchors and RoIs
+    truth: GroundTruth
+
+    def to(self, device: torch.device) -> Self:
+        images, sizes, seeds, *truth = (
+            tensor.to(device, non_blocking=True)
+            for tensor in (self.images, self.sizes, self.seeds, *self.truth)
+        )
+        return self._replace(images=images, sizes=sizes, seeds=seeds, truth=GroundTruth(*truth))
+
+
+class Detections(NamedTuple):
+    """In order of falling score."""
+
+    boxes: Tensor  # [B, D, 4]
+    scores: Tensor  # [B, D]
+    labels: Tensor  # [B, D]
+    valid: Tensor  # [B, D]
+
+
+def constant(values: Sequence[Any], device: torch.device, dtype: torch.dtype) -> Tensor:
+    """A few numbers on the device. `torch.tensor(device=...)` would make the host wait for the GPU."""
+    return torch.tensor(values, dtype=dtype).to(device, non_blocking=True)
