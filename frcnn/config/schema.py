@@ -1,7 +1,6 @@
 """The whole configuration. The docstrings here are the text of docs/config.md."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -31,6 +30,8 @@ class Data(Section):
 
     root: UserPath | None = None
     """The dataset's folder. A relative path starts at the working directory."""
+    format: Literal["voc", "coco", "yolo"] | None = None
+    """Needed only when the folder holds labels in more than one format."""
     train: Some[SplitName] | None = None
     """The split, or list of splits, to train on. `null` finds it by name."""
     val: Some[SplitName] | None = None
@@ -43,8 +44,10 @@ class Data(Section):
     """When a recorded size is not the image's: stop, keep the boxes as written, or rescale them."""
     on_outside: Literal["stop", "clip"] = "stop"
     """When more than half of a box lies outside its image: stop, or clip it."""
-    on_unlabelled: Literal["stop", "skip", "background"] | None = None
-    """What to do with images that have no VOC or YOLO label file. `null` follows the format's custom."""
+    on_missing_image: Literal["stop", "skip"] = "stop"
+    """When labels have no image file: stop, or leave them out."""
+    on_unlabelled: Literal["skip", "background"] | None = None
+    """For images with no label file. `null` is `background` for YOLO, whose custom that is, else `skip`."""
     workers: Whole | None = None
     """Processes that load images. `null` is one on a CPU, and up to 8 for each GPU."""
 
@@ -245,5 +248,7 @@ class Config(Section):
             raise ValueError("VGG's fc6 takes 7×7 bins; set roi_head.pool_size: 7")
         return self
 
-    def with_data_root(self, root: Path) -> Self:
+    def with_absolute_root(self) -> Self:
+        """As a run records it, to work from any directory."""
+        root = self.data.root and self.data.root.resolve()
         return self.model_copy(update={"data": self.data.model_copy(update={"root": root})})

@@ -1,0 +1,80 @@
+"""Turning plans into padded tensors, in worker processes."""
+
+import gc
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from frcnn.config.schema import Data
+from frcnn.data.plans import Plan
+from frcnn.data.views import view_boxes, view_pixels
+from frcnn.errors import UserError
+from frcnn.tensors import Batch, GroundTruth
+
+
+def load_batches(plans: Iterable[Plan], config: Data, device: torch.device) -> Iterator[Batch]:
+    """One batch on `device` for each plan, in order. Workers hold no index: a plan brings its records."""
+    loader = DataLoader(
+        _Loader(config.difficult == "train"),
+        sampler=plans,
+        batch_size=None,
+        num_workers=_workers(config, device),
+        pin_memory=device.type == "cuda",
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),  # leaves the global generator alone
+    )
+    for batch in loader:
+        if isinstance(batch, UserError):
+            raise batch
+        yield batch.to(device)
+
+
+def make_batch(plan: Plan, with_difficult: bool) -> Batch:
+    images = torch.zeros(len(plan.views), *plan.canvas, 3, dtype=torch.uint8)
+    for image, view in zip(images, plan.views, strict=True):
+        image[: view.size[0], : view.size[1]] = view_pixels(view)
+    boxes, labels, ignored = zip(*(view_boxes(view, with_difficult) for view in plan.views), strict=True)
+    valid = [np.ones(len(image_labels), bool) for image_labels in labels]
+    return Batch(
+        images,
+        sizes=torch.tensor([view.size for view in plan.views]),
+        seeds=torch.tensor([view.seed for view in plan.views]),
+        truth=GroundTruth(_pad(boxes, 1), _pad(labels, 1), _pad(valid, 1), _pad(ignored, 0)),
+    )
+
+
+def _pad(arrays: Sequence[np.ndarray], at_least: int) -> Tensor:
+    length = max(at_least, *map(len, arrays))
+    padded = np.zeros((len(arrays), length, *arrays[0].shape[1:]), arrays[0].dtype)
+    for row, array in zip(padded, arrays, strict=True):
+        row[: len(array)] = array
+    return torch.from_numpy(padded)
+
+
+@dataclass
+class _Loader(Dataset[Batch | UserError]):
+    with_difficult: bool
+
+    def __getitem__(self, plan: Plan) -> Batch | UserError:
+        try:
+            return make_batch(plan, self.with_difficult)
+        except UserError as error:
+            return error  # raised in a worker, it would arrive wrapped in a traceback
+
+
+def _workers(config: Data, device: torch.device) -> int:
+    if config.workers is not None:
+        return config.workers
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(8, max(1, cores - 1)) if device.type == "cuda" else 1
+
+
+def _start_worker(worker: int) -> None:
+    cv2.setNumThreads(0)
+    gc.freeze()  # a collection would write to, and so copy, every object inherited from the parent

@@ -1,0 +1,227 @@
+"""From `data.root` to a `Dataset`."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from frcnn.config import Config
+from frcnn.config.schema import Data
+from frcnn.data.folder import Folder, fold
+from frcnn.data.formats.entries import Reading, Source
+from frcnn.data.problems import Problem, summarise
+from frcnn.data.records import Dataset, Record, Split
+from frcnn.data.repairs import make_record
+from frcnn.data.splits import choose_splits, draw_holdout, find_format
+from frcnn.errors import UserError
+from frcnn.progress import Progress, silent
+
+
+def load_for_training(config: Config, progress: Progress = silent, open_images: bool = True) -> Dataset:
+    """The splits "train" and "val". Raises with every fatal problem at once."""
+    dataset = _without_fatal_problems(_read_train_and_val(config, progress, open_images, with_unused=False))
+    if cause := _nothing_to_learn(dataset, config.data):
+        raise UserError(f"{config.data.root}: {cause}. Add labelled images.")
+    if not dataset.splits["val"].records:
+        raise UserError(
+            f"The validation split '{dataset.splits['val'].name}' of {config.data.root} has no images. "
+            "Add some, or name another with data.val."
+        )
+    return dataset
+
+
+def load_for_audit(config: Config, progress: Progress = silent) -> Dataset:
+    """Every split that adds images, with fatal problems listed and not raised."""
+    dataset = _read_train_and_val(config, progress, open_images=None, with_unused=True)
+    causes = [_nothing_to_learn(dataset, config.data)]
+    if any(record.path is None for record in dataset.splits["train"].records):
+        causes.append("holds annotations but no images")
+    notes = [
+        Problem(str(config.data.root), cause, "Training on it will be refused.") for cause in causes if cause
+    ]
+    return dataset._replace(problems=dataset.problems + notes)
+
+
+def load_for_scoring(
+    config: Config,
+    progress: Progress = silent,
+    *,
+    open_images: bool = True,
+    classes: Sequence[str] = (),
+    held_out: Collection[str] = (),
+) -> Dataset:
+    """The split "val" alone. Class indices start with `classes`, which are a model's.
+
+    A dataset without a validation split is scored on the images `held_out` by a run, or else whole.
+    """
+    folder = _open_folder(config.data)
+    format_name, sources = find_format(folder, config.data)
+    choice = choose_splits(folder, sources, config.data, need_train=False)
+    chosen = {"val": choice.val or choice.train}
+    dataset = _read(folder, format_name, chosen, config.data, progress, open_images, classes)
+    val = _without_fatal_problems(dataset).splits["val"]
+    if not val.records:
+        raise UserError(f"The split '{val.name}' of {folder.root} has no images. Name another with data.val.")
+    if not choice.val and any(str(record.id) in held_out for record in val.records):
+        return dataset._replace(splits={"val": _divide(val, held_out)["val"]}, held_out=True)
+    return dataset
+
+
+def _read_train_and_val(
+    config: Config, progress: Progress, open_images: bool | None, with_unused: bool
+) -> Dataset:
+    """With `open_images=None`, images are opened if the folder has any."""
+    folder = _open_folder(config.data)
+    format_name, sources = find_format(folder, config.data)
+    choice = choose_splits(folder, sources, config.data, need_train=True)
+    if open_images and not folder.images and format_name != "yolo":
+        raise UserError(f"{folder.root} holds annotations but no images. Put the images under that folder.")
+    chosen = {"train": choice.train} | ({"val": choice.val} if choice.val else {})
+    if with_unused:
+        chosen |= {
+            source.name + " (unused)" * (source.name in ("train", "val")): [source]
+            for source in choice.unused
+        }
+    opened = bool(folder.images) if open_images is None else open_images
+    dataset = _read(folder, format_name, chosen, config.data, progress, opened, ())
+
+    train = dataset.splits["train"]
+    if config.data.val and not config.data.train:
+        # A training split that was found, not named, gives way to a validation split that lies within it.
+        inside = {record.path for record in dataset.splits["val"].records if record.path}
+        if rest := [record for record in train.records if record.path not in inside]:
+            dataset.splits["train"] = train._replace(records=rest)
+    if not choice.val and (
+        len(train.records) > 1 or not (with_unused or any(p.fatal for p in dataset.problems))
+    ):
+        halves = _divide(train, draw_holdout(train.records, config.data.holdout, config.seed))
+        dataset = dataset._replace(splits=dataset.splits | halves, held_out=True)
+    notes = [Problem(folder.root, cause, action) for cause, action in _doubts(dataset)]
+    if not with_unused and choice.unused and not (config.data.train or config.data.val):
+        names = ", ".join(source.name for source in choice.unused)
+        notes.append(
+            Problem(folder.root, f"also has: {names}", "Not used. data.train and data.val take lists.")
+        )
+    return dataset._replace(problems=dataset.problems + notes)
+
+
+def _nothing_to_learn(dataset: Dataset, config: Data) -> str | None:
+    train = dataset.splits["train"]
+    if any(record.learnt(config.difficult == "train").any() for record in train.records):
+        return None
+    return f"the training split '{train.name}' has no objects, only background images or ignored regions"
+
+
+def _open_folder(config: Data) -> Folder:
+    if config.root is None:
+        raise UserError("Say where the dataset is: add data.root=PATH to the command.")
+    if config.root.is_file():
+        raise UserError(f"data.root: {config.root} is a file. Give the dataset's folder, unpacked.")
+    if not config.root.is_dir():
+        raise UserError(f"data.root: the folder {config.root.absolute()} does not exist.")
+    return Folder(config.root.resolve())
+
+
+def _read(
+    folder: Folder,
+    format_name: str,
+    chosen: Mapping[str, list[Source]],
+    config: Data,
+    progress: Progress,
+    open_images: bool,
+    known_classes: Sequence[str],
+) -> Dataset:
+    readings = {use: [source.read() for source in sources] for use, sources in chosen.items()}
+    used = [reading for use in ("train", "val") for reading in readings.get(use, ())]
+    every = [reading for group in readings.values() for reading in group]
+    classes = list(dict.fromkeys([*known_classes, *_class_names(used), *_class_names(every)]))
+    indices = {name: index for index, name in enumerate(classes)}
+
+    splits, problems = {}, []
+    seen: set[str] = set()
+    for use, group in readings.items():
+        entries = list({entry.source: entry for reading in group for entry in reading.entries}.values())
+        found = [problem for reading in group for problem in reading.problems]
+        in_use = use in ("train", "val")
+        if not in_use and entries and all(entry.source in seen for entry in entries):
+            continue
+        seen.update(entry.source for entry in entries)
+        records = []
+        for done, entry in enumerate(entries, start=1):
+            if record := make_record(entry, indices, config, open_images, found):
+                records.append(record)
+            if done % 200 == 0 or done == len(entries):
+                progress(f"Reading {use}", done, len(entries))
+        # A fault in a split that is not used stops nothing.
+        problems += found if in_use else [problem._replace(fatal=False) for problem in found]
+        name = " + ".join(source.name for source in chosen[use])
+        splits[use] = Split(name, _with_unique_ids(records, folder), _category_ids(classes, group))
+    return Dataset(format_name, classes, splits, False, list(dict.fromkeys(problems)))
+
+
+def _class_names(readings: Sequence[Reading]) -> list[str]:
+    """The declared classes in their order or, for VOC, the classes met, by name."""
+    declared = [name for reading in readings for name in reading.categories]
+    met = {label.name for reading in readings for entry in reading.entries for label in entry.labels or ()}
+    return declared + sorted(met)
+
+
+def _category_ids(classes: Sequence[str], readings: Sequence[Reading]) -> list[int]:
+    """The declared ids. Classes without one are numbered on from the highest, or from 1."""
+    ids = {name: category for reading in reversed(readings) for name, category in reading.categories.items()}
+    undeclared = [name for name in classes if name not in ids]
+    ids |= {name: index for index, name in enumerate(undeclared, start=max(ids.values(), default=0) + 1)}
+    return [ids[name] for name in classes]
+
+
+def _with_unique_ids(records: list[Record], folder: Folder) -> list[Record]:
+    """Images that share an id, such as files of one name in two folders, are called by their paths."""
+    counts = Counter(record.id for record in records)
+    return [
+        record
+        if counts[record.id] == 1
+        else replace(
+            record, id=Path(folder.relative(record.path)).as_posix() if record.path else f"{record.id}#{i}"
+        )
+        for i, record in enumerate(records)
+    ]
+
+
+def _divide(split: Split, held_out: Collection[str]) -> dict[str, Split]:
+    train = [record for record in split.records if str(record.id) not in held_out]
+    val = [record for record in split.records if str(record.id) in held_out]
+    return {"train": split._replace(records=train), "val": Split("holdout", val, split.category_ids)}
+
+
+def _doubts(dataset: Dataset) -> list[tuple[str, str]]:
+    """Causes and actions for what is legal but probably not meant."""
+    doubts = []
+    spellings = defaultdict(list)
+    for name in dataset.classes:
+        spellings[re.sub(r"[\s_-]+", "", fold(name))].append(name)
+    for names in spellings.values():
+        if len(names) > 1:
+            cause = f"the classes {' and '.join(map(repr, names))} differ only in case or spacing"
+            doubts.append((cause, "Kept as separate classes. If they are one, rename them in the labels."))
+
+    train, val = (dataset.splits[use].records if use in dataset.splits else [] for use in ("train", "val"))
+    in_train, in_val = (
+        {label for record in records for label in record.objects.labels.tolist()} for records in (train, val)
+    )
+    for label in sorted(in_val - in_train):
+        cause = f"the class '{dataset.classes[label]}' is seen only in validation"
+        doubts.append((cause, "It cannot be learnt, and will score 0. Add training images of it."))
+    if shared := {record.path for record in train} & {record.path for record in val} - {None}:
+        cause = f"{len(shared)} validation images are training images too"
+        doubts.append((cause, "Kept, so the validation score will be too high."))
+    return doubts
+
+
+def _without_fatal_problems(dataset: Dataset) -> Dataset:
+    if fatal := [problem for problem in dataset.problems if problem.fatal]:
+        raise UserError(
+            f"The dataset has {len(fatal)} problem{'s' * (len(fatal) > 1)} to settle first:\n"
+            f"{summarise(fatal, examples=30)}\n`tools/check.py CONFIG --json FILE` lists every one."
+        )
+    return dataset

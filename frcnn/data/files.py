@@ -1,0 +1,91 @@
+"""Reading annotation files, within limits."""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lxml import etree
+
+from frcnn.data.problems import BadFile
+
+MAX_JSON_BYTES = 4 << 30
+MAX_TEXT_BYTES = 256 << 20
+MAX_XML_BYTES = 32 << 20
+
+
+def read_bytes(path: str | Path, limit: int) -> bytes:
+    try:
+        size = Path(path).stat().st_size
+        if size > limit:
+            raise BadFile(f"{size >> 20} MiB is over the limit of {limit >> 20} MiB", "Split or remove it.")
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise BadFile(f"cannot be read ({error.strerror})", "Restore it or its permissions.") from error
+
+
+def peek(path: str) -> bytes:
+    """The start of a file, enough to tell what it is. ASCII words stay findable in UTF-16."""
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(1 << 16).replace(b"\0", b"")
+    except OSError:
+        return b""
+
+
+def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES) -> str:
+    data = read_bytes(path, limit)
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise BadFile("is not UTF-8 text", "Save it as UTF-8.") from error
+
+
+def read_lines(path: str | Path) -> list[tuple[int, str]]:
+    """The lines that say something, stripped, with their numbers."""
+    lines = enumerate((line.strip() for line in read_text(path).splitlines()), start=1)
+    return [(number, line) for number, line in lines if line]
+
+
+def read_json(path: str | Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    try:
+        return json.loads(read_text(path, MAX_JSON_BYTES), object_hook=object_hook)
+    except (ValueError, RecursionError) as error:
+        raise BadFile(f"malformed JSON ({error})", "Mend the file, or export it again.") from error
+
+
+def read_xml(path: str) -> etree._Element:
+    data = read_bytes(path, MAX_XML_BYTES)
+    if b"<!ENTITY" in data.replace(b"\0", b""):
+        raise BadFile("declares XML entities, which are refused", "Remove the DOCTYPE block.")
+    parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
+    try:
+        return etree.fromstring(data.lstrip(), parser)
+    except etree.XMLSyntaxError as error:
+        raise BadFile(
+            f"malformed XML ({error.msg})",
+            "Mend the file, or export it again. An encoding other than UTF-8 must be declared on line 1.",
+        ) from error
+
+
+def number(value: Any, what: str) -> float:
+    """A finite number, given as one or as text. A decimal comma is read as a point."""
+    if isinstance(value, str) and "," in value:
+        whole, _, decimals = value.strip().partition(",")
+        if len(decimals) == 3 and len(whole.lstrip("+-")) <= 3 and whole.lstrip("+-0"):
+            raise BadFile(f"{what} is '{value}', whose comma may mark thousands", "Write it without a comma.")
+        value = f"{whole}.{decimals}"
+    try:
+        result = float(value)
+    except (TypeError, ValueError, OverflowError):
+        result = math.nan
+    if not math.isfinite(result):
+        shown = "missing" if value in (None, "") else f"{str(value)[:40]!r}, not a number"
+        raise BadFile(f"{what} is {shown}", "Correct the value, or remove that object.")
+    return result
+
+
+def flag(value: Any) -> bool:
+    """A yes or no as labelling tools write it: 1, 1.0, true or yes."""
+    return bool(value) and str(value).strip().lower() in ("1", "1.0", "true", "yes")

@@ -1,0 +1,185 @@
+"""PASCAL VOC: one XML file for each image, with or without the devkit's split lists."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from lxml import etree
+
+from frcnn.data.files import flag, number, peek, read_lines, read_xml
+from frcnn.data.folder import Folder, by_stem, fold, name, parent, role, stem, suffix
+from frcnn.data.formats.entries import Entry, Label, Reading, Source, sources_by_folder
+from frcnn.data.images import IMAGE_SUFFIXES
+from frcnn.data.problems import BadFile, Problem
+
+ANNOTATION_TAG = re.compile(rb"<annotation[\s>/]")
+LIST_FOLDER = re.compile(r"(.*)/imagesets(/main)?$", re.IGNORECASE)
+
+
+def find_sources(folder: Folder) -> list[Source]:
+    files = _annotation_files(folder)
+    if not files:
+        return []
+    lists = [path for path in folder.files(".txt") if LIST_FOLDER.fullmatch(parent(path))]
+    known = by_stem(files)
+    void = [path for path in lists if _names_nothing(path, known)]
+    listed = _listed_sources(folder, files, [path for path in lists if path not in void])
+    notes = [Problem(path, "lists no annotated image", "The list was ignored.") for path in void]
+    loose = sources_by_folder(folder, files, partial(_read_loose, folder, files, notes))
+    return listed + [source._replace(on_request=True) for source in loose] if listed else loose
+
+
+def _annotation_files(folder: Folder) -> list[str]:
+    """Every XML file of a folder that holds annotations, so that a damaged one is reported."""
+    files = folder.files(".xml")
+    places: set[str] = set()
+    for path in files:
+        if parent(path) not in places and (
+            folder.images_named(stem(path)) or ANNOTATION_TAG.search(peek(path))
+        ):
+            places.add(parent(path))
+    return [path for path in files if parent(path) in places]
+
+
+def _names_nothing(path: str, known: dict[str, list[str]]) -> bool:
+    try:
+        return not any(fold(listed) in known for _, listed in _listed_stems(path, known))
+    except BadFile:
+        return False  # reported when its split is read
+
+
+def _listed_sources(folder: Folder, files: Sequence[str], every_list: Sequence[str]) -> list[Source]:
+    lists_by_home = defaultdict(list)
+    for path in every_list:
+        lists_by_home[LIST_FOLDER.sub(r"\1", parent(path))].append(path)
+
+    sources = []
+    for home, lists in lists_by_home.items():
+        own = [path for path in files if path.startswith(f"{home}/")]
+        prefix = f"{folder.relative(home)}/".lstrip("/")
+        # Lists by class, such as dog_train.txt, make up a split only where it has no list of its own.
+        splits = {stem(path): [path] for path in lists}
+        by_class = defaultdict(list)
+        for path in lists:
+            if "_" in stem(path) and role(stem(path).rpartition("_")[2]):
+                by_class[stem(path).rpartition("_")[2]].append(path)
+        parts = {stem(path) for paths in by_class.values() for path in paths}
+        everything = [
+            path for key, paths in (by_class | splits).items() if key not in parts for path in paths
+        ]
+        for key, paths in (by_class | splits).items():
+            aliases = [key, f"{name(home)}/{key}", *(paths if len(paths) == 1 else ())]
+            if not re.fullmatch(r"VOC\d{4}", name(home)):  # one year's files under a name of the user's
+                aliases.append(f"VOC2007/{key}")
+            read = partial(_read_listed, folder, own, paths, everything)
+            sources.append(Source(prefix + key, role(key), read, tuple(aliases), on_request=key in parts))
+    return sources
+
+
+def _listed_stems(path: str, known: dict[str, list[str]]) -> Iterator[tuple[int, str]]:
+    """A line is an id, a file name or a path, and may end in the -1, 0 or 1 of a list by class."""
+    for line_number, line in read_lines(path):
+        whole = name(line.replace("\\", "/"))
+        forms = [
+            stem(form) if suffix(form) in IMAGE_SUFFIXES | {".xml"} and fold(form) not in known else form
+            for form in (whole, re.sub(r"\s+(-1|0|1)$", "", whole))
+        ]
+        yield line_number, forms[0] if fold(forms[0]) in known else forms[1]
+
+
+def _read_listed(
+    folder: Folder, files: Sequence[str], lists: Sequence[str], every_list: Sequence[str]
+) -> Reading:
+    known = by_stem(files)
+    problems, chosen, anywhere = [], {}, set()
+    for path in dict.fromkeys([*lists, *every_list]):
+        try:
+            stems = list(_listed_stems(path, known))
+            anywhere.update(fold(listed) for _, listed in stems)
+            for line_number, listed in stems if path in lists else ():
+                if found := folder.closest(path, known.get(fold(listed), ()), f"Annotations/{listed}.xml"):
+                    chosen[found] = None
+                else:
+                    cause = f"line {line_number} lists '{listed}', which has no XML file"
+                    problems.append(Problem(path, cause, "Add the XML file, or remove the line.", fatal=True))
+        except BadFile as error:
+            problems += [error.at(path)] if path in lists else []
+    if unlisted := [paths[0] for key, paths in known.items() if key not in anywhere]:
+        cause = f"is in no split list, one of {len(unlisted)} such files"
+        problems.append(Problem(unlisted[0], cause, "Left out. Add their names to a list to use them."))
+    reading = _read_files(folder, list(chosen))
+    reading.problems += problems
+    return reading
+
+
+def _read_loose(
+    folder: Folder, every_file: Sequence[str], notes: list[Problem], files: Sequence[str]
+) -> Reading:
+    reading = _read_files(folder, files)
+    reading.problems += notes
+    used = {entry.image for entry in reading.entries if entry.image}
+    places, labelled = {parent(image) for image in used}, by_stem(every_file)
+    reading.entries += [
+        Entry(stem(image), image, image, None, None)
+        for image in folder.images
+        if parent(image) in places and image not in used and fold(stem(image)) not in labelled
+    ]
+    return reading
+
+
+def _read_files(folder: Folder, files: Sequence[str]) -> Reading:
+    reading = Reading()
+    for path in files:
+        try:
+            root = read_xml(path)
+            if etree.QName(root).localname == "annotation":
+                reading.entries.append(_entry(folder, path, root))
+            else:
+                reading.problems.append(Problem(path, "is not a VOC annotation", "Ignored as a stray file."))
+        except BadFile as error:
+            reading.problems.append(error.at(path))
+    return reading
+
+
+def _entry(folder: Folder, path: str, root: etree._Element) -> Entry:
+    fields = _children(root)
+    written = _text(fields.get("filename")).replace("\\", "/")
+    # Files get renamed and <filename> does not, so it counts only where the XML's own name finds nothing.
+    image = folder.partner(path, folder.images_named(stem(path)), written)
+    if image is None and suffix(stem(path)) in IMAGE_SUFFIXES:
+        image = folder.partner(path, folder.images_named(stem(stem(path))), stem(path))
+    if image is None and written:
+        image = folder.partner(path, folder.images_named(stem(written)), written)
+
+    size = _children(fields.get("size"))
+    height, width = (round(number(_text(size.get(key)) or 0, key)) for key in ("height", "width"))
+    labels = [_label(element) for element in root.iterfind("{*}object")]
+    return Entry(stem(path), path, image, (height, width) if height > 0 and width > 0 else None, labels)
+
+
+def _label(element: etree._Element) -> Label:
+    fields = _children(element)  # direct children only: the boxes of <part> are not objects
+    where = f"the object at line {element.sourceline}"
+    class_name = _text(fields.get("name"))
+    if not class_name or "bndbox" not in fields:
+        missing = "bndbox" if class_name else "name"
+        raise BadFile(f"{where} has no <{missing}>", "Complete that object, or remove it.")
+    corners = _children(fields["bndbox"])
+    x1, y1, x2, y2 = (
+        number(_text(corners.get(key)), f"{key} of {where}") for key in ("xmin", "ymin", "xmax", "ymax")
+    )
+    # VOC counts pixels from 1 and includes both ends. The smaller corner moves, whichever way it was written.
+    x1, x2 = (x1 - 1, x2) if x1 <= x2 else (x1, x2 - 1)
+    y1, y2 = (y1 - 1, y2) if y1 <= y2 else (y1, y2 - 1)
+    return Label(class_name, (x1, y1, x2, y2), difficult=flag(_text(fields.get("difficult"))))
+
+
+def _children(element: etree._Element | None) -> dict[str, etree._Element]:
+    if element is None:
+        return {}
+    return {child.tag.rpartition("}")[2].lower(): child for child in element.iterchildren(etree.Element)}
+
+
+def _text(element: etree._Element | None) -> str:
+    return "" if element is None else (element.text or "").strip()

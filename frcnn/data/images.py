@@ -1,0 +1,127 @@
+"""Image files: their size without decoding, and their pixels as 8-bit RGB."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image
+
+from frcnn.data.files import read_bytes
+from frcnn.data.problems import BadFile
+
+IMAGE_SUFFIXES = frozenset(
+    {
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".png",
+        ".bmp",
+        ".webp",
+        ".tif",
+        ".tiff",
+        ".gif",
+        ".ppm",
+        ".pgm",
+        ".jp2",
+    }
+)
+MAX_PIXELS = 500_000_000
+MAX_IMAGE_BYTES = 2 << 30
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse real aerial images
+
+REPLACE = "Replace the image, or remove it and its labels."
+UPRIGHT: dict[int, Callable[[np.ndarray], np.ndarray]] = {
+    1: lambda pixels: pixels,
+    2: lambda pixels: pixels[:, ::-1],
+    3: lambda pixels: pixels[::-1, ::-1],
+    4: lambda pixels: pixels[::-1],
+    5: lambda pixels: pixels.swapaxes(0, 1),
+    6: lambda pixels: pixels.swapaxes(0, 1)[:, ::-1],
+    7: lambda pixels: pixels.swapaxes(0, 1)[::-1, ::-1],
+    8: lambda pixels: pixels.swapaxes(0, 1)[::-1],
+}
+
+
+class Header(NamedTuple):
+    height: int  # as a viewer shows it, after EXIF rotation
+    width: int
+    orientation: int
+
+    @property
+    def sideways(self) -> bool:
+        return self.orientation >= 5
+
+
+def read_header(path: str) -> Header:
+    """Also finds files that were cut short or damaged, decoding only those that look suspect."""
+    too_large = BadFile(f"is over the limit of {MAX_PIXELS // 10**6} megapixels", "Cut the image into tiles.")
+    try:
+        with Image.open(path) as image:
+            width, height = image.size
+            if width * height > MAX_PIXELS:
+                raise too_large
+            orientation = _orientation(image)
+            if not _looks_whole(image, path):
+                read_image(path, 1)
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except (OSError, SyntaxError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or "damaged, cut short or not an image"
+        raise BadFile(f"unreadable image ({reason})", REPLACE) from error
+    return Header(width, height, orientation) if orientation >= 5 else Header(height, width, orientation)
+
+
+def read_image(path: str, orientation: int) -> np.ndarray:
+    """`[H, W, 3]` uint8 RGB, turned by the EXIF code `orientation`."""
+    data = np.frombuffer(read_bytes(path, MAX_IMAGE_BYTES), np.uint8)
+    pixels = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if data.size else None
+    if pixels is None:
+        raise BadFile("unreadable image (damaged, cut short or not an image)", REPLACE)
+    return np.ascontiguousarray(UPRIGHT[orientation](_to_rgb(pixels)))
+
+
+def _orientation(image: Image.Image) -> int:
+    if "exif" not in image.info:  # so too for TIFF, which both libraries turn upright by themselves
+        return 1
+    code = image.getexif().get(ExifTags.Base.Orientation)
+    return code if code in UPRIGHT else 1
+
+
+def _looks_whole(image: Image.Image, path: str) -> bool:
+    if image.format in ("JPEG", "MPO"):
+        with Path(path).open("rb") as file:
+            file.seek(-2, 2)
+            if file.read() == b"\xff\xd9":
+                return True
+        image.load()  # raises on a cut file, which OpenCV might fill with grey
+        return True
+    if image.format == "PNG":
+        try:
+            image.verify()
+        except (OSError, SyntaxError):
+            return False
+        return True
+    return False
+
+
+def _to_rgb(pixels: np.ndarray) -> np.ndarray:
+    if pixels.ndim == 2 or pixels.shape[2] < 3:
+        return cv2.cvtColor(_to_8_bits(np.atleast_3d(pixels)[..., 0]), cv2.COLOR_GRAY2RGB)
+    rgb = cv2.cvtColor(_to_8_bits(pixels[..., :3]), cv2.COLOR_BGR2RGB)
+    if pixels.shape[2] == 4 and (alpha := _to_8_bits(pixels[..., 3:])).min() < alpha.max():
+        return (255 - (255 - rgb).astype(np.uint16) * alpha // 255).astype(np.uint8)  # shown on white
+    return rgb
+
+
+def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype == np.uint8:
+        return pixels
+    values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
+    low, high = min(float(values.min()), 0.0), float(values.max())
+    # Cameras store 10, 12 or 14 bits in 16-bit files. Dividing those by 257 would leave them black.
+    depths = (8, 10, 12, 14, 16) if pixels.dtype.kind in "ui" else (1, 8)
+    white = next((2**bits - 1 for bits in depths if high < 2**bits), high)
+    return ((values - low) * (255 / (white - low))).round().clip(0, 255).astype(np.uint8)

@@ -1,0 +1,68 @@
+"""The one form that every dataset takes, whatever its format."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from frcnn.data.problems import Problem
+
+ImageId = int | str
+
+
+class Objects(NamedTuple):
+    """An image's N objects as they were labelled, which is what scoring uses."""
+
+    boxes: np.ndarray  # [N, 4] float64; may reach outside the image
+    labels: np.ndarray  # [N] indices into the dataset's classes
+    areas: np.ndarray  # [N] for COCO's size buckets
+    difficult: np.ndarray  # [N]
+    crowd: np.ndarray  # [N]
+    usable: np.ndarray  # [N] False for duplicates and boxes with no area, which training leaves out
+
+    @property
+    def scored(self) -> np.ndarray:
+        """Which objects count toward recall."""
+        return ~(self.difficult | self.crowd)
+
+
+class TrainingBoxes(NamedTuple):
+    boxes: np.ndarray  # [G, 4] float32, inside the image
+    labels: np.ndarray  # [G]
+    ignore_boxes: np.ndarray  # [I, 4]
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    id: ImageId  # as result files name the image
+    path: str | None  # None when only the annotations were read
+    height: int
+    width: int
+    orientation: int  # the EXIF code that turns the stored pixels into the frame of the boxes
+    objects: Objects
+
+    def learnt(self, with_difficult: bool) -> np.ndarray:
+        """Which objects are training targets."""
+        objects = self.objects
+        return objects.usable & (~objects.crowd if with_difficult else objects.scored)
+
+    def clipped_boxes(self) -> np.ndarray:
+        return self.objects.boxes.clip(0, [self.width, self.height] * 2).astype(np.float32)
+
+    def training_boxes(self, with_difficult: bool) -> TrainingBoxes:
+        boxes, learnt = self.clipped_boxes(), self.learnt(with_difficult)
+        return TrainingBoxes(boxes[learnt], self.objects.labels[learnt], boxes[self.objects.usable & ~learnt])
+
+
+class Split(NamedTuple):
+    name: str
+    records: list[Record]
+    category_ids: list[int]  # for each class, the id that this split's result files use
+
+
+class Dataset(NamedTuple):
+    format: str
+    classes: list[str]
+    splits: dict[str, Split]  # by use: "train", "val", and in an audit the unused splits by name
+    held_out: bool  # whether "val" was drawn from the training split
+    problems: list[Problem]
