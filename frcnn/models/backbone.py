@@ -41,7 +41,9 @@ class Backbone(nn.Module):
                 f"model.backbone: {config.backbone} takes images of one fixed size only ({error}). "
                 "Choose another, such as a ResNet, ConvNeXt, EfficientNet, Swin or ViT."
             ) from error
-        self.channels = {stride: maps.shape[1] for stride, maps in self._by_stride(stages, *PROBE_SIZE).items()}
+        self.channels = {
+            stride: maps.shape[1] for stride, maps in self._by_stride(stages, *PROBE_SIZE).items()
+        }
         self._freeze(stages, config)
 
     def forward(self, images: Tensor, image_sizes: Tensor) -> dict[int, Tensor]:

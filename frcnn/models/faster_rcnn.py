@@ -35,11 +35,15 @@ class FasterRCNN(nn.Module):
         model, rpn_strides, roi_strides = config.model, config.anchors.strides, _roi_strides(config)
         self.strides = sorted({*rpn_strides, *roi_strides})
         if not model.fpn and len(self.strides) > 1:
-            raise UserError("model.fpn: false gives one feature map. Set anchors.strides to one, such as [16].")
+            raise UserError(
+                "model.fpn: false gives one feature map. Set anchors.strides to one, such as [16]."
+            )
 
         self.backbone = Backbone(model, None if model.fpn else self.strides[0], load_pretrained)
         channels = model.fpn_channels if model.fpn else self.backbone.channels[self.strides[0]]
-        self.fpn = FeaturePyramid(self.backbone.channels, self.strides, channels) if model.fpn else nn.Identity()
+        self.fpn = (
+            FeaturePyramid(self.backbone.channels, self.strides, channels) if model.fpn else nn.Identity()
+        )
         shapes = max(map(len, config.anchors.level_shapes()))
         self.rpn_head = RpnHead(channels, config.rpn.channels or channels, shapes)
         trunk, width = make_trunk(config.roi_head, model, roi_strides, channels, load_pretrained)

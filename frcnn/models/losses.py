@@ -13,7 +13,9 @@ from frcnn.stages.proposal_target import RoiTargets
 
 def rpn_losses(logits: Tensor, offsets: Tensor, targets: AnchorTargets, beta: float) -> dict[str, Tensor]:
     """`logits` `[B, S]` and `offsets` `[B, S, 4]` are the predictions at the sampled anchors."""
-    objectness = F.binary_cross_entropy_with_logits(logits.float(), targets.positive.float(), reduction="none")
+    objectness = F.binary_cross_entropy_with_logits(
+        logits.float(), targets.positive.float(), reduction="none"
+    )
     box = F.smooth_l1_loss(offsets.float(), targets.offsets, beta=beta, reduction="none").sum(-1)
     return {
         "rpn_objectness": _average(objectness, targets.valid),

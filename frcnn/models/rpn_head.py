@@ -55,6 +55,8 @@ class RpnHead(nn.Module):
         kernel = self.conv.weight.permute(0, 2, 3, 1).flatten(1)
         hidden = F.linear(patches.flatten(2), kernel, self.conv.bias).relu()
         every_shape = self.predict(hidden).view(index.shape[0], -1, 5)  # [B, S * A, 5]
-        own_shape = torch.arange(index.shape[1], device=index.device) * (self.predict.out_features // 5) + shape
+        own_shape = (
+            torch.arange(index.shape[1], device=index.device) * (self.predict.out_features // 5) + shape
+        )
         outputs = take(every_shape, own_shape)
         return outputs[..., 0], outputs[..., 1:]

@@ -11,7 +11,7 @@ from frcnn.errors import UserError, did_you_mean
 
 def create_timm_model(config: Model, load_pretrained: bool, **options: Any) -> nn.Module:
     name = config.backbone
-    _check_name(name)
+    check_backbone_name(name)
     if not (load_pretrained and config.pretrained):
         return timm.create_model(name, **options)
     if config.pretrained_file is not None:
@@ -31,7 +31,7 @@ def create_timm_model(config: Model, load_pretrained: bool, **options: Any) -> n
     return model
 
 
-def _check_name(name: str) -> None:
+def check_backbone_name(name: str) -> None:
     architecture, _, tag = name.partition(".")
     if not timm.is_model(architecture):
         hint = did_you_mean(architecture, timm.list_models())

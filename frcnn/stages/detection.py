@@ -28,5 +28,8 @@ class DetectionLayer:
         survives_nms = nms(clipped, candidates.scores, candidates.labels, confident, config.nms_iou)
         best, valid = top_k(candidates.scores, survives_nms, config.max_detections)
         return Detections(
-            boxes.take(clipped, best), candidates.scores.gather(1, best), candidates.labels.gather(1, best), valid
+            boxes.take(clipped, best),
+            candidates.scores.gather(1, best),
+            candidates.labels.gather(1, best),
+            valid,
         )

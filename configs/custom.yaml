@@ -1,0 +1,16 @@
+# For your own VOC, COCO or YOLO data: python tools/train.py configs/custom.yaml data.root=PATH
+# The format, splits and classes are found in the folder, and the limits rise to suit crowded images.
+
+input:
+  short_side: 800
+
+augment:
+  flip: 0.5  # set 0 where left and right matter, as in text
+  multi_scale: [0.8, 0.9, 1.0, 1.1]
+
+model:
+  backbone: resnet50.tv_in1k
+
+train:
+  epochs: 24
+  batch_size: 4

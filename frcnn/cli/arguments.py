@@ -1,0 +1,50 @@
+"""Arguments that several commands share."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from frcnn.errors import UserError
+
+
+def add_config(parser: ArgumentParser) -> None:
+    parser.add_argument("config", type=Path, help="a YAML file, such as configs/voc.yaml")
+    _add_overrides(parser)
+
+
+def add_run(parser: ArgumentParser, also: str = "") -> None:
+    parser.add_argument(
+        "run", nargs="?", help=f"a run folder or weights file (default: the newest in runs/){also}"
+    )
+    _add_overrides(parser)
+
+
+def add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures to this file")
+
+
+def run_and_overrides(args: Namespace) -> tuple[Path | None, list[str]]:
+    """The run may be left out, and then the first word is an override."""
+    if args.run is None:
+        return None, args.overrides
+    if "=" in args.run and not Path(args.run).exists():
+        return None, [args.run, *args.overrides]
+    return Path(args.run), args.overrides
+
+
+def check_json_path(path: Path | None) -> None:
+    if path is not None and path.is_dir():
+        raise UserError(f"--json takes a file name, and {path} is a folder.")
+
+
+def write_json(path: Path | None, content: Any) -> None:
+    if path is not None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(content, indent=2) + "\n")
+
+
+def _add_overrides(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "overrides", nargs="*", default=[], metavar="key=value", help="settings (docs/config.md)"
+    )

@@ -1,0 +1,36 @@
+"""The `frcnn` command, which the scripts in tools/ call too."""
+
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+
+from frcnn.cli import check, evaluate, train
+from frcnn.cli.arguments import check_json_path
+from frcnn.cli.terminal import open_terminal, printable
+from frcnn.errors import UserError
+
+COMMANDS = {"train": train, "eval": evaluate, "check": check}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0, 1 for a user's mistake, or 130 after Ctrl-C."""
+    words = list(sys.argv[1:] if argv is None else argv)
+    chooser = ArgumentParser(prog="frcnn", description="Train and evaluate Faster R-CNN.")
+    subparsers = chooser.add_subparsers(dest="command", required=True)
+    parsers = {
+        name: subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
+        for name, module in COMMANDS.items()
+    }
+    name = chooser.parse_args(words[:1]).command
+    COMMANDS[name].add_arguments(parsers[name])
+    args = parsers[name].parse_intermixed_args(words[1:])
+    try:
+        check_json_path(getattr(args, "json", None))
+        with open_terminal() as terminal:
+            COMMANDS[name].run(args, terminal)
+    except (UserError, OSError) as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,68 @@
+"""The terminal: messages and progress bars. Users' text is never read as markup or control codes."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+LINE_SECONDS = 20  # between progress lines, where the output is not a terminal
+
+
+def printable(text: str) -> str:
+    return CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], text)
+
+
+class Terminal(logging.Handler):
+    """Shows the library's log, and is its `Progress`."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.INFO)
+        self.console = Console()
+        self.live = Live(console=self.console, transient=True, refresh_per_second=4)
+        self.started: dict[str, tuple[float, int]] = {}  # each task's first time and count
+        self.last_line = time.monotonic()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        style = "yellow" if record.levelno >= logging.WARNING else ""
+        self.console.print(Text(printable(record.getMessage()), style), soft_wrap=True)
+
+    def __call__(self, task: str, done: int, total: int, detail: str = "") -> None:
+        now = time.monotonic()
+        first = task not in self.started
+        since, done_before = self.started.setdefault(task, (now, done))
+        count = f"{done}/{total}" if 0 < total < 10**6 else f"{done / total:.0%}" if total else ""
+        left = (now - since) / (done - done_before) * (total - done) if total > done > done_before else None
+        status = count + (f"  {timedelta(seconds=round(left))} left" if left is not None else "")
+        if done == total:
+            del self.started[task]
+
+        if self.console.is_terminal:
+            row = Table.grid(padding=(0, 1))
+            row.add_row(Text(printable(task)), ProgressBar(total or None, done, width=30), Text(status))
+            self.live.update("" if done == total else Group(row, Text(detail)))
+        elif now - self.last_line > LINE_SECONDS or (detail and (first or done == total)):
+            self.last_line = now
+            self.console.print(Text(printable(f"{task} {status}  {detail}".rstrip())), soft_wrap=True)
+
+
+@contextmanager
+def open_terminal() -> Iterator[Terminal]:
+    terminal, logger = Terminal(), logging.getLogger("frcnn")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(terminal)
+    if terminal.console.is_terminal:
+        terminal.live.start()
+    try:
+        yield terminal
+    finally:
+        terminal.live.stop()
+        logger.removeHandler(terminal)

@@ -1,0 +1,26 @@
+"""One image's detections in its original pixels, and their overlap with its objects."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from frcnn import boxes
+
+
+class Result(NamedTuple):
+    boxes: np.ndarray  # [D, 4] float64
+    scores: np.ndarray  # [D]
+    labels: np.ndarray  # [D] indices into the dataset's classes
+
+
+def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The IoU of each pair, `[A, B]`."""
+    return boxes.iou(torch.from_numpy(a), torch.from_numpy(b)).numpy()
+
+
+def shares_inside(a: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """The share of each box of `a` that lies in each region, `[A, R]`."""
+    tensor = torch.from_numpy(a)
+    shared = boxes.intersection(tensor, torch.from_numpy(regions))
+    return (shared / boxes.area(tensor).clamp(min=boxes.TINY)[:, None]).numpy()

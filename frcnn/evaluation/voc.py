@@ -1,0 +1,76 @@
+"""PASCAL VOC's average precision, by the devkit's rules.
+
+D detections and G objects in an image.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from frcnn.data.records import Objects, Record
+from frcnn.evaluation.results import Result, overlaps, shares_inside
+
+MATCH_IOU = 0.5
+
+
+class Verdicts(NamedTuple):
+    """A detection that is neither true nor ignored is a false positive."""
+
+    true: np.ndarray  # [D]
+    ignored: np.ndarray  # [D] on a difficult object or in a crowd
+    object_index: np.ndarray  # [D] the object that a true detection found
+
+
+class Curve(NamedTuple):
+    """One class's detections, in order of falling score."""
+
+    objects: int
+    scores: np.ndarray
+    precision: np.ndarray
+    recall: np.ndarray
+
+    def ap_11_point(self) -> float:
+        """The rule of VOC 2007."""
+        return float(np.mean([self.precision[self.recall >= i / 10].max(initial=0) for i in range(11)]))
+
+    def ap_area(self) -> float:
+        """The rule from 2010 on: the area under the precision envelope."""
+        envelope = np.maximum.accumulate(self.precision[::-1])[::-1]
+        return float(np.sum(np.diff(self.recall, prepend=0) * envelope))
+
+
+def judge(result: Result, objects: Objects) -> Verdicts:
+    """In score order, a detection takes the object of its class with the highest IoU, taken or not."""
+    true = np.zeros(len(result.scores), bool)
+    if not len(objects.boxes):
+        return Verdicts(true, true.copy(), np.zeros(len(true), int))
+    same_class = result.labels[:, None] == objects.labels
+    ious = overlaps(result.boxes, objects.boxes) * (same_class & ~objects.crowd)
+    nearest, hit = ious.argmax(axis=1), ious.max(axis=1) >= MATCH_IOU
+    on_difficult = hit & objects.difficult[nearest]
+
+    order = np.argsort(-result.scores, kind="stable")
+    contenders = order[(hit & ~on_difficult)[order]]
+    true[contenders[np.unique(nearest[contenders], return_index=True)[1]]] = True
+
+    in_crowd = shares_inside(result.boxes, objects.boxes[objects.crowd]) * same_class[:, objects.crowd]
+    return Verdicts(true, on_difficult | (~true & (in_crowd >= MATCH_IOU).any(axis=1)), nearest)
+
+
+def curves(records: Sequence[Record], results: Sequence[Result], classes: int) -> list[Curve]:
+    verdicts = [judge(result, record.objects) for record, result in zip(records, results, strict=True)]
+    scores = np.concatenate([result.scores for result in results])
+    labels = np.concatenate([result.labels for result in results])
+    true = np.concatenate([verdict.true for verdict in verdicts])
+    ignored = np.concatenate([verdict.ignored for verdict in verdicts])
+    gt_labels = np.concatenate([record.objects.labels[record.objects.scored] for record in records])
+
+    order = np.argsort(-scores, kind="stable")
+    order = order[~ignored[order]]
+    by_class = []
+    for label, count in enumerate(np.bincount(gt_labels, minlength=classes).tolist()):
+        own = order[labels[order] == label]
+        found = np.cumsum(true[own])
+        by_class.append(Curve(count, scores[own], found / np.arange(1, len(own) + 1), found / max(count, 1)))
+    return by_class

@@ -1,0 +1,36 @@
+"""Plain-text tables, the same in a terminal and in a log."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+
+from frcnn.evaluation.metrics import Metrics
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """The first column is set left and the others right. Floats get three decimals, and None a dash."""
+    cells = [[_cell(value) for value in row] for row in (header, *rows)]
+    widths = [max(cell_len(row[column]) for row in cells) for column in range(len(header))]
+    lines = []
+    for first, *rest in cells:
+        padded = [" " * (width - cell_len(cell)) + cell for cell, width in zip(rest, widths[1:], strict=True)]
+        lines.append("  ".join([first + " " * (widths[0] - cell_len(first)), *padded]))
+    return "\n".join(lines)
+
+
+def metrics_table(metrics: Metrics) -> str:
+    keys = ("objects", "ap", "ap50", "ap75", "voc07_ap", "voc12_ap")
+    rows = [[name, *(row[key] for key in keys)] for name, row in metrics["per_class"].items()]
+    rows.append(["all", *(metrics[key.replace("_ap", "_map")] for key in keys)])
+    sizes = ", ".join(f"{size} {_cell(metrics[f'ap_{size}'])}" for size in ("small", "medium", "large"))
+    return (
+        f"{table(['class', 'objects', 'AP', 'AP50', 'AP75', 'VOC07 AP', 'VOC12 AP'], rows)}\n"
+        f"AP by size: {sizes}. Scored on {metrics['split']}, {metrics['images']} images, "
+        f"with a limit of {metrics['max_detections']} detections an image."
+    )
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return "-" if value is None else " ".join(str(value).split())

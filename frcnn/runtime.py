@@ -1,0 +1,58 @@
+"""The device and the precision that a config comes to on this machine."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+import torch
+
+from frcnn.config import Config
+from frcnn.errors import UserError
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Runtime(NamedTuple):
+    device: torch.device
+    precision: str
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return (
+            nullcontext()
+            if self.precision == "fp32"
+            else torch.autocast(self.device.type, DTYPES[self.precision])
+        )
+
+    def __str__(self) -> str:
+        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "the CPU"
+        return f"{name} in {self.precision}"
+
+
+def choose_runtime(config: Config) -> Runtime:
+    device = _device(config.device)
+    if config.precision == "auto":
+        return Runtime(device, _native_precision(device))
+    if config.precision == "fp16" and device.type == "cpu":
+        raise UserError("precision: fp16 needs a GPU. Use precision=auto, bf16 or fp32.")
+    return Runtime(device, config.precision)
+
+
+def _device(name: str) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        cause = "finds no GPU" if torch.version.cuda else "was built without CUDA"
+        raise UserError(f"device: {name} was asked for, but this PyTorch {cause}. Use device=auto or cpu.")
+    index = int(name.partition(":")[2] or 0)
+    if index >= torch.cuda.device_count():
+        raise UserError(
+            f"device: {name} does not exist. The last GPU is cuda:{torch.cuda.device_count() - 1}."
+        )
+    return torch.device("cuda", index)
+
+
+def _native_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        capability = torch.cuda.get_device_capability(device)
+        return "bf16" if capability >= (8, 0) else "fp16" if capability >= (7, 0) else "fp32"
+    # Emulated bf16 is many times slower than fp32.
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
