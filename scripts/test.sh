@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Installs what it needs, then runs ruff, mypy and pytest. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scripts/install.sh dev
+.venv/bin/ruff check .
+.venv/bin/ruff format --check .
+.venv/bin/mypy
+.venv/bin/pytest "$@"

@@ -1,0 +1,112 @@
+import pytest
+
+from frcnn.config import Config, dump_config, load_config, parse_config
+from frcnn.config.loading import config_keys
+from frcnn.errors import UserError
+from scripts import config_reference
+from tests.helpers import ROOT, settings, write
+
+CLEAN = (
+    "seed: 10\ndata:\n  root: my data/café\n  train: 007\ntrain:\n  lr: 0.001\nanchors:\n  ratios: [1, 2]\n"
+)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("0.001", "1e-3"),
+        CLEAN.replace("0.001", "'.001'"),
+        CLEAN.replace("10", "010"),
+        CLEAN.replace("data/", "data\\"),
+        CLEAN.replace("[1, 2]", "1, 2"),
+        CLEAN.replace("\n", "   \n\n"),
+        CLEAN.replace("train:\n  lr", "train.lr"),
+        f"---\n# a comment\n{CLEAN}model:\n",
+    ],
+)
+def test_the_usual_ways_of_saving_a_config_give_the_same_values(content, tmp_path):
+    config = load_config(write(tmp_path / "c.yaml", content))
+    assert (config.seed, config.train.lr, config.anchors.ratios) == (10, 0.001, (1, 2))
+    assert (config.data.root.as_posix(), config.data.train) == ("my data/café", ("007",))
+
+
+def test_overrides_win_over_the_file_and_the_file_over_its_base(tmp_path):
+    write(tmp_path / "bases" / "b.yaml", "seed: 1\ntrain: {lr: 0.1, epochs: 2, momentum: 0.5}")
+    path = write(tmp_path / "c.yaml", "base: bases/b.yaml\ntrain: {lr: 0.2, epochs: 3}")
+    config = load_config(path, ["train.lr=0.3", "train.clip_norm=null", "data.root=/a: b #1"])
+    assert (config.seed, config.train.momentum, config.train.epochs, config.train.lr) == (1, 0.5, 3, 0.3)
+    assert config.train.clip_norm is None
+    assert config.data.root.as_posix() == "/a: b #1"
+
+
+def test_a_key_cancels_an_inherited_rival():
+    config = load_config(ROOT / "configs/voc0712.yaml", ["anchors.sizes=[1,2,3,4,5]", "train.epochs=1"])
+    assert config.anchors.scales is None
+    assert config.train.steps is None
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (
+            ["proposal_target.sampels=3"],
+            r"proposal_target\.sampels: unknown key. Did you mean 'proposal_target\.samples'",
+        ),
+        (["trian.lr=3"], "Did you mean 'train'"),
+        (["lr=3"], r"Did you mean 'train\.lr'"),
+        (["model.num_classes=3"], "come from the data"),
+        (["train.lr=fast"], r"train\.lr: .*number.*'fast'"),
+        (["train.lr=nan"], r"train\.lr"),
+        (["train.steps=0"], r"train\.steps: .*greater than 0"),
+        (["train=5"], "is a section"),
+        (["train.lr"], "not key=value"),
+        (["device=gpu"], "auto, cpu, cuda"),
+        (["anchor_target.negative_iou=0.8"], "anchor_target: negative_iou .* is above positive_iou"),
+        (["input.short_side=800", "input.long_side=600"], "below short_side"),
+        (["train.batch_size=3", "train.accumulate=2"], "equal parts"),
+        (["anchors.sizes=[32,64]"], "2 entries for the 5 strides"),
+        (["anchors.sizes=[1,2,3,4,5]", "anchors.scales=8"], "keep one"),
+        (["anchors.strides=[4,8,0,0,0]"], r"list only those: strides: \[4, 8\]"),
+        (["roi_head.kind=conv5"], r"model\.fpn: false"),
+        (["model.pretrained=false", "model.frozen_stages=2"], "needs pretrained weights"),
+        (["augment.multi_scale=[480,600]"], "not pixels"),
+    ],
+)
+def test_a_bad_setting_is_named(overrides, message):
+    with pytest.raises(UserError, match=message):
+        settings(*overrides)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("train:\n\tlr: 1", "line 2.*not tabs"),
+        ("train: {lr: 1}\ntrain: {epochs: 2}", "line 2: 'train' is given twice"),
+        ('data: {root: "C:\\data"}', "without double quotes"),
+        ("seed:1", "space after the colon"),
+        ("base: c.yaml", "inherits from itself"),
+        ("base: gone.yaml", r"gone\.yaml, the base of .* does not exist"),
+        ("# café".encode("latin-1"), "UTF-8"),
+    ],
+)
+def test_a_bad_file_is_named(content, message, tmp_path):
+    with pytest.raises(UserError, match=message) as error:
+        load_config(write(tmp_path / "c.yaml", content))
+    assert "c.yaml" in str(error.value)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
+def test_a_shipped_config_survives_being_written_and_read(path):
+    config = load_config(path, ["data.train=['none', '007']"])
+    assert parse_config(dump_config(config), "dump").model_dump() == config.model_dump()
+
+
+def test_the_reference_page_is_the_schema():
+    page = config_reference.PAGE.read_text(encoding="utf-8")
+    assert page == config_reference.page(), "run scripts/config_reference.py"
+    assert all(f"`{key.rpartition('.')[2]}`" in page for key in config_keys(Config))
+    assert "| None |" not in page, "a key has no docstring"

@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from frcnn.training.loop import train
+from tests.helpers import scenes, tiny_config, write_devkit
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def devkit(tmp_path_factory):
+    """A small VOCdevkit folder. Tests only read it."""
+    root = tmp_path_factory.mktemp("data") / "VOCdevkit"
+    write_devkit(root / "VOC2007", trainval=scenes(12), test=scenes(5, seed=1, prefix="test"))
+    write_devkit(root / "VOC2012", trainval=scenes(4, seed=2, prefix="late"))
+    return root
+
+
+@pytest.fixture(scope="session")
+def trained(devkit, tmp_path_factory):
+    """A run that has learnt to find the coloured rectangles."""
+    config = tiny_config(
+        f"data.root={devkit}",
+        "data.train=VOC2007/trainval",
+        "data.val=VOC2007/test",
+        "anchors.strides=[4,8]",
+        "anchors.sizes=[20,30]",
+        "train.steps=240",
+        "train.optimizer=adamw",
+        "train.lr=0.003",
+        "eval.every=20",
+    )
+    return train(config, tmp_path_factory.mktemp("home") / "runs" / "learnt")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public datasets that docs/development.md describes."""
+    if not os.environ.get("FRCNN_DATA"):
+        pytest.skip("FRCNN_DATA is not set")
+    return Path(os.environ["FRCNN_DATA"]).resolve()

@@ -1,0 +1,10 @@
+import pytest
+
+from frcnn.data.dataset import load_for_training
+from tests.helpers import settings
+
+
+@pytest.fixture
+def load(tmp_path):
+    """Reads the dataset that a test wrote to `tmp_path`."""
+    return lambda *overrides: load_for_training(settings(f"data.root={tmp_path}", *overrides))

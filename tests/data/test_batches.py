@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+import torch
+
+from frcnn.data.batches import load_batches, make_batch
+from frcnn.data.dataset import load_for_training
+from frcnn.data.plans import Plan, epoch_batches, inference_plans, training_plans
+from frcnn.data.views import View, input_size, view_boxes
+from frcnn.errors import UserError
+from tests.helpers import record, settings, tiny_config
+
+AUGMENT = ["augment.vertical_flip=0.5", "augment.multi_scale=[1,1.5]", "augment.scale_jitter=[0.7,1.8]"]
+
+
+@pytest.fixture(scope="module")
+def records(devkit):
+    return load_for_training(settings(f"data.root={devkit / 'VOC2007'}")).splits["train"].records
+
+
+def test_the_short_side_is_met_unless_the_long_side_is_capped():
+    assert input_size(375, 500, settings("input.short_side=600").input) == (600, 800)
+    assert input_size(500, 100, settings().input) == (1333, 267)
+
+
+def test_boxes_stay_on_their_objects_through_every_augmentation(records):
+    for plan in training_plans(records, tiny_config(*AUGMENT), range(20)):
+        batch = make_batch(plan, False)
+        for image, boxes, valid, ignored in zip(
+            batch.images, batch.truth.boxes, batch.truth.valid, batch.truth.ignore_boxes, strict=True
+        ):
+            bright, covered = image.amax(-1) > 125, torch.zeros(image.shape[:2], dtype=torch.bool)
+            for x1, y1, x2, y2 in torch.cat([boxes[valid], ignored]).round().long().tolist():
+                assert bright[y1 + 1 : max(y2 - 1, 0), x1 + 1 : max(x2 - 1, 0)].all()
+                covered[max(y1 - 1, 0) : y2 + 1, max(x1 - 1, 0) : x2 + 1] = True
+            assert not (bright & ~covered).any()
+
+
+def test_colour_jitter_changes_the_pixels_alone(records):
+    plain, jittered = (
+        make_batch(next(training_plans(records, tiny_config("augment.flip=0", jitter), range(1))), False)
+        for jitter in ("augment.color_jitter=0", "augment.color_jitter=0.4")
+    )
+    assert not torch.equal(plain.images, jittered.images)
+    assert torch.equal(plain.truth.boxes, jittered.truth.boxes)
+
+
+def test_a_crop_keeps_ignores_or_drops_an_object_by_what_is_left_of_it():
+    view = View(record([[0, 0, 10, 10], [48, 0, 68, 10], [70, 0, 80, 10]]), (100, 100), (50, 50))
+    boxes, _, ignored = view_boxes(view, False)
+    assert (boxes.tolist(), ignored.tolist()) == ([[0, 0, 10, 10]], [[48, 0, 50, 10]])
+
+
+def test_crowds_are_ignored_regions_and_difficult_objects_as_configured():
+    view = View(record([[0, 0, 9, 9]] * 3, difficult=[1], crowd=[2]), (100, 100), (100, 100))
+    assert [len(each) for each in view_boxes(view, with_difficult=False)] == [1, 1, 2]
+    assert [len(each) for each in view_boxes(view, with_difficult=True)] == [2, 2, 1]
+
+
+@pytest.mark.parametrize(("images", "batch_size"), [(40, 4), (37, 5), (3, 8)])
+def test_an_epoch_has_every_image_and_at_most_one_mixed_batch(images, batch_size):
+    upright = np.arange(images) % 3 == 0
+    batches = epoch_batches(upright, batch_size, np.random.default_rng(0))
+    assert batches.shape == (-(-images // batch_size), batch_size)
+    assert set(batches.flat) == set(range(images))
+    assert sum(len(set(upright[batch])) > 1 for batch in batches) <= 1
+
+
+def test_a_batch_depends_on_the_seed_and_step_but_not_on_workers_or_earlier_steps(records):
+    def batches(steps, *overrides):
+        config = tiny_config(*AUGMENT, *overrides)
+        return list(load_batches(training_plans(records, config, steps), config.data, torch.device("cpu")))
+
+    whole = batches(range(9))
+    torch.testing.assert_close(batches(range(4, 9), "data.workers=2"), whole[4:], atol=0, rtol=0)
+    assert not torch.equal(batches(range(1), "seed=1")[0].seeds, whole[0].seeds)
+    assert len({seed for batch in whole for seed in batch.seeds.tolist()}) == 18
+
+
+def test_inference_batches_give_each_image_its_own_padding(records):
+    config = tiny_config().input
+    for plan in inference_plans(records, config, 3):
+        assert {inference_plans([view.record], config, 1)[0].canvas for view in plan.views} == {plan.canvas}
+
+
+def test_an_image_that_goes_bad_in_a_worker_is_a_short_error(tmp_path):
+    plan = Plan([View(record([], path=str(tmp_path / "gone.png")), (8, 8), (8, 8))], (8, 8))
+    with pytest.raises(UserError, match=r"^\S+gone\.png: cannot be read"):
+        list(load_batches([plan], settings("data.workers=1").data, torch.device("cpu")))

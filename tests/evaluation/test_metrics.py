@@ -1,0 +1,111 @@
+import json
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from frcnn.data.dataset import load_for_scoring
+from frcnn.data.records import Split
+from frcnn.evaluation.metrics import score
+from frcnn.evaluation.result_files import read_results
+from frcnn.evaluation.results import Result
+from frcnn.evaluation.voc import judge
+from tests import references
+from tests.helpers import coco_document, random_boxes, record, scenes, settings, write
+
+A, B, C, NOWHERE = [0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10], [70, 70, 80, 80]
+
+
+def result(boxes, labels=None, scores=None):
+    """Unless given, the scores fall in the order of the boxes."""
+    count = len(boxes)
+    scores = np.linspace(0.9, 0.5, count) if scores is None else scores
+    return Result(
+        np.array(boxes, float).reshape(-1, 4),
+        scores,
+        np.array([0] * count if labels is None else labels, int),
+    )
+
+
+def scored(truth, found, classes=("a",), limit=100):
+    return score(Split("val", [truth], [1]), [found], classes, limit)
+
+
+def test_both_voc_rules_by_hand():
+    # Hit, miss, repeat, hit: the precision is 1 up to a recall of 1/3, and 1/2 up to 2/3.
+    metrics = scored(record([A, B, C]), result([A, NOWHERE, A, B]))
+    assert metrics["voc07_map"] == pytest.approx((4 * 1 + 3 * 0.5) / 11)
+    assert metrics["voc12_map"] == pytest.approx(1 / 3 + 0.5 / 3)
+    assert metrics["true_positives"] == 2
+
+
+def test_a_recall_of_exactly_three_tenths_reaches_that_point():
+    boxes = [[10 * i, 0, 10 * i + 5, 5] for i in range(10)]
+    assert scored(record(boxes), result(boxes[:3]))["voc07_map"] == pytest.approx(4 / 11)
+
+
+def test_an_iou_of_exactly_one_half_is_a_hit():
+    assert scored(record([A]), result([[0, 0, 10, 5]]))["voc12_map"] == 1
+
+
+def test_difficult_objects_and_crowds_are_neither_needed_nor_wrong():
+    truth = record([A, B, [40, 40, 100, 100]], difficult=[1], crowd=[2])
+    metrics = scored(truth, result([B, NOWHERE, [50, 50, 60, 60], A]))
+    assert [metrics[key] for key in ("voc07_map", "voc12_map", "ap", "objects")] == pytest.approx(
+        [1, 1, 1, 1]
+    )
+
+
+def test_no_detections_score_zero_and_no_objects_score_null():
+    metrics = scored(record([A]), result([]), classes=("a", "absent"))
+    assert metrics["ap"] == metrics["ap50"] == metrics["voc07_map"] == metrics["voc12_map"] == 0
+    assert metrics["ap_large"] is metrics["per_class"]["absent"]["ap"] is None
+
+
+def test_hundreds_of_perfect_detections_score_one_under_a_limit_that_admits_them():
+    boxes = [[x, y, x + 4, y + 4] for x in range(0, 100, 5) for y in range(0, 100, 5)]
+    assert scored(record(boxes), result(boxes), limit=600)["ap"] == pytest.approx(1)
+    assert scored(record(boxes), result(boxes), limit=100)["ar"] == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_voc_matching_agrees_with_the_devkits_loop(seed):
+    rng = np.random.default_rng(seed)
+    truth = record(random_boxes(rng, 12, 40, 40, 8), rng.integers(2, size=12), difficult=[0, 1, 2]).objects
+    found = result(random_boxes(rng, 80, 40, 40, 8).numpy(), rng.integers(2, size=80), rng.random(80))
+    verdicts, taken = judge(found, truth), set()
+    for i in np.argsort(-found.scores):
+        ious = [references.iou(found.boxes[i], box) for box in truth.boxes] * (
+            truth.labels == found.labels[i]
+        )
+        best, hit = ious.argmax(), ious.max() >= 0.5
+        assert verdicts.ignored[i] == (hit and truth.difficult[best])
+        assert verdicts.true[i] == (hit and not truth.difficult[best] and best not in taken)
+        taken |= {best} if hit else set()
+
+
+def test_from_files_to_scores_equals_pycocotools_whatever_was_repaired(tmp_path):
+    rng = np.random.default_rng(0)
+    document = coco_document(scenes(12), ids=(0, 7, 90))
+    rows = document["annotations"]
+    rows += [dict(rows[0]), rows[1] | {"bbox": [-4, 5, 30, 30]}, rows[2] | {"bbox": [5, 5, 0, 9]}]
+    for number, row in enumerate(rows, start=1):
+        row.update(id=number, area=float(rng.uniform(100, 12000)), iscrowd=int(number % 9 == 0))
+    detections = [
+        row | {"bbox": np.abs(row["bbox"] + rng.normal(0, 2, 4)).tolist(), "score": round(rng.random(), 1)}
+        for row in rows * 3
+    ]
+    write(tmp_path / "data/instances_val.json", json.dumps(document))
+    path = write(tmp_path / "found.json", json.dumps(detections))
+
+    dataset = load_for_scoring(settings(f"data.root={tmp_path / 'data'}"), open_images=False)
+    split = dataset.splits["val"]
+    metrics = score(split, read_results(path, split, dataset.classes), dataset.classes, 100)
+
+    official = COCO(tmp_path / "data/instances_val.json")
+    evaluation = COCOeval(official, official.loadRes(str(path)), "bbox")
+    evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
+    keys = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "ar")
+    assert [metrics[key] for key in keys] == pytest.approx(evaluation.stats[[0, 1, 2, 3, 4, 5, 8]], abs=1e-12)
+    assert 0.1 < metrics["ap"] < 0.9

@@ -1,0 +1,114 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torchvision.models.detection.roi_heads import fastrcnn_loss
+
+from frcnn.anchors.grid import make_grid
+from frcnn.boxes import take
+from frcnn.config.anchors import Anchors
+from frcnn.errors import UserError
+from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.losses import roi_losses, rpn_losses
+from frcnn.models.rpn_head import RpnHead
+from frcnn.ops.table import make_table
+from frcnn.stages.anchor_target import AnchorTargets
+from frcnn.stages.proposal_target import RoiTargets
+from tests.helpers import random_batch, tiny_config
+
+
+def losses_and_gradients(config, batch):
+    torch.manual_seed(0)
+    model = FasterRCNN(config, 3)
+    terms = model(batch).terms
+    sum(terms.values()).backward()
+    return terms, {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
+
+
+def test_the_sampled_rpn_head_matches_the_dense_one_at_every_anchor():
+    anchors = Anchors(strides=[4, 8], shapes=[[(4, 4), (2, 8)], [(8, 8), (4, 16), (16, 4)]])
+    maps = {4: torch.randn(2, 6, 5, 7, requires_grad=True), 8: torch.randn(2, 6, 3, 1, requires_grad=True)}
+    grid = make_grid(anchors, [(5, 7), (3, 1)], torch.device("cpu"))
+    head = RpnHead(6, 8, 3)
+    for parameter in head.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    index = torch.stack([torch.randperm(len(grid.boxes)) for _ in range(2)])
+
+    logits, offsets = head(maps, grid)
+    dense, sampled = (logits.gather(1, index), take(offsets, index)), head.at(make_table(maps), grid, index)
+
+    torch.testing.assert_close(sampled, dense, atol=1e-4, rtol=0)
+    upstream, inputs = [torch.randn_like(each) for each in dense], [*maps.values(), *head.parameters()]
+    gradients = (torch.autograd.grad(outputs, inputs, upstream) for outputs in (sampled, dense))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("layout", [[], ["model.fpn=false", "anchors.strides=[16]", "anchors.sizes=[16,48]"]])
+def test_the_sampled_backward_gives_the_dense_gradients_for_the_whole_model(layout):
+    batch = random_batch()
+    sampled = losses_and_gradients(tiny_config(*layout), batch)
+    dense = losses_and_gradients(tiny_config(*layout, "rpn.sampled_backward=false"), batch)
+    torch.testing.assert_close(sampled, dense, atol=1e-5, rtol=1e-4)
+
+
+def test_a_batch_with_no_objects_reaches_every_parameter_with_finite_gradients():
+    terms, gradients = losses_and_gradients(tiny_config(), random_batch(objects=(0, 0)))
+    assert terms["rpn_box"] == terms["roi_box"] == 0 < terms["rpn_objectness"]
+    assert all(gradient.isfinite().all() for gradient in gradients.values())
+
+
+def test_bf16_gives_nearly_the_float32_rpn_losses():
+    batch, model = random_batch(), FasterRCNN(tiny_config(), 3)
+    exact = model(batch).terms
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = model(batch).terms
+    sum(rounded.values()).backward()
+    assert all(loss.dtype == torch.float32 for loss in rounded.values())
+    assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+    for name in ("rpn_objectness", "rpn_box"):
+        torch.testing.assert_close(rounded[name], exact[name], rtol=0.03, atol=0)
+
+
+def test_what_lies_in_the_padding_is_never_seen():
+    batch, model = random_batch(), FasterRCNN(tiny_config(), 3).eval()
+    before = model.detect(batch.images, batch.sizes)
+    batch.images[1, 56:], batch.images[1, :, 70:] = 0, 255
+    torch.testing.assert_close(model.detect(batch.images, batch.sizes), before, atol=0, rtol=0)
+
+
+def test_levels_that_nothing_reads_have_no_layers():
+    fpn = FasterRCNN(tiny_config("anchors.strides=[16,64]"), 3).fpn
+    assert list(fpn.lateral) == list(fpn.output) == ["16", "32"]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["model.fpn=false"], "one feature map"),
+        (["model.fpn=false", "anchors.strides=[12]"], "not at 12"),
+        (["anchors.strides=[8,100]"], r"no level at strides \[100\]"),
+        (["model.fpn=false", "anchors.strides=[16]", "roi_head.kind=vgg"], "needs a VGG"),
+        (["model.backbone=resnet500"], "Did you mean 'resnet50'"),
+        (["model.backbone=resnet18.tv_1k"], "Did you mean 'resnet18.tv_in1k'"),
+    ],
+)
+def test_impossible_networks_are_refused(overrides, message):
+    with pytest.raises(UserError, match=message):
+        FasterRCNN(tiny_config(*overrides), 3)
+
+
+def test_the_head_losses_match_torchvision():
+    logits, offsets, wanted = torch.randn(2, 9, 4), torch.randn(2, 9, 3, 4), torch.randn(2, 9, 4)
+    classes, valid = torch.randint(4, (2, 9)), torch.ones(2, 9, dtype=torch.bool)
+    got = roi_losses(logits, offsets, RoiTargets(None, classes, valid, wanted, None, None), 1 / 9)
+    with_background = F.pad(offsets, (0, 0, 1, 0)).reshape(18, 16)
+    expected = fastrcnn_loss(logits.reshape(18, 4), with_background, list(classes), list(wanted))
+    torch.testing.assert_close((got["roi_class"], got["roi_box"]), expected)
+
+
+def test_the_rpn_losses_by_hand_with_each_images_own_normaliser():
+    positive = torch.tensor([[True, False, False, False], [True, False, False, False]])
+    valid = torch.tensor([[True, True, True, True], [True, True, False, False]])
+    targets = AnchorTargets(None, positive, valid, torch.zeros(2, 4, 4), None, None, None, None)
+    got = rpn_losses(torch.zeros(2, 4), torch.ones(2, 4, 4), targets, beta=0)
+    assert got["rpn_objectness"].item() == pytest.approx(0.693147)
+    assert got["rpn_box"].item() == pytest.approx((4 / 4 + 4 / 2) / 2)

@@ -1,0 +1,47 @@
+"""Fake and `meta` tensors have no values, so any wait of the host for the device would raise here."""
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._pytree import tree_map
+
+from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.runtime import Runtime
+from frcnn.training.learner import Learner
+from tests.helpers import random_batch, tiny_config
+
+LAYOUTS = [[], ["model.fpn=false", "anchors.strides=[16]", "roi_head.kind=conv5", "anchor_target.border=0"]]
+
+
+def batch_with_a_crowd():
+    batch = random_batch()
+    return batch._replace(truth=batch.truth._replace(ignore_boxes=torch.zeros(2, 1, 4)))
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="fake CUDA tensors need a CUDA build of torch")
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_both_passes_run_on_fake_cuda_tensors(layout):
+    model, batch = FasterRCNN(tiny_config(*layout), 3), batch_with_a_crowd()
+
+    def on_cuda(tensor):
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cuda")
+
+    with FakeTensorMode(), torch.no_grad():
+        model.load_state_dict(tree_map(on_cuda, dict(model.state_dict())), assign=True)
+        batch = tree_map(on_cuda, batch)
+        terms = model(batch).terms
+        detections = model.eval().detect(batch.images, batch.sizes)
+        with pytest.raises(Exception, match="_local_scalar_dense"):
+            terms["roi_box"].item()  # so this mode does catch a wait
+
+    assert {loss.device.type for loss in terms.values()} == {"cuda"}
+    assert detections.boxes.shape == (2, 100, 4)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_whole_step_runs_on_meta(layout):
+    meta = torch.device("meta")
+    learner = Learner(FasterRCNN(tiny_config(*layout, "train.ema=0.9"), 3), Runtime(meta, "fp32"), 10)
+    reading = learner.step([batch_with_a_crowd().to(meta)])
+    assert {value.device for value in reading.values()} == {meta}
+    assert all(p.grad.shape == p.shape for p in learner.model.parameters() if p.requires_grad)

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+import torch
+
+from frcnn.config.stages import Detection
+from frcnn.stages.detection import DetectionLayer
+from frcnn.tensors import Detections
+from tests import references
+from tests.helpers import random_boxes
+
+
+@pytest.mark.parametrize("limit", [5, 500])
+def test_agrees_with_a_loop_over_each_image(limit):
+    rng = np.random.default_rng(limit)
+    sizes = [(60, 80), (30, 50)]
+    boxes = torch.stack([random_boxes(rng, 150, 70, 90) - 4.3 for _ in sizes])
+    candidates = Detections(boxes, torch.rand(2, 150), torch.randint(3, (2, 150)), torch.rand(2, 150) < 0.9)
+
+    layer = DetectionLayer(Detection(score_threshold=0.2, nms_iou=0.41, max_detections=limit))
+    got = layer(candidates, torch.tensor(sizes))
+
+    for image, size in enumerate(sizes):
+        rows = zip(*(tensor[image].tolist() for tensor in candidates), strict=True)
+        rows = [(s, references.clip(box, *size), label) for box, s, label, valid in rows if valid and s > 0.2]
+        rows = [row for row in rows if references.area(row[1]) > 0]
+        kept = [row for label in range(3) for row in references.nms([r for r in rows if r[2] == label], 0.41)]
+        valid = got.valid[image]
+        columns = (got.scores[image][valid], got.boxes[image][valid], got.labels[image][valid])
+        assert list(zip(*(column.tolist() for column in columns), strict=True)) == sorted(kept)[::-1][:limit]

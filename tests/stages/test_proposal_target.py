@@ -1,0 +1,50 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+
+from frcnn.config.stages import ProposalTarget
+from frcnn.stages.proposal_target import ProposalTargetLayer
+from tests import references
+from tests.helpers import ground_truth, random_boxes
+
+WEIGHTS = (10, 10, 5, 5)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_agrees_with_a_loop_over_each_image(seed):
+    rng = np.random.default_rng(seed)
+    sizes, step = [(64, 96), (40, 48), (64, 24)], rng.choice([1, 8])
+    objects = [random_boxes(rng, rng.choice([0, 1, 12]), *size, step) for size in sizes]
+    labels = [torch.tensor(rng.integers(0, 5, len(own))) for own in objects]
+    ignored = [random_boxes(rng, rng.integers(2), *size) for size in sizes]
+    proposals = torch.stack([random_boxes(rng, 80, *size, step) for size in sizes])
+    usable = torch.arange(80) < torch.tensor([[80], [30], [0]])
+    config = ProposalTarget(
+        samples=rng.choice([12, 512]), negative_iou=rng.choice([0.3, 0.5]), add_ground_truth=seed % 4 > 0
+    )
+
+    got = ProposalTargetLayer(config, WEIGHTS)(
+        proposals, usable, ground_truth(objects, labels, ignored), torch.arange(3)
+    )
+
+    for image in range(3):
+        own = objects[image].tolist()
+        boxes = proposals[image][usable[image]].tolist() + (own if config.add_ground_truth else [])
+        positive, negative = references.labels(
+            boxes, range(len(boxes)), own, ignored[image].tolist(), config, False
+        )
+        foreground = got.classes[image] > 0
+        drawn = [tuple(box) for box in got.rois[image][foreground].tolist()]
+        background = [tuple(box) for box in got.rois[image][got.valid[image] & ~foreground].tolist()]
+
+        assert Counter(drawn) <= Counter(tuple(boxes[i]) for i in positive)
+        assert Counter(background) <= Counter(tuple(boxes[i]) for i in negative)
+        assert len(drawn) == min(len(positive), config.samples // 4)
+        assert len(background) == min(len(negative), config.samples - len(drawn))
+        owners = [positive[boxes.index(list(box))] for box in drawn]
+        assert got.classes[image][foreground].tolist() == [labels[image][g] + 1 for g in owners]
+        expected = [references.encode(own[g], box, WEIGHTS) for g, box in zip(owners, drawn, strict=True)]
+        np.testing.assert_allclose(got.offsets[image][foreground], np.reshape(expected, (-1, 4)), atol=1e-5)
+        assert not got.offsets[image][~foreground].any()

@@ -1,0 +1,22 @@
+import torch
+
+from frcnn.stages.sampling import random_keys, sample
+
+
+def test_every_candidate_and_every_pair_is_equally_likely():
+    draws = 20000
+    positive = (torch.arange(60) < 20).expand(draws, -1)
+    got = sample(positive, ~positive, torch.arange(draws), count=20, positive_fraction=0.25)
+    chosen = torch.zeros(draws, 60).scatter(1, got.index, 1.0)
+    assert (chosen[:, :20].mean(0) - 5 / 20).abs().max() < 0.015
+    assert (chosen[:, 20:].mean(0) - 15 / 40).abs().max() < 0.015
+    together = (chosen[:, :20].T @ chosen[:, :20] / draws)[~torch.eye(20, dtype=torch.bool)]
+    assert (together - 5 / 20 * 4 / 19).abs().max() < 0.015
+
+
+def test_keys_never_tie_and_depend_on_the_images_own_seed_alone():
+    counters = torch.arange(300_000).expand(3, -1)
+    keys = random_keys(torch.tensor([7, 8, 7]), counters)
+    assert len(keys[0].unique()) == 300_000
+    assert torch.equal(keys[0], keys[2])
+    assert not torch.equal(keys[0].argsort()[:10], keys[1].argsort()[:10])

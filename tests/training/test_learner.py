@@ -1,0 +1,65 @@
+import math
+
+import pytest
+import torch
+from torch.utils._pytree import tree_map
+
+from frcnn.config.schema import Train
+from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.runtime import Runtime
+from frcnn.training.learner import Learner
+from frcnn.training.optimizer import learning_rate
+from tests.helpers import random_batch, tiny_config
+
+
+def learner(*overrides):
+    torch.manual_seed(0)
+    config = tiny_config("model.backbone=test_convnext", *overrides)  # no BatchNorm, which joins the images
+    return Learner(FasterRCNN(config, 3), Runtime(torch.device("cpu"), "fp32"), total_steps=2)
+
+
+def weights(model):
+    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
+
+
+def test_warm_up_and_step_decay_by_hand():
+    config = Train(lr=1, warmup_steps=4, schedule="step", decay_at=[0.5, 0.9])
+    rates = [learning_rate(config, step, 100) for step in (0, 1, 3, 49, 50, 89, 90)]
+    assert rates == pytest.approx([0.25, 0.5, 1, 1, 0.1, 0.1, 0.01])
+
+
+def test_cosine_decay_and_a_warm_up_cut_to_a_short_run():
+    config = Train(batch_size=16, warmup_steps=500)
+    assert learning_rate(config, 25, 100) == pytest.approx(0.02 * (1 + math.sqrt(0.5)) / 2)
+    assert learning_rate(config, 50, 100) == pytest.approx(0.01)
+
+
+def test_accumulation_takes_the_whole_batchs_step():
+    batch, whole, parts = random_batch(objects=(5, 0)), learner(), learner("train.accumulate=2")
+    expected = whole.step([batch])
+    got = parts.step([tree_map(lambda tensor, i=i: tensor[i : i + 1], batch) for i in range(2)])
+    torch.testing.assert_close(got, expected)
+    torch.testing.assert_close(*([p.grad for p in each.model.parameters()] for each in (parts, whole)))
+
+
+def test_clipping_bounds_the_step():
+    clipped = learner("train.lr=1", "train.clip_norm=0.01", "train.weight_decay=0")
+    before = weights(clipped.model)
+    clipped.step([random_batch()])
+    assert (weights(clipped.model) - before).norm().item() == pytest.approx(0.01, rel=1e-2)
+
+
+def test_adamw_moves_a_weight_by_about_the_rate():
+    adam = learner("train.optimizer=adamw", "train.lr=0.001", "train.weight_decay=0")
+    before = weights(adam.model)
+    adam.step([random_batch()])
+    assert (weights(adam.model) - before).abs().max().item() == pytest.approx(0.001, rel=1e-2)
+
+
+def test_the_product_is_the_moving_average():
+    averaged = learner("train.ema=0.05", "train.lr=0.1")
+    averaged.step([random_batch()])
+    first = weights(averaged.model)
+    averaged.step([random_batch(1)])
+    torch.testing.assert_close(weights(averaged.product), 0.05 * first + 0.95 * weights(averaged.model))
+    assert not torch.allclose(weights(averaged.product), weights(averaged.model))

@@ -1,0 +1,115 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from frcnn.config import load_config
+from frcnn.errors import UserError
+from frcnn.evaluation.detect import detect_records
+from frcnn.inference.trained import open_run
+from frcnn.models.weights import read_info
+from frcnn.progress import silent
+from frcnn.training.limits import with_limits_for
+from frcnn.training.loop import train
+from tests.helpers import ROOT, TINY, record, scenes, settings, tiny_config, write, write_voc
+
+
+def test_training_learns_to_detect_in_unseen_images(trained):
+    assert json.loads(trained.metrics.read_text())["ap50"] > 0.7
+
+
+def test_tensorboard_has_the_losses_the_stages_and_the_validations(trained):
+    events = EventAccumulator(str(trained.path)).Reload()
+    terms = [events.Scalars(f"loss/{name}") for name in ("rpn_objectness", "rpn_box", "roi_class", "roi_box")]
+    total = events.Scalars("loss/total")
+    assert total[-1].value == pytest.approx(sum(term[-1].value for term in terms))
+    assert total[-1].value < total[0].value
+    tags = events.Tags()
+    assert {"train/lr", "train/images_per_second", "proposal/after_nms"} <= set(tags["scalars"])
+    assert {"anchor_target/sampled_positive", "proposal_target/sampled_foreground"} <= set(tags["scalars"])
+    assert tags["images"] == ["predictions/1"]
+    scores = events.Scalars("val/ap")
+    assert [each.step for each in scores] == [120, 240]
+    assert scores[-1].value == pytest.approx(json.loads(trained.metrics.read_text())["ap"])
+
+
+def test_the_weights_carry_their_config_and_classes(trained):
+    info = read_info(trained.weights)
+    assert info.config == load_config(trained.config)
+    assert (info.classes, info.category_ids, info.step) == (["blue", "green", "red"], [1, 2, 3], 240)
+
+
+def test_foreign_damaged_and_newer_weights_are_refused(tmp_path):
+    save_file({}, tmp_path / "foreign", {"a": "b"})
+    save_file({}, tmp_path / "newer", {"format_version": "999", "classes": "[]"})
+    write(tmp_path / "damaged", "no")
+    for name, message in {
+        "foreign": "not written by frcnn",
+        "newer": "Upgrade",
+        "damaged": "is damaged",
+    }.items():
+        with pytest.raises(UserError, match=message):
+            read_info(tmp_path / name)
+
+
+def test_an_images_result_does_not_depend_on_its_batch(trained):
+    def results(batch_size):
+        _, model, runtime, dataset = open_run(trained.path, [f"eval.batch_size={batch_size}"], silent)
+        return detect_records(model, dataset.splits["val"].records, runtime)
+
+    for alone, together in zip(results(1), results(8), strict=True):
+        np.testing.assert_allclose(np.column_stack(together), np.column_stack(alone), atol=1e-3)
+
+
+def test_a_runs_config_repeats_it_exactly_with_or_without_validations(devkit, tmp_path):
+    config = tiny_config(f"data.root={devkit / 'VOC2007'}", "train.steps=8", "eval.every=1")
+    first = train(config, tmp_path / "first")
+    again = train(load_config(first.config, ["eval.every=0", "data.workers=1"]), tmp_path / "again")
+    torch.testing.assert_close(load_file(again.weights), load_file(first.weights), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
+def test_every_shipped_config_takes_steps(path, devkit, tmp_path):
+    backbone = "vgg11" if "vgg" in path.name else "test_resnet"
+    data = [f"data.root={devkit}"]
+    if not path.name.startswith("voc"):
+        data += ["data.train=VOC2007/trainval", "data.val=VOC2007/test"]
+    config = load_config(path, [*TINY, *data, f"model.backbone={backbone}", "train.steps=2"])
+    run = train(config, tmp_path / "run")
+    assert "step 2/2" in run.log.read_text()
+    assert json.loads(run.metrics.read_text())["images"] == 5
+    run.weights.unlink()  # VGG's are half a gigabyte
+
+
+def test_a_diverging_run_stops_and_saves_no_nan(devkit, tmp_path):
+    config = tiny_config(
+        f"data.root={devkit / 'VOC2007'}", "train.lr=1e30", "train.clip_norm=null", "train.steps=40"
+    )
+    with pytest.raises(UserError, match=r"train\.lr"):
+        train(config, tmp_path)
+    assert not (tmp_path / "metrics.json").exists()
+
+
+def test_the_held_out_images_are_recorded_and_stay_the_same_when_the_dataset_grows(tmp_path):
+    write_voc(tmp_path / "data", tmp_path / "data", scenes(10))
+    run = train(tiny_config(f"data.root={tmp_path / 'data'}", "train.steps=1"), tmp_path / "run")
+    assert len(run.held_out_ids()) == 2
+    assert "held out" in run.log.read_text()
+    write_voc(tmp_path / "data", tmp_path / "data", scenes(30, prefix="new"))
+    scored = open_run(run.path, [], silent).dataset.splits["val"].records
+    assert {each.id for each in scored} == run.held_out_ids()
+
+
+def test_default_limits_rise_for_crowded_images_and_stated_ones_stay():
+    crowded = [record([[0, 0, 1, 1]] * 434)]
+    raised, _ = with_limits_for(settings(), crowded)
+    assert (raised.detection.max_detections, raised.proposal.post_nms_test) == (700, 1800)
+    assert with_limits_for(settings(), [record([[0, 0, 1, 1]] * 60)]) == (settings(), "")
+    for name in ("voc", "coco"):
+        standard = load_config(ROOT / "configs" / f"{name}.yaml")
+        kept, note = with_limits_for(standard, crowded)
+        assert kept.model_dump() == standard.model_dump()
+        assert "some must be missed" in note
