@@ -1,12 +1,13 @@
 # For your own VOC, COCO or YOLO data: python tools/train.py configs/custom.yaml data.root=PATH
-# The format, splits and classes are found in the folder, and the limits rise to suit crowded images.
+# The format, splits and classes are found in the folder. The anchors and the limits are fitted to it.
 
 input:
   short_side: 800
 
 augment:
   flip: 0.5  # set 0 where left and right matter, as in text
-  multi_scale: [0.8, 0.9, 1.0, 1.1]
+
+anchors: auto
 
 model:
   backbone: resnet50.tv_in1k
@@ -14,3 +15,4 @@ model:
 train:
   epochs: 24
   batch_size: 4
+  lr: 0.01

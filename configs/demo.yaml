@@ -10,6 +10,8 @@ model:
   backbone: resnet18.tv_in1k
   fpn_channels: 64
 
+anchors: auto
+
 roi_head:
   hidden: 256
 

@@ -9,4 +9,5 @@ run="runs/demo-$(date +%Y%m%d-%H%M%S)"
 .venv/bin/python scripts/draw_demo_data.py data/demo
 .venv/bin/python tools/train.py configs/demo.yaml --out "$run" "$@"
 .venv/bin/python tools/eval.py "$run"
+.venv/bin/python tools/explain.py "$run"
 echo "See the losses with: .venv/bin/tensorboard --logdir runs"

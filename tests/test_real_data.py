@@ -69,3 +69,17 @@ def test_the_unmatched_test_labels_of_rods_are_named(real_data, report):
 def test_wrong_sizes_stop_the_run(real_data, report):
     problems = report("check", CUSTOM, f"data.root={real_data / 'messy/wrong_size'}", status=1)["problems"]
     assert sum(problem["fatal"] for problem in problems) == 22
+
+
+def test_wider_faces_ratios_clusters_and_fit(real_data, report, tmp_path):
+    root = unpacked(real_data / "wider_face.tar.xz", tmp_path)
+    figures = report("anchors", CUSTOM, f"data.root={root}", "-k", "25")
+    assert list(figures["median_ratio"].values()) == pytest.approx([1.26, 1.80], abs=0.015)
+    assert figures["clusters"]["mean_iou"] > 0.859
+    assert figures["fitted"]["reach50"] >= 0.97
+
+
+def test_the_fit_reaches_funsds_words(real_data, report):
+    figures = report("anchors", CUSTOM, f"data.root={real_data / 'funsd'}", "input.short_side=512")
+    assert figures["current"]["reach50"] < 0.1
+    assert figures["fitted"]["reach50"] >= 0.9

@@ -69,7 +69,7 @@ def _score_files(path: Path, overrides: list[str], detections: Path, progress: P
     from frcnn.evaluation.result_files import read_results
     from frcnn.models.weights import read_info
     from frcnn.reports.tables import metrics_table
-    from frcnn.training.limits import with_limits_for
+    from frcnn.training.adapt import with_limits_for
     from frcnn.training.run_folder import RunFolder
 
     run_folder = RunFolder(path if path.is_dir() else path.parent)

@@ -4,12 +4,12 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from frcnn.cli import check, evaluate, train
+from frcnn.cli import anchors, check, evaluate, explain, train
 from frcnn.cli.arguments import check_json_path
 from frcnn.cli.terminal import open_terminal, printable
 from frcnn.errors import UserError
 
-COMMANDS = {"train": train, "eval": evaluate, "check": check}
+COMMANDS = {"train": train, "eval": evaluate, "check": check, "anchors": anchors, "explain": explain}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

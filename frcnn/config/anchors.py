@@ -8,18 +8,22 @@ from pydantic import model_validator
 from frcnn.config.fields import Count, Fraction, Pair, Positive, Section, Some
 
 Shape = tuple[float, float]  # width, height
-SHAPE_KEYS = ("sizes", "scales", "shapes")
+SHAPE_KEYS = ("sizes", "scales", "octave_base_scale", "shapes")
 
 
 class Anchors(Section):
-    """Give one of `sizes`, `scales` and `shapes`. With none, the scale is 8."""
+    """A section, `auto`, or a [preset](anchors.md#presets)'s name. With no size given, the scale is 8."""
 
+    auto: bool = False
+    """Fit the anchors to the training split, unless those given here are as good. `anchors: auto` sets it."""
     strides: Some[int] = (4, 8, 16, 32, 64)
     """The pyramid levels that carry anchors, by stride. Levels that nothing reads are not computed."""
     sizes: Some[Some[Positive]] | None = None
     """Square roots of the areas, in pixels: one size or one list for each level. A single level takes all."""
     scales: Some[Positive] | None = None
     """Sizes as multiples of each level's base size."""
+    octave_base_scale: Positive | None = None
+    """MMDetection's name for a single scale that `scales_per_octave` divides."""
     base_sizes: Some[Positive] | None = None
     """One for each level. `null` means the strides."""
     scales_per_octave: Count = 1
@@ -72,5 +76,6 @@ class Anchors(Section):
 
     def _level_sizes(self) -> list[tuple[float, ...]]:
         if self.sizes is None:
-            return [tuple(base * scale for scale in self.scales or (8,)) for base in self.level_bases()]
+            scales = self.scales or (self.octave_base_scale or 8,)
+            return [tuple(base * scale for scale in scales) for base in self.level_bases()]
         return [sum(self.sizes, ())] if len(self.strides) == 1 else list(self.sizes)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from frcnn.config.anchors import SHAPE_KEYS
+from frcnn.config.presets import presets
 from frcnn.config.schema import Config
 from frcnn.errors import UserError, did_you_mean
 
@@ -92,7 +93,7 @@ def _parse_tree(text: str | bytes, source: str) -> Tree:
     nested: Tree = {}
     for key, value in tree.items():
         nested = _merge(nested, _nest(str(key), value), cancel_rivals=False)
-    return nested
+    return _fixing_anchors(nested)
 
 
 def _read_with_bases(path: Path, heirs: tuple[Path, ...]) -> Tree:
@@ -123,12 +124,30 @@ def _apply(tree: Tree, overrides: Sequence[str]) -> Tree:
         is_yaml = text.startswith(("[", "{")) or NULL.match(text)
         value = _parse_yaml(text, override) if is_yaml else text
         typed = _merge(typed, _nest(key, value), cancel_rivals=False)
-    return _merge(tree, typed)
+    return _merge(tree, _fixing_anchors(typed))
 
 
 def _nest(dotted_key: str, value: Any) -> Tree:
     key, dot, rest = dotted_key.partition(".")
+    if dotted_key == "anchors" and isinstance(value, str):
+        return {key: _named_anchors(value)}
     return {key: _nest(rest, value) if dot else value}
+
+
+def _named_anchors(name: str) -> Tree:
+    if name.lower() == "auto":
+        return {"auto": True}
+    known = presets()
+    if name.lower() not in known:
+        choices = ["auto", *known]
+        raise UserError(f"anchors: '{name}' is not one of {', '.join(choices)}.{did_you_mean(name, choices)}")
+    return known[name.lower()].model_dump(mode="json")
+
+
+def _fixing_anchors(tree: Tree) -> Tree:
+    """Anchors that are spelt out are meant as they stand, even over an inherited `auto`."""
+    anchors = tree.get("anchors")
+    return tree | {"anchors": {"auto": False} | anchors} if anchors and isinstance(anchors, dict) else tree
 
 
 def _merge(base: Tree, changes: Tree, cancel_rivals: bool = True) -> Tree:

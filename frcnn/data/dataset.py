@@ -18,9 +18,9 @@ from frcnn.errors import UserError
 from frcnn.progress import Progress, silent
 
 
-def load_for_training(config: Config, progress: Progress = silent, open_images: bool = True) -> Dataset:
+def load_for_training(config: Config, progress: Progress = silent) -> Dataset:
     """The splits "train" and "val". Raises with every fatal problem at once."""
-    dataset = _without_fatal_problems(_read_train_and_val(config, progress, open_images, with_unused=False))
+    dataset = _without_fatal_problems(_read_train_and_val(config, progress, audit=False))
     if cause := _nothing_to_learn(dataset, config.data):
         raise UserError(f"{config.data.root}: {cause}. Add labelled images.")
     if not dataset.splits["val"].records:
@@ -33,7 +33,7 @@ def load_for_training(config: Config, progress: Progress = silent, open_images: 
 
 def load_for_audit(config: Config, progress: Progress = silent) -> Dataset:
     """Every split that adds images, with fatal problems listed and not raised."""
-    dataset = _read_train_and_val(config, progress, open_images=None, with_unused=True)
+    dataset = _read_train_and_val(config, progress, audit=True)
     causes = [_nothing_to_learn(dataset, config.data)]
     if any(record.path is None for record in dataset.splits["train"].records):
         causes.append("holds annotations but no images")
@@ -41,6 +41,17 @@ def load_for_audit(config: Config, progress: Progress = silent) -> Dataset:
         Problem(str(config.data.root), cause, "Training on it will be refused.") for cause in causes if cause
     ]
     return dataset._replace(problems=dataset.problems + notes)
+
+
+def load_annotations(config: Config, progress: Progress = silent) -> Dataset:
+    """The split "train" alone, with nothing held out. An image is opened only where its size is unknown."""
+    folder = _open_folder(config.data)
+    format_name, sources = find_format(folder, config.data)
+    chosen = {"train": choose_splits(folder, sources, config.data, need_train=True).train}
+    dataset = _without_fatal_problems(_read(folder, format_name, chosen, config.data, progress, False, ()))
+    if cause := _nothing_to_learn(dataset, config.data):
+        raise UserError(f"{config.data.root}: {cause}. Add labelled images.")
+    return dataset
 
 
 def load_for_scoring(
@@ -68,23 +79,21 @@ def load_for_scoring(
     return dataset
 
 
-def _read_train_and_val(
-    config: Config, progress: Progress, open_images: bool | None, with_unused: bool
-) -> Dataset:
-    """With `open_images=None`, images are opened if the folder has any."""
+def _read_train_and_val(config: Config, progress: Progress, audit: bool) -> Dataset:
+    """An audit adds the unused splits, and accepts a folder without images."""
     folder = _open_folder(config.data)
     format_name, sources = find_format(folder, config.data)
     choice = choose_splits(folder, sources, config.data, need_train=True)
-    if open_images and not folder.images and format_name != "yolo":
+    has_images = bool(folder.images) or format_name == "yolo"  # whose YAML may point elsewhere
+    if not has_images and not audit:
         raise UserError(f"{folder.root} holds annotations but no images. Put the images under that folder.")
     chosen = {"train": choice.train} | ({"val": choice.val} if choice.val else {})
-    if with_unused:
+    if audit:
         chosen |= {
             source.name + " (unused)" * (source.name in ("train", "val")): [source]
             for source in choice.unused
         }
-    opened = bool(folder.images) if open_images is None else open_images
-    dataset = _read(folder, format_name, chosen, config.data, progress, opened, ())
+    dataset = _read(folder, format_name, chosen, config.data, progress, has_images, ())
 
     train = dataset.splits["train"]
     if config.data.val and not config.data.train:
@@ -92,13 +101,11 @@ def _read_train_and_val(
         inside = {record.path for record in dataset.splits["val"].records if record.path}
         if rest := [record for record in train.records if record.path not in inside]:
             dataset.splits["train"] = train._replace(records=rest)
-    if not choice.val and (
-        len(train.records) > 1 or not (with_unused or any(p.fatal for p in dataset.problems))
-    ):
+    if not choice.val and (len(train.records) > 1 or not (audit or any(p.fatal for p in dataset.problems))):
         halves = _divide(train, draw_holdout(train.records, config.data.holdout, config.seed))
         dataset = dataset._replace(splits=dataset.splits | halves, held_out=True)
     notes = [Problem(folder.root, cause, action) for cause, action in _doubts(dataset)]
-    if not with_unused and choice.unused and not (config.data.train or config.data.val):
+    if not audit and choice.unused and not (config.data.train or config.data.val):
         names = ", ".join(source.name for source in choice.unused)
         notes.append(
             Problem(folder.root, f"also has: {names}", "Not used. data.train and data.val take lists.")

@@ -15,23 +15,25 @@ from frcnn.models.losses import roi_losses, rpn_losses
 from frcnn.models.roi_head import BoxHead, make_trunk
 from frcnn.models.rpn_head import RpnHead
 from frcnn.ops.table import make_table
-from frcnn.stages.anchor_target import AnchorTargetLayer
+from frcnn.stages.anchor_target import AnchorTargetLayer, AnchorTargets
 from frcnn.stages.detection import DetectionLayer
-from frcnn.stages.proposal import ProposalLayer
-from frcnn.stages.proposal_target import ProposalTargetLayer
+from frcnn.stages.proposal import ProposalLayer, predicted_boxes
+from frcnn.stages.proposal_target import ProposalTargetLayer, RoiTargets
+from frcnn.stages.trace import Survivors, Trace
 from frcnn.tensors import Batch, Detections
 
 
 class Losses(NamedTuple):
     terms: dict[str, Tensor]  # scalars, whose sum is minimised
     stats: dict[str, dict[str, Tensor]]  # by stage, what it took in and let through in each image
+    served: dict[str, Tensor]  # [B, G] masks of the objects that the stages matched and sampled
 
 
 class FasterRCNN(nn.Module):
     def __init__(self, config: Config, classes: int, load_pretrained: bool = True) -> None:
         """Pass `load_pretrained=False` when saved weights will replace the initial ones."""
         super().__init__()
-        self.config = config
+        self.config, self.classes = config, classes
         model, rpn_strides, roi_strides = config.model, config.anchors.strides, _roi_strides(config)
         self.strides = sorted({*rpn_strides, *roi_strides})
         if not model.fpn and len(self.strides) > 1:
@@ -83,22 +85,32 @@ class FasterRCNN(nn.Module):
         losses |= roi_losses(*self.roi_head(table, rois.rois), rois, config.roi_head.box_beta)
 
         stats = {"proposal": proposals.stats, "anchor_target": anchors.stats, "proposal_target": rois.stats}
-        return Losses(losses, stats)
+        return Losses(losses, stats, _served(anchors, rois, config))
+
+    def detect(self, images: Tensor, image_sizes: Tensor) -> Detections:
+        """Boxes are in the pixels of `images`."""
+        return self.trace(images, image_sizes, from_anchors=False).filtered.detections
 
     @torch.no_grad()
-    def detect(self, images: Tensor, image_sizes: Tensor) -> Detections:
-        """The inference pass. Boxes are in the pixels of `images`."""
+    def trace(self, images: Tensor, image_sizes: Tensor, from_anchors: bool = True) -> Trace:
+        """The inference pass, with what each step let through."""
         maps, grid = self._features(images, image_sizes)
-        proposals = self.proposal_layer(*self.rpn_head(maps, grid), grid, image_sizes, training=False)
+        rpn_logits, rpn_offsets = self.rpn_head(maps, grid)
+        proposals = self.proposal_layer(rpn_logits, rpn_offsets, grid, image_sizes, training=False)
         logits, offsets = self.roi_head(make_table(maps), proposals.boxes)
 
         # Each proposal becomes one candidate for each class.
         scores = logits.softmax(-1)[..., 1:]
-        refined = boxes.decode(offsets, proposals.boxes[:, :, None], self.config.roi_head.box_weights)
+        origins = proposals.boxes[:, :, None].expand_as(offsets)
+        refined = boxes.decode(offsets, origins, self.config.roi_head.box_weights)
         labels = torch.arange(scores.shape[-1], device=scores.device).expand_as(scores)
         valid = proposals.valid[..., None].expand_as(scores)
         candidates = Detections(*(tensor.flatten(1, 2) for tensor in (refined, scores, labels, valid)))
-        return self.detection_layer(candidates, image_sizes)
+
+        first = {"anchors": _within_reach(grid, rpn_offsets, image_sizes)} if from_anchors else {}
+        return Trace(
+            first | proposals.steps, origins.flatten(1, 2), self.detection_layer(candidates, image_sizes)
+        )
 
     def train(self, mode: bool = True) -> Self:
         """A frozen BatchNorm keeps its statistics too."""
@@ -116,6 +128,24 @@ class FasterRCNN(nn.Module):
 
     def _batch_norms(self) -> list[nn.BatchNorm2d]:
         return [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]
+
+
+def _within_reach(grid: AnchorGrid, offsets: Tensor, image_sizes: Tensor) -> Survivors:
+    """Every anchor, as it lies and as the RPN moves it."""
+    moved = predicted_boxes(offsets, grid.boxes, image_sizes)
+    return Survivors(
+        torch.cat([grid.boxes.expand_as(moved), moved], 1), grid.over_image(image_sizes).repeat(1, 2)
+    )
+
+
+def _served(anchors: AnchorTargets, rois: RoiTargets, config: Config) -> dict[str, Tensor]:
+    return {
+        "matched_to_an_anchor": anchors.matched > 0,
+        "matched_without_the_fallback": (anchors.matched > 0)
+        & (anchors.best_iou >= config.anchor_target.positive_iou),
+        "sampled_for_the_RPN": anchors.sampled > 0,
+        "sampled_for_the_head": rois.sampled > 0,
+    }
 
 
 def _roi_strides(config: Config) -> list[int]:

@@ -14,6 +14,7 @@ from frcnn.anchors.grid import AnchorGrid
 from frcnn.config.stages import Proposal
 from frcnn.ops.nms import nms
 from frcnn.ops.top_k import top_k
+from frcnn.stages.trace import Survivors
 
 RPN_BOX_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
 
@@ -22,6 +23,7 @@ class Proposals(NamedTuple):
     boxes: Tensor  # [B, P, 4] best first
     logits: Tensor  # [B, P]
     valid: Tensor  # [B, P]
+    steps: dict[str, Survivors]  # what each step let through
     stats: dict[str, Tensor]  # counts for each image, [B]
 
 
@@ -40,25 +42,26 @@ class ProposalLayer:
         over_image = grid.over_image(image_sizes)
         index, level, in_top_k = _top_k_by_level(logits.detach(), over_image, grid, pre_nms)
         scores = logits.detach().gather(1, index).float()
-        anchors = boxes.take(grid.boxes, index)
-        candidates = boxes.decode(boxes.take(offsets.detach(), index), anchors, RPN_BOX_WEIGHTS)
-        candidates = boxes.clip(candidates, image_sizes)
+        candidates = predicted_boxes(boxes.take(offsets, index), boxes.take(grid.boxes, index), image_sizes)
         large_enough = in_top_k & boxes.larger_than(candidates, config.min_size)
         survives_nms = nms(candidates, scores, level, large_enough, config.nms_iou)
         best, valid = top_k(scores, survives_nms, post_nms)
+        proposals = boxes.take(candidates, best).masked_fill(~valid[..., None], 0)
 
-        return Proposals(
-            boxes=boxes.take(candidates, best).masked_fill(~valid[..., None], 0),
-            logits=scores.gather(1, best),
-            valid=valid,
-            stats={
-                "anchors": over_image.sum(1),
-                "after_pre_nms_top_k": in_top_k.sum(1),
-                "after_min_size": large_enough.sum(1),
-                "after_nms": survives_nms.sum(1),
-                "proposals": valid.sum(1),
-            },
-        )
+        steps = {
+            "pre_nms_top_k": Survivors(candidates, in_top_k),
+            "min_size": Survivors(candidates, large_enough),
+            "nms": Survivors(candidates, survives_nms),
+            "post_nms_top_k": Survivors(proposals, valid),
+        }
+        stats = {"anchors": over_image.sum(1)} | {
+            f"after_{name}": step.alive.sum(1) for name, step in steps.items()
+        }
+        return Proposals(proposals, scores.gather(1, best), valid, steps, stats)
+
+
+def predicted_boxes(offsets: Tensor, anchors: Tensor, image_sizes: Tensor) -> Tensor:
+    return boxes.clip(boxes.decode(offsets.detach(), anchors, RPN_BOX_WEIGHTS), image_sizes)
 
 
 def _top_k_by_level(

@@ -57,7 +57,7 @@ class Learner:
 
     def _backward(self, batch: Batch) -> dict[str, Tensor]:
         with self.runtime.autocast():
-            terms, stats = self.model(batch)
+            terms, stats, _ = self.model(batch)
         total = torch.stack(list(terms.values())).sum()
         self.scaler.scale(total / self.config.accumulate).backward()
         losses = {f"loss/{name}": loss.detach() for name, loss in {"total": total, **terms}.items()}

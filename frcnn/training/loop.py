@@ -19,7 +19,7 @@ from frcnn.data.plans import steps_per_epoch, training_plans
 from frcnn.data.problems import summarise
 from frcnn.data.records import Dataset
 from frcnn.errors import UserError
-from frcnn.evaluation.detect import detect_records
+from frcnn.evaluation.fates import follow_objects
 from frcnn.evaluation.metrics import Metrics, score
 from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.models.timm_models import check_backbone_name
@@ -28,8 +28,8 @@ from frcnn.progress import Progress, silent
 from frcnn.reports.drawing import draw_examples
 from frcnn.reports.tables import metrics_table
 from frcnn.runtime import choose_runtime
+from frcnn.training.adapt import with_anchors_for, with_limits_for
 from frcnn.training.learner import Learner
-from frcnn.training.limits import with_limits_for
 from frcnn.training.monitor import Monitor
 from frcnn.training.run_folder import RunFolder, require_free
 
@@ -83,7 +83,8 @@ def _fit_to_data(config: Config, dataset: Dataset) -> tuple[Config, list[str]]:
     if dataset.problems:
         notes.append(f"In the data (tools/check.py lists all):\n{summarise(dataset.problems, examples=3)}")
     config, limits = with_limits_for(config, train_split.records + val_split.records)
-    return config.with_absolute_root(), notes + ([limits] if limits else [])
+    config, anchors = with_anchors_for(config, train_split.records)
+    return config.with_absolute_root(), [note for note in (*notes, limits, anchors) if note]
 
 
 def _run_steps(
@@ -119,10 +120,10 @@ def _run_steps(
 
 def _validate(learner: Learner, dataset: Dataset, monitor: Monitor) -> Metrics:
     config, split = learner.model.config, dataset.splits["val"]
-    results = detect_records(learner.product, split.records, learner.runtime, monitor.progress)
+    results, fates = follow_objects(learner.product, split.records, learner.runtime, monitor.progress)
     metrics = score(split, results, dataset.classes, config.detection.max_detections)
     pictures = draw_examples(split.records, results, dataset.classes, config.eval.pictures)
-    monitor.validation(learner.steps_done, metrics, pictures)
+    monitor.validation(learner.steps_done, metrics, fates.funnel(), pictures)
     return metrics
 
 

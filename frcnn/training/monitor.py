@@ -34,10 +34,14 @@ class Monitor:
         self.progress("Training", step, self.total_steps, self.line)
         return values
 
-    def validation(self, step: int, metrics: Metrics, pictures: Sequence[Image.Image]) -> None:
+    def validation(
+        self, step: int, metrics: Metrics, funnel: dict[str, int], pictures: Sequence[Image.Image]
+    ) -> None:
         scores = {key: metrics[key] for key in VALIDATION_KEYS if metrics[key] is not None}
         for key, value in scores.items():
             self.writer.add_scalar(f"val/{key}", value, step)
+        for number, (name, left) in enumerate(funnel.items() if metrics["objects"] else (), start=1):
+            self.writer.add_scalar(f"funnel/{number:02}_{name}", left / metrics["objects"], step)
         for number, picture in enumerate(pictures, start=1):
             self.writer.add_image(f"predictions/{number}", np.asarray(picture), step, dataformats="HWC")
         log.info("Validation at step %d: %s", step, "  ".join(f"{k} {v:.3f}" for k, v in scores.items()))

@@ -17,7 +17,7 @@ def test_agrees_with_a_loop_over_each_image(limit):
     candidates = Detections(boxes, torch.rand(2, 150), torch.randint(3, (2, 150)), torch.rand(2, 150) < 0.9)
 
     layer = DetectionLayer(Detection(score_threshold=0.2, nms_iou=0.41, max_detections=limit))
-    got = layer(candidates, torch.tensor(sizes))
+    got = layer(candidates, torch.tensor(sizes)).detections
 
     for image, size in enumerate(sizes):
         rows = zip(*(tensor[image].tolist() for tensor in candidates), strict=True)

@@ -35,7 +35,7 @@ def test_agrees_with_a_loop_over_each_image(seed):
         np.testing.assert_allclose(
             got.boxes[image][valid], np.reshape([box for _, box in expected], (-1, 4)), atol=1e-3
         )
-        assert got.stats["proposals"][image] == len(expected)
+        assert got.stats["after_post_nms_top_k"][image] == len(expected)
 
 
 def test_anchors_over_the_padding_never_propose():

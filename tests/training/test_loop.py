@@ -12,7 +12,7 @@ from frcnn.evaluation.detect import detect_records
 from frcnn.inference.trained import open_run
 from frcnn.models.weights import read_info
 from frcnn.progress import silent
-from frcnn.training.limits import with_limits_for
+from frcnn.training.adapt import with_limits_for
 from frcnn.training.loop import train
 from tests.helpers import ROOT, TINY, record, scenes, settings, tiny_config, write, write_voc
 

@@ -1,8 +1,11 @@
-"""Raising the default limits to suit crowded images, so that no object is lost to a count."""
+"""Fitting a config to its data: the anchors, and limits under which no object is lost to a count."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from frcnn.anchors.fit import fit_anchors, size_advice
+from frcnn.anchors.reach import reach
 from frcnn.config import Config, override_config
+from frcnn.data.box_sets import training_box_set
 from frcnn.data.records import Record
 
 # Boxes to allow for each object of the fullest image. One object needs several proposals to get a good one.
@@ -13,6 +16,30 @@ PER_OBJECT = {
     "proposal.post_nms_test": 4,
     "detection.max_detections": 1.5,
 }
+POOR_REACH = 0.8
+
+
+def with_anchors_for(config: Config, records: Sequence[Record]) -> tuple[Config, str]:
+    """The config with `anchors: auto` resolved, and what the user should know of the anchors."""
+    objects = training_box_set(records, config)
+    notes = []
+    if config.anchors.auto:
+        anchors, before, after, changed = fit_anchors(objects, config)
+        config = config.model_copy(update={"anchors": anchors})
+        shapes = sum(map(len, anchors.level_shapes()))
+        notes.append(
+            f"Fitted {shapes} anchor shapes on strides {list(anchors.strides)}. They reach "
+            f"{after.reach50:.0%} of the objects at IoU 0.5 and {after.reach70:.0%} at 0.7, against "
+            f"{before.reach50:.0%} and {before.reach70:.0%} before."
+            if changed
+            else f"Kept the anchors, as a fit is no better. They reach {before.reach50:.0%} at IoU 0.5."
+        )
+    elif (reached := reach(objects, config.anchors).reach50) < POOR_REACH:
+        notes.append(
+            f"The anchors reach only {reached:.0%} of the objects at IoU 0.5. Add anchors=auto to fit "
+            "them, or see why with tools/anchors.py."
+        )
+    return config, " ".join([*notes, size_advice(objects, config.input.short_side) or ""]).strip()
 
 
 def most_objects(records: Iterable[Record]) -> int:

@@ -1,0 +1,144 @@
+"""Choosing anchor shapes and pyramid levels together. docs/anchors.md explains the method.
+
+N sampled boxes, K candidate anchors. An anchor here is a row `width, height, stride`.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from frcnn.anchors.reach import BoxSet, Reach, grid_ious, reach
+from frcnn.config import Config
+from frcnn.config.anchors import Anchors
+from frcnn.config.schema import Augment
+
+STRIDES = (4, 8, 16, 32, 64)
+SAMPLES = 6000
+# What a level can see, in cells: an anchor's size (the root of its area) and its longer side.
+MIN_SIZE, MAX_SIZE, MAX_SIDE = 3, 12, 32
+MAX_SHAPES, MAX_SHAPES_ON_ONE_MAP = 6, 12  # on each level of a pyramid, and without a pyramid
+MIN_GAIN = 0.002  # of mean worth, for one more anchor
+# A level is not needed when at most this share of the objects is too small for the next one.
+NEGLIGIBLE = 0.02
+SMALL_SIDE, SMALL_SHARE = 8, 0.1
+
+
+class Fit(NamedTuple):
+    anchors: Anchors
+    before: Reach
+    after: Reach
+    changed: bool  # False when the given anchors were as good, and were kept
+
+
+def fit_anchors(objects: BoxSet, config: Config) -> Fit:
+    """Without a pyramid, only the shapes are fitted, on the one stride."""
+    given = config.anchors.model_copy(update={"auto": False})
+    sample = _draw_sample(objects, config.augment, np.random.default_rng(config.seed))
+    strides = STRIDES[_unneeded_levels(sample) :] if config.model.fpn else given.strides[:1]
+    chosen = _refine(sample, _choose(sample, strides), strides)
+
+    levels = sorted({int(stride) for stride in chosen[:, 2]})
+    # The head is shared, so each of its outputs should mean a similar ratio on every level.
+    chosen = chosen[np.argsort(chosen[:, 1] / chosen[:, 0], kind="stable")].round(1).clip(min=0.1)
+    shapes = tuple(tuple((w, h) for w, h, stride in chosen.tolist() if stride == level) for level in levels)
+    fitted = Anchors(strides=tuple(levels), shapes=shapes)
+
+    before, after = reach(objects, given), reach(objects, fitted)
+    more_reached, tighter = after.reach50 - before.reach50, after.mean_iou - before.mean_iou
+    if more_reached > 0.01 or (more_reached >= 0 and tighter > 0.03):
+        return Fit(fitted, before, after, changed=True)
+    return Fit(given, before, before, changed=False)
+
+
+def size_advice(objects: BoxSet, short_side: int) -> str | None:
+    """Whether many objects are too small for any anchor, and the input size that would do."""
+    sides = objects.shapes.min(axis=1)
+    share = float((sides < SMALL_SIDE).mean())
+    if share <= SMALL_SHARE:
+        return None
+    enough = math.ceil(short_side * SMALL_SIDE / np.quantile(sides, SMALL_SHARE) / 32) * 32
+    return (
+        f"{share:.0%} of the objects are under {SMALL_SIDE} px across at input.short_side={short_side}, "
+        f"or two cells of the finest level. input.short_side={enough} would bring that to {SMALL_SHARE:.0%}."
+    )
+
+
+def _draw_sample(objects: BoxSet, augment: Augment, rng: np.random.Generator) -> BoxSet:
+    """Rare classes are drawn more often, since AP counts every class alike.
+
+    Each draw is zoomed as training would zoom it, and moved, so that the fit cannot rely on where a few
+    boxes meet the grid.
+    """
+    weights = np.bincount(objects.labels)[objects.labels] ** -0.5
+    drawn = objects.subset(rng.choice(len(weights), SAMPLES, p=weights / weights.sum()))
+    zoom = rng.choice(augment.multi_scale, (SAMPLES, 1)) * rng.uniform(
+        *augment.scale_jitter or (1, 1), (SAMPLES, 1)
+    )
+    shift = rng.uniform(0, STRIDES[-1], (SAMPLES, 2))
+    return drawn._replace(
+        boxes=drawn.boxes * zoom + np.tile(shift, 2), image_sizes=drawn.image_sizes * zoom + shift
+    )
+
+
+def _unneeded_levels(sample: BoxSet) -> int:
+    """How many of the finest levels, which cost the most, can be left out."""
+    shapes = sample.shapes
+    sizes, sides = np.sqrt(shapes.prod(axis=1)), shapes.min(axis=1)
+    return sum(np.mean((sizes < MIN_SIZE * s) | (sides < 2 * s)) <= NEGLIGIBLE for s in STRIDES[1:4])
+
+
+def _suits(anchors: np.ndarray, strides: Sequence[int]) -> np.ndarray:
+    """Whether each anchor's level can see it. The finest takes all small shapes, the coarsest all large."""
+    cells = anchors[:, :2] / anchors[:, 2:]
+    size, side = np.sqrt(cells.prod(axis=1)), cells.max(axis=1)
+    large_enough = (size >= MIN_SIZE) | (side > MAX_SIDE / 2) | (anchors[:, 2] == strides[0])
+    small_enough = ((size <= MAX_SIZE) & (side <= MAX_SIDE)) | (anchors[:, 2] == strides[-1])
+    return large_enough & small_enough
+
+
+def _worth(sample: BoxSet, anchors: np.ndarray) -> np.ndarray:
+    """`[N, K]`: the IoU on the grid, with a smooth bonus for passing 0.5 and a smaller one for 0.7."""
+    ious = grid_ious(sample, anchors[:, :2], anchors[:, 2], np.zeros(len(anchors))).astype(np.float32)
+    return ious + 0.5 * np.tanh((ious - 0.5) / 0.06) + 0.1 * np.tanh((ious - 0.7) / 0.06) + 0.6
+
+
+def _choose(sample: BoxSet, strides: Sequence[int]) -> np.ndarray:
+    """Greedily, from the boxes' own shapes rounded to thirds of an octave, on every level that suits them."""
+    shapes = np.unique(np.exp2((np.log2(sample.shapes) * 3).round() / 3), axis=0)
+    candidates = np.array([(w, h, stride) for stride in strides for w, h in shapes])
+    candidates = candidates[_suits(candidates, strides)]
+    worth = _worth(sample, candidates)
+
+    room = MAX_SHAPES if len(strides) > 1 else MAX_SHAPES_ON_ONE_MAP
+    chosen: list[int] = []
+    best = np.zeros((len(worth), 1), np.float32)
+    while True:
+        used = (candidates[:, 2, None] == candidates[chosen, 2]).sum(axis=1)
+        gains = (worth - best).clip(min=0).mean(axis=0) * (used < room)
+        if chosen and gains.max() < MIN_GAIN:
+            return candidates[chosen]
+        chosen.append(int(gains.argmax()))
+        best = np.maximum(best, worth[:, chosen[-1:]])
+
+
+def _refine(sample: BoxSet, anchors: np.ndarray, strides: Sequence[int]) -> np.ndarray:
+    """Hill-climb one anchor at a time, in ever smaller steps, and drop any that the others make idle."""
+    anchors, worth = anchors.copy(), _worth(sample, anchors)
+    directions = np.array([(dw, dh, 0) for dw in (0, -1, 1) for dh in (0, -1, 1)])
+
+    def without(index: int) -> np.ndarray:
+        return np.delete(worth, index, axis=1).max(axis=1, initial=0, keepdims=True)
+
+    for step in np.repeat([1 / 4, 1 / 8, 1 / 16, 1 / 32], 4):
+        for index in range(len(anchors)):
+            moves = anchors[index] * np.exp2(directions * step)
+            moves = moves[_suits(moves, strides)]
+            tried = _worth(sample, moves)
+            winner = np.maximum(tried, without(index)).mean(axis=0).argmax()
+            anchors[index], worth[:, index] = moves[winner], tried[:, winner]
+    for index in reversed(range(len(anchors))):
+        if len(anchors) > 1 and worth.max(axis=1).mean() - without(index).mean() < MIN_GAIN / 2:
+            anchors, worth = np.delete(anchors, index, axis=0), np.delete(worth, index, axis=1)
+    return anchors

@@ -1,0 +1,36 @@
+"""Follow every object through the stages, and write report.html: where each was lost."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from frcnn.cli.arguments import add_json, add_run, run_and_overrides, write_json
+from frcnn.progress import Progress
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run(parser)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="for report.html (default: the run folder)")
+    add_json(parser)
+
+
+def run(args: Namespace, progress: Progress) -> None:
+    from frcnn.evaluation.explanation import explain
+    from frcnn.evaluation.fates import follow_objects, follow_training
+    from frcnn.inference.trained import open_run
+    from frcnn.reports.explain_page import explain_page, explain_text
+
+    run_folder, model, runtime, dataset = open_run(*run_and_overrides(args), progress)
+    path = (args.out or run_folder.path) / "report.html"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    split = dataset.splits["val"]
+    results, fates = follow_objects(model, split.records, runtime, progress)
+    training = follow_training(model, split.records, runtime, progress)
+    report = explain(split, results, fates, training, dataset.classes, model.config)
+
+    page = explain_page(run_folder.path.resolve().name, report, split, results, fates)
+    path.write_text(page, encoding="utf-8", errors="replace")
+    write_json(args.json, report)
+    log.info("%s\nThe report is %s", explain_text(report), path)

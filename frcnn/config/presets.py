@@ -1,0 +1,35 @@
+"""Well-known anchor layouts, by name. Each is ordinary input to the one generator."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from frcnn.config.anchors import Anchors
+
+
+def presets() -> dict[str, Anchors]:
+    yolo = [
+        [(10, 13), (16, 30), (33, 23)],
+        [(30, 61), (62, 45), (59, 119)],
+        [(116, 90), (156, 198), (373, 326)],
+    ]
+    layouts: dict[str, dict[str, Any]] = {
+        "fpn": {"scales": [8]},
+        "paper": {"strides": [16], "sizes": [128, 256, 512], "center_offset": 0.5},
+        "retinanet": {"strides": [8, 16, 32, 64, 128], "octave_base_scale": 4, "scales_per_octave": 3},
+        "ssd300": _ssd300([30, 60, 111, 162, 213, 264, 315]),
+        "ssd300_paper": _ssd300([300 * (0.2 + (0.9 - 0.2) * level / 5) for level in range(7)]),
+        "yolov3": {"strides": [8, 16, 32], "shapes": yolo, "center_offset": 0.5},
+    }
+    return {name: Anchors(**layout) for name, layout in layouts.items()}
+
+
+def _ssd300(sizes: Sequence[float]) -> dict[str, Any]:
+    """Each level has its own square, one halfway to the next size, and two or four oblongs."""
+    shapes = []
+    for level, size in enumerate(sizes[:-1]):
+        between = math.sqrt(size * sizes[level + 1])
+        ratios = (2, 1 / 2, 3, 1 / 3) if level in (1, 2, 3) else (2, 1 / 2)
+        oblongs = [(size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios]
+        shapes.append([(size, size), (between, between), *oblongs])
+    return {"strides": [8, 16, 32, 64, 100, 300], "shapes": shapes, "center_offset": 0.5}

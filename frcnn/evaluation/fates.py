@@ -1,0 +1,134 @@
+"""Following each object through the real stages, to the one place where it was lost.
+
+G objects in an image, K boxes at a step.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+from frcnn import boxes
+from frcnn.data.records import Record
+from frcnn.data.views import View, view_scale
+from frcnn.evaluation.detect import inference_batches, to_results
+from frcnn.evaluation.results import Result
+from frcnn.evaluation.voc import MATCH_IOU, judge
+from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.progress import Progress, silent
+from frcnn.runtime import Runtime
+from frcnn.stages.trace import Trace
+
+LAST_STEPS = ("class", "box", "score", "final_nms", "max_detections", "neighbour")
+PAIRS = 1 << 22  # compared at once
+
+
+class Fates(NamedTuple):
+    """One row for each object that counts toward recall."""
+
+    steps: tuple[str, ...]
+    passed: np.ndarray  # how many steps the object passed: all of them when it was found
+    image: np.ndarray  # index into the records
+    index: np.ndarray  # into the record's objects
+    labels: np.ndarray
+    shapes: np.ndarray  # width and height at the input size
+
+    def funnel(self, members: np.ndarray | slice = slice(None)) -> dict[str, int]:
+        """How many of the objects are left after each step."""
+        return {step: int((self.passed[members] > i).sum()) for i, step in enumerate(self.steps)}
+
+
+def follow_objects(
+    model: FasterRCNN, records: Sequence[Record], runtime: Runtime, progress: Progress = silent
+) -> tuple[list[Result], Fates]:
+    """The same results as `detect_records`, and what became of each object."""
+    results, passed, scales = {}, {}, {}
+    for plan, batch in inference_batches(model, records, runtime, progress):
+        with runtime.autocast():
+            trace = model.trace(batch.images, batch.sizes)
+        steps = (*trace.steps, *LAST_STEPS)
+        for position, (view, result) in enumerate(to_results(plan, trace.filtered.detections)):
+            own = tree_map(lambda tensor, i=position: tensor[i], trace)
+            results[view.record.id], scales[view.record.id] = result, view_scale(view)[:2]
+            passed[view.record.id] = _steps_passed(view, result, own)
+
+    rows = []
+    for image, record in enumerate(records):
+        index = np.flatnonzero(record.objects.scored)
+        corners = record.objects.boxes[index]
+        shapes = (corners[:, 2:] - corners[:, :2]) * scales[record.id]
+        rows.append(
+            (
+                passed[record.id][index],
+                np.full(len(index), image),
+                index,
+                record.objects.labels[index],
+                shapes,
+            )
+        )
+    columns = (np.concatenate(column) for column in zip(*rows, strict=True))
+    return [results[record.id] for record in records], Fates(steps, *columns)
+
+
+def follow_training(
+    model: FasterRCNN, records: Sequence[Record], runtime: Runtime, progress: Progress = silent
+) -> dict[str, int]:
+    """Put the records through the training pass, and count the objects that each of its stages served."""
+    counts: dict[str, int] = {}
+    for _, batch in inference_batches(model, records, runtime, progress):
+        with torch.no_grad(), runtime.autocast():
+            known = batch.truth._replace(labels=batch.truth.labels.clamp(max=model.classes - 1))
+            served = {"objects": known.valid, **model(batch._replace(truth=known)).served}
+        counts = {
+            name: counts.get(name, 0) + int((mask & batch.truth.valid).sum()) for name, mask in served.items()
+        }
+    return counts
+
+
+def _steps_passed(view: View, result: Result, trace: Trace) -> np.ndarray:
+    """`[G]`. The evaluator alone decides what was found. A miss stops at the first step that failed it."""
+    objects = view.record.objects
+    verdicts = judge(result, objects)
+    passed = np.full(len(objects.boxes), len(trace.steps) + len(LAST_STEPS))
+    missed = np.setdiff1d(np.flatnonzero(objects.scored), verdicts.object_index[verdicts.true])
+
+    device = trace.origins.device
+    most = max(len(trace.origins), *(len(step.boxes) for step in trace.steps.values()))
+    for chunk in (
+        np.array_split(missed, min(len(missed), len(missed) * most // PAIRS + 1)) if len(missed) else ()
+    ):
+        gt_boxes = torch.from_numpy(objects.boxes[chunk] * view_scale(view)).float().to(device)
+        checks = _checks(gt_boxes, torch.from_numpy(objects.labels[chunk]).to(device), trace)
+        passed[chunk] = torch.stack(checks).cumprod(dim=0).sum(dim=0).cpu().numpy()
+    return passed
+
+
+def _checks(gt_boxes: Tensor, gt_labels: Tensor, trace: Trace) -> list[Tensor]:
+    """For each step but the last, whether it still held a box on each object, `[G]`."""
+
+    def covers(other: Tensor) -> Tensor:
+        return boxes.iou(gt_boxes, other) >= MATCH_IOU
+
+    def any_of(mask: Tensor) -> Tensor:
+        return mask.any(dim=1)
+
+    candidates, confident, survives_nms, final = trace.filtered
+    on_object = covers(candidates.boxes) & candidates.valid
+    right_class = candidates.labels == gt_labels[:, None]
+    good = on_object & right_class
+
+    # Without a good and confident candidate, the fault is its class, its box or else its score.
+    complete = any_of(good & confident)
+    misnamed = any_of(on_object & ~right_class & confident)
+    moved_off = any_of(covers(trace.origins) & right_class & confident) | ~any_of(good)
+    return [
+        *(any_of(covers(step.boxes) & step.alive) for step in trace.steps.values()),
+        complete | ~misnamed,
+        complete | ~moved_off,
+        complete,
+        any_of(good & survives_nms),
+        any_of(covers(final.boxes) & final.valid & (final.labels == gt_labels[:, None])),
+    ]

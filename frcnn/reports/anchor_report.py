@@ -1,0 +1,94 @@
+"""Everything that `anchors` says of a dataset."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from frcnn.anchors.clustering import cluster
+from frcnn.anchors.fit import fit_anchors, size_advice
+from frcnn.anchors.reach import BoxSet
+from frcnn.config import Config
+from frcnn.config.anchors import Anchors
+from frcnn.data.box_sets import training_box_set
+from frcnn.data.records import Dataset, Record
+from frcnn.data.views import plain_view, view_pixels
+from frcnn.errors import UserError
+from frcnn.evaluation.anchor_audit import audit_anchors
+from frcnn.reports import anchor_plots
+from frcnn.reports.anchor_tables import anchors_yaml, audit_table, cluster_table
+
+CURVE = (1, 2, 3, 4, 6, 9, 12, 15)
+
+
+def anchor_report(
+    dataset: Dataset, config: Config, k: int, normalised: bool, folder: Path
+) -> tuple[dict[str, Any], str]:
+    """Saves the plots in `folder`, and returns the figures in the form of `--json` and as text."""
+    split = dataset.splits["train"]
+    objects = training_box_set(split.records, config)
+    fit = fit_anchors(objects, config)
+    layouts = {"current": config.anchors} | ({"fitted": fit.anchors} if fit.changed else {})
+    audits = {
+        name: audit_anchors(objects, anchors, config.anchor_target, dataset.classes, config.seed)
+        for name, anchors in layouts.items()
+    }
+    spaces = {"pixels": objects.shapes, "normalised": objects.shapes / objects.image_sizes}
+    ratios = {name: float(np.median(shapes[:, 1] / shapes[:, 0])) for name, shapes in spaces.items()}
+    space = "normalised" if normalised else "pixels"
+    clusters = {count: cluster(spaces[space], count, config.seed) for count in sorted({*CURVE, k})}
+    curve = {count: found.mean_iou for count, found in clusters.items()}
+    advice = size_advice(objects, config.input.short_side)
+
+    anchor_plots.plot_shapes(folder / "shapes.png", objects, layouts)
+    anchor_plots.plot_histograms(folder / "histograms.png", objects)
+    anchor_plots.plot_cluster_curve(folder / "clusters.png", curve)
+    no_image = _plot_example(folder / "on_image.png", split.records, objects, config, layouts)
+
+    figures = {
+        "boxes": len(objects.boxes),
+        "current": audits["current"],
+        "fitted": audits.get("fitted", audits["current"]),
+        "changed": fit.changed,
+        "yaml": anchors_yaml(fit.anchors),
+        "median_ratio": ratios,
+        "clusters": {
+            "space": space,
+            "shapes": clusters[k].shapes.tolist(),
+            "mean_iou": curve[k],
+            "curve": curve,
+        },
+        "size_advice": advice,
+    }
+    paragraphs = [
+        f"{len(objects.boxes):,} boxes in {split.name}, at input.short_side={config.input.short_side}. "
+        f"The median h/w is {ratios['pixels']:.2f} in pixels, and {ratios['normalised']:.2f} once boxes "
+        "are normalised by their image's sides or images are squashed to a square.",
+        cluster_table(clusters[k], k, "fractions of the image" if normalised else "pixels at the input size"),
+        *(audit_table(f"The {name} anchors", audit) for name, audit in audits.items()),
+        advice,
+        "Train with `anchors: auto`, or paste this:"
+        if fit.changed
+        else "The current anchors are as good as a fit:",
+        figures["yaml"],
+        no_image,
+    ]
+    return figures, "\n\n".join(filter(None, paragraphs))
+
+
+def _plot_example(
+    path: Path, records: Sequence[Record], objects: BoxSet, config: Config, layouts: Mapping[str, Anchors]
+) -> str | None:
+    """Draws on an image with a typical number of objects, or returns why it could not."""
+    images, counts = np.unique(objects.images, return_counts=True)
+    present = [image for image in images[np.argsort(counts, kind="stable")] if records[image].path]
+    if not present:
+        return "There are no image files, so the anchors were not drawn on one."
+    image = present[len(present) // 2]
+    try:
+        pixels = view_pixels(plain_view(records[image], config.input)).numpy()
+    except UserError as error:
+        return f"The anchors were not drawn on an image. {error}"
+    anchor_plots.plot_on_image(path, pixels, objects.boxes[objects.images == image], layouts)
+    return None

@@ -1,0 +1,98 @@
+"""`report.html`: one file with everything inside it, and no script."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image, ImageDraw
+
+from frcnn.data.records import Record, Split
+from frcnn.data.views import record_pixels
+from frcnn.evaluation.explanation import STEPS
+from frcnn.evaluation.fates import Fates
+from frcnn.evaluation.results import Result
+from frcnn.evaluation.voc import Curve, curves
+from frcnn.reports.drawing import spread
+from frcnn.reports.tables import table
+
+CROPS_A_STEP, CROP_SIDE = 12, 144
+MAX_CLASSES = 30  # in the confusion matrix
+
+
+class Crop(NamedTuple):
+    data: str  # a JPEG in base64
+    caption: str
+    image: str
+
+
+def explain_page(
+    title: str, report: dict[str, Any], split: Split, results: Sequence[Result], fates: Fates
+) -> str:
+    classes = report["classes"]
+    confusion = np.array(report["confusion"])
+    errors = confusion.sum(0) + confusion.sum(1) - 2 * confusion.diagonal()
+    present = [
+        label for label in np.argsort(-errors[:-1], kind="stable") if errors[label] or confusion[label, label]
+    ]
+    by_class = curves(split.records, results, len(classes))
+    environment = Environment(
+        loader=PackageLoader("frcnn.reports", ""), autoescape=True, undefined=StrictUndefined
+    )
+    environment.filters["share"] = lambda part, whole=1: (
+        "-" if part is None or not whole else f"{part / whole:.1%}"
+    )
+    return environment.get_template("explain.html").render(
+        title=title,
+        report=report,
+        steps=STEPS,
+        crops={step: _crops(i, fates, split, classes) for i, step in enumerate(fates.steps)},
+        curves={name: _points(curve) for name, curve in zip(classes, by_class, strict=True) if curve.objects},
+        confused=sorted(present[:MAX_CLASSES]),
+        classes_left_out=max(0, len(present) - MAX_CLASSES),
+    )
+
+
+def explain_text(report: dict[str, Any]) -> str:
+    """The funnel and the advice, for a terminal."""
+    rows = [[STEPS[step].title, lost, report["funnel"][step]] for step, lost in report["lost"].items()]
+    text = table(["step", "lost", "left"], [["Objects", None, report["objects"]], *rows])
+    if loss := report["largest_loss"]:
+        step, now = STEPS[loss["step"]], "" if loss["value"] is None else f", now {loss['value']}"
+        text += f"\nThe largest loss is at {step.title}. {step.meaning}"
+        text += f"\nChange {loss['key']}{now}. {loss['advice']}"
+    return text
+
+
+def _crops(step: int, fates: Fates, split: Split, classes: Sequence[str]) -> list[Crop]:
+    lost = np.flatnonzero(fates.passed == step)
+    crops = []
+    for row in lost[spread(len(lost), CROPS_A_STEP)]:
+        record, (width, height) = split.records[fates.image[row]], fates.shapes[row]
+        caption = f"{classes[fates.labels[row]]}, {width:.0f}×{height:.0f}"
+        crops.append(Crop(_crop(record, record.objects.boxes[fates.index[row]]), caption, str(record.id)))
+    return crops
+
+
+def _crop(record: Record, box: np.ndarray) -> str:
+    """A square around the object, with the object outlined."""
+    side = max(1.6 * (box[2:] - box[:2]).max(), 32)
+    corner = (box[:2] + box[2:] - side) / 2
+    image = Image.fromarray(record_pixels(record)).transform(
+        (CROP_SIDE, CROP_SIDE), Image.Transform.EXTENT, (*corner, *(corner + side)), Image.Resampling.BILINEAR
+    )
+    outline = (box - np.tile(corner, 2)) * CROP_SIDE / side
+    ImageDraw.Draw(image).rectangle((outline + np.array([-1, -1, 1, 1])).tolist(), outline="#ff2d55", width=2)
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=85)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _points(curve: Curve) -> str:
+    """The precision envelope as an SVG polygon in a 100 × 100 square."""
+    reached = curve.recall.max(initial=0)
+    recalls = np.linspace(0, reached, 100)
+    envelope = [(recall, curve.precision[curve.recall >= recall].max(initial=0)) for recall in recalls]
+    return " ".join(f"{100 * x:.1f},{100 - 100 * y:.1f}" for x, y in [(0, 0), *envelope, (reached, 0)])
