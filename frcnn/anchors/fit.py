@@ -20,8 +20,7 @@ SAMPLES = 6000
 MIN_SIZE, MAX_SIZE, MAX_SIDE = 3, 12, 32
 MAX_SHAPES, MAX_SHAPES_ON_ONE_MAP = 6, 12  # on each level of a pyramid, and without a pyramid
 MIN_GAIN = 0.002  # of mean worth, for one more anchor
-# A level is not needed when at most this share of the objects is too small for the next one.
-NEGLIGIBLE = 0.02
+NEGLIGIBLE = 0.02  # the share of objects that may be too small for the finest level kept
 SMALL_SIDE, SMALL_SHARE = 8, 0.1
 
 
@@ -36,7 +35,7 @@ def fit_anchors(objects: BoxSet, config: Config) -> Fit:
     """Without a pyramid, only the shapes are fitted, on the one stride."""
     given = config.anchors.model_copy(update={"auto": False})
     sample = _draw_sample(objects, config.augment, np.random.default_rng(config.seed))
-    strides = STRIDES[_unneeded_levels(sample) :] if config.model.fpn else given.strides[:1]
+    strides = _pyramid_strides(sample) if config.model.fpn else given.strides[:1]
     chosen = _refine(sample, _choose(sample, strides), strides)
 
     levels = sorted({int(stride) for stride in chosen[:, 2]})
@@ -66,27 +65,29 @@ def size_advice(objects: BoxSet, short_side: int) -> str | None:
 
 
 def _draw_sample(objects: BoxSet, augment: Augment, rng: np.random.Generator) -> BoxSet:
-    """Rare classes are drawn more often, since AP counts every class alike.
+    """Rare classes are drawn more often, since AP counts every class alike, and so are rare sizes.
 
     Each draw is zoomed as training would zoom it, and moved, so that the fit cannot rely on where a few
     boxes meet the grid.
     """
-    weights = np.bincount(objects.labels)[objects.labels] ** -0.5
+    octaves = np.log2(objects.shapes.prod(axis=1).clip(min=1)).astype(int) // 2
+    weights = np.bincount(objects.labels)[objects.labels] ** -0.5 * np.bincount(octaves)[octaves] ** -0.25
     drawn = objects.subset(rng.choice(len(weights), SAMPLES, p=weights / weights.sum()))
-    zoom = rng.choice(augment.multi_scale, (SAMPLES, 1)) * rng.uniform(
-        *augment.scale_jitter or (1, 1), (SAMPLES, 1)
-    )
+    low, high = augment.scale_jitter or (1, 1)
+    zoom = rng.choice(augment.multi_scale, (SAMPLES, 1)) * rng.uniform(low, high, (SAMPLES, 1))
     shift = rng.uniform(0, STRIDES[-1], (SAMPLES, 2))
     return drawn._replace(
         boxes=drawn.boxes * zoom + np.tile(shift, 2), image_sizes=drawn.image_sizes * zoom + shift
     )
 
 
-def _unneeded_levels(sample: BoxSet) -> int:
-    """How many of the finest levels, which cost the most, can be left out."""
-    shapes = sample.shapes
-    sizes, sides = np.sqrt(shapes.prod(axis=1)), shapes.min(axis=1)
-    return sum(np.mean((sizes < MIN_SIZE * s) | (sides < 2 * s)) <= NEGLIGIBLE for s in STRIDES[1:4])
+def _pyramid_strides(sample: BoxSet) -> tuple[int, ...]:
+    """The levels to choose from. The finest costs three times all the others, so it has to be needed."""
+    shapes, next_stride = sample.shapes, STRIDES[1]
+    too_small = (np.sqrt(shapes.prod(axis=1)) < MIN_SIZE * next_stride) | (
+        shapes.min(axis=1) < 2 * next_stride
+    )
+    return STRIDES if too_small.mean() > NEGLIGIBLE else STRIDES[1:]
 
 
 def _suits(anchors: np.ndarray, strides: Sequence[int]) -> np.ndarray:

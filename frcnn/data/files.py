@@ -26,10 +26,10 @@ def read_bytes(path: str | Path, limit: int) -> bytes:
 
 
 def peek(path: str) -> bytes:
-    """The start of a file, enough to tell what it is. ASCII words stay findable in UTF-16."""
+    """The start of a file, enough to tell what it is. Patterns match whatever its encoding and line ends."""
     try:
         with Path(path).open("rb") as file:
-            return file.read(1 << 16).replace(b"\0", b"")
+            return file.read(1 << 16).replace(b"\0", b"").replace(b"\r", b"\n")
     except OSError:
         return b""
 

@@ -1,5 +1,6 @@
 """Which views make up each batch. A training plan is a function of the seed and the step alone."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -47,7 +48,7 @@ def training_plans(records: Sequence[Record], config: Config, steps: range) -> I
             )
             for slot, index in enumerate(batches[position])
         ]
-        yield Plan(views, _canvas(views, config.input))
+        yield Plan(views, _training_canvas(views, config.input, factor))
 
 
 def epoch_batches(upright: np.ndarray, batch_size: int, rng: np.random.Generator) -> np.ndarray:
@@ -67,7 +68,7 @@ def inference_plans(records: Sequence[Record], config: Input, batch_size: int) -
     by_canvas = defaultdict(list)
     for record in records:
         view = plain_view(record, config)
-        by_canvas[_canvas([view], config)].append(view)
+        by_canvas[_padded(view.size, config)].append(view)
     return [
         Plan(views[first : first + batch_size], canvas)
         for canvas, views in by_canvas.items()
@@ -75,7 +76,17 @@ def inference_plans(records: Sequence[Record], config: Input, batch_size: int) -
     ]
 
 
-def _canvas(views: Sequence[View], config: Input) -> Size:
-    multiple = config.pad_multiple
-    height, width = (-(-max(view.size[axis] for view in views) // multiple) * multiple for axis in (0, 1))
+def _training_canvas(views: Sequence[View], config: Input, factor: float) -> Size:
+    """Each side is a whole number of sixths of the short side, which fits 1:1, 4:3, 3:2 and 5:3 exactly.
+
+    That leaves few shapes for cuDNN and the compiler to plan for.
+    """
+    unit = config.short_side * factor / 6
+    sides = (max(view.size[axis] for view in views) for axis in (0, 1))
+    height, width = (max(side, int(unit * math.ceil((side - 1) / unit))) for side in sides)
+    return _padded((height, width), config)
+
+
+def _padded(size: Size, config: Input) -> Size:
+    height, width = (-(-side // config.pad_multiple) * config.pad_multiple for side in size)
     return height, width

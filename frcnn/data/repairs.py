@@ -92,7 +92,8 @@ def _objects(
 ) -> Objects:
     labels = entry.labels or []
     scale_x, scale_y = scale
-    boxes, areas, usable = [], [], []
+    boxes: list[Box] = []
+    areas, usable = [], []
     seen: set[tuple[str, Box, bool, bool]] = set()
 
     def report(label: Label, cause: str, action: str, fatal: bool = False) -> None:

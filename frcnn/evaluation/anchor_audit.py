@@ -15,7 +15,7 @@ from frcnn.evaluation.groups import named_groups, standard_groups
 from frcnn.stages.anchor_target import AnchorTargetLayer
 from frcnn.tensors import GroundTruth
 
-MATCHED_IMAGES, MATCHED_OBJECTS = 100, 4000  # the real matcher runs on a sample of about this size
+MATCHED_IMAGES, MATCHED_OBJECTS = 50, 3000  # the real matcher runs on a sample of about this size
 
 
 def audit_anchors(

@@ -6,7 +6,7 @@ import numpy as np
 
 from frcnn.data.batches import load_batches
 from frcnn.data.plans import Plan, inference_plans
-from frcnn.data.records import Record
+from frcnn.data.records import ImageId, Record
 from frcnn.data.views import View, view_scale
 from frcnn.evaluation.results import Result
 from frcnn.models.faster_rcnn import FasterRCNN
@@ -19,7 +19,7 @@ def detect_records(
     model: FasterRCNN, records: Sequence[Record], runtime: Runtime, progress: Progress = silent
 ) -> list[Result]:
     """One result for each record, in the same order."""
-    results = {}
+    results: dict[ImageId, Result] = {}
     for plan, batch in inference_batches(model, records, runtime, progress):
         with runtime.autocast():
             detections = model.detect(batch.images, batch.sizes)

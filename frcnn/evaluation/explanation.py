@@ -124,7 +124,7 @@ def explain(
                 "lost_at": fates.steps[passed],
             }
             for passed, image, index, label in zip(
-                fates.passed, fates.image, fates.index, fates.labels, strict=True
+                fates.passed, fates.image, fates.position, fates.labels, strict=True
             )
             if passed < len(fates.steps)
         ],

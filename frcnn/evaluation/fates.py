@@ -32,7 +32,7 @@ class Fates(NamedTuple):
     steps: tuple[str, ...]
     passed: np.ndarray  # how many steps the object passed: all of them when it was found
     image: np.ndarray  # index into the records
-    index: np.ndarray  # into the record's objects
+    position: np.ndarray  # among the record's objects
     labels: np.ndarray
     shapes: np.ndarray  # width and height at the input size
 

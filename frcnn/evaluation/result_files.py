@@ -108,7 +108,7 @@ def _read_coco(path: Path, images: dict[ImageId, int], split: Split) -> Iterator
 
 
 def _read_devkit(folder: Path, images: dict[ImageId, int], classes: Sequence[str]) -> Iterator[Row]:
-    for label, path in _devkit_files(folder, classes).items():
+    for label, path in sorted(_devkit_files(folder, classes).items()):
         where = ""
         try:
             for line_number, line in read_lines(path):

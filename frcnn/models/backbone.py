@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from frcnn.config.schema import Model
 from frcnn.errors import UserError
+from frcnn.models.graph import parameters_behind
 from frcnn.models.timm_models import create_timm_model
 
 PROBE_SIZE = (128, 192)
@@ -24,7 +25,7 @@ class Backbone(nn.Module):
     def __init__(self, config: Model, last_stride: int | None, load_pretrained: bool) -> None:
         """With `last_stride`, the stages after that stride are left out."""
         super().__init__()
-        self.body: Any = create_timm_model(config, load_pretrained, **_feature_options(config, last_stride))
+        self.body = create_timm_model(config, load_pretrained, **_feature_options(config, last_stride))
         self.body.eval()
         published = self.body.pretrained_cfg
         self.register_buffer("mean", 255 * torch.tensor(published["mean"]))
@@ -75,29 +76,15 @@ class Backbone(nn.Module):
             raise UserError(
                 f"model.frozen_stages is {count}, but {config.backbone} has {len(stages)} stages here."
             )
-        learning = _parameters_behind(stages) - _parameters_behind(stages[:count])
+        learning = parameters_behind(stages) - parameters_behind(stages[:count])
         for parameter in self.body.parameters():
             parameter.requires_grad_(parameter in learning)
-
-
-def _parameters_behind(outputs: list[Tensor]) -> set[Tensor]:
-    """The parameters that `outputs` depend on. Autograd knows them whatever a model calls its layers."""
-    seen, found = set(), set()
-    pending: list[Any] = [output.grad_fn for output in outputs]
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            pending += [parent for parent, _ in node.next_functions]
-            if hasattr(node, "variable"):
-                found.add(node.variable)
-    return found
 
 
 def _feature_options(config: Model, last_stride: int | None) -> dict[str, Any]:
     options: dict[str, Any] = {"features_only": True}
     try:
-        blank: Any = create_timm_model(config, False, **options)
+        blank = create_timm_model(config, False, **options)
     except (RuntimeError, AttributeError) as error:
         raise UserError(
             f"model.backbone: timm gives no feature maps for {config.backbone} ({error}). Choose another."

@@ -9,7 +9,9 @@ from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid, make_grid
 from frcnn.config import Config
 from frcnn.errors import UserError
-from frcnn.models.backbone import Backbone
+from frcnn.models.backbone import PROBE_SIZE, Backbone
+from frcnn.models.fast_conv import use_fast_convs
+from frcnn.models.folding import fold_frozen_norms
 from frcnn.models.fpn import FeaturePyramid
 from frcnn.models.losses import roi_losses, rpn_losses
 from frcnn.models.roi_head import BoxHead, make_trunk
@@ -57,9 +59,9 @@ class FasterRCNN(nn.Module):
         self.detection_layer = DetectionLayer(config.detection)
 
         if model.pretrained if model.frozen_norm is None else model.frozen_norm:
-            for norm in self._batch_norms():
-                norm.requires_grad_(False)
-        self.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+            self._freeze_norms(channels)
+        use_fast_convs(self)
+        self.to(memory_format=torch.channels_last).train()
 
     def forward(self, batch: Batch) -> Losses:
         """The training pass."""
@@ -75,14 +77,15 @@ class FasterRCNN(nn.Module):
         # The anchor target layer picks the anchors that the RPN learns from.
         anchors = self.anchor_target_layer(grid, batch.truth, batch.sizes, batch.seeds)
         if config.rpn.sampled_backward:
-            logits, offsets = self.rpn_head.at(table, grid, anchors.index)
+            logits, offsets = self.rpn_head.at(table, grid, anchors.indices)
         else:
-            logits, offsets = logits.gather(1, anchors.index), boxes.take(offsets, anchors.index)
+            logits, offsets = logits.gather(1, anchors.indices), boxes.take(offsets, anchors.indices)
         losses = rpn_losses(logits, offsets, anchors, config.rpn.box_beta)
 
         # The proposal target layer picks the RoIs that the head learns from.
         rois = self.proposal_target_layer(proposals.boxes, proposals.valid, batch.truth, batch.seeds)
-        losses |= roi_losses(*self.roi_head(table, rois.rois), rois, config.roi_head.box_beta)
+        logits, offsets = self.roi_head(table, rois.rois)
+        losses |= roi_losses(logits, offsets, rois, config.roi_head.box_beta)
 
         stats = {"proposal": proposals.stats, "anchor_target": anchors.stats, "proposal_target": rois.stats}
         return Losses(losses, stats, _served(anchors, rois, config))
@@ -125,6 +128,16 @@ class FasterRCNN(nn.Module):
         maps = {stride: features[stride] for stride in self.strides}
         map_sizes = [maps[stride].shape[2:] for stride in self.config.anchors.strides]
         return maps, make_grid(self.config.anchors, map_sizes, images.device)
+
+    def _freeze_norms(self, channels: int) -> None:
+        for norm in self._batch_norms():
+            norm.requires_grad_(False)
+        image, bins = torch.zeros(1, *PROBE_SIZE, 3, requires_grad=True), self.config.roi_head.pool_size
+        pooled = torch.zeros(1, bins, bins, channels, requires_grad=True)
+        fold_frozen_norms(
+            self.eval(),
+            lambda: [*self.backbone(image, torch.tensor([PROBE_SIZE])).values(), self.roi_head.trunk(pooled)],
+        )
 
     def _batch_norms(self) -> list[nn.BatchNorm2d]:
         return [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]

@@ -34,7 +34,7 @@ class FeaturePyramid(nn.Module):
     def forward(self, maps: Mapping[int, Tensor]) -> dict[int, Tensor]:
         levels: dict[int, Tensor] = {}
         merged = None
-        for key in reversed(self.lateral.keys()):
+        for key in reversed(list(self.lateral)):
             lateral = self.lateral[key](maps[int(key)])
             merged = lateral if merged is None else lateral + F.interpolate(merged, lateral.shape[2:])
             if key in self.output:

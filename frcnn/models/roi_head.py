@@ -4,7 +4,6 @@ B images, R RoIs an image, P bins a side, C channels, K classes.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,11 +22,9 @@ class BoxHead(nn.Module):
         """`trunk` maps pooled RoIs `[B * R, P, P, C]` to vectors of `width`."""
         super().__init__()
         self.config, self.strides, self.trunk = config, strides, trunk
+        # PyTorch's default initialisation. The paper's far smaller one starves the trunk in short runs.
         self.classify = nn.Linear(width, classes + 1)
         self.regress = nn.Linear(width, classes * 4)
-        for layer, std in ((self.classify, 0.01), (self.regress, 0.001)):
-            nn.init.normal_(layer.weight, std=std)
-            nn.init.zeros_(layer.bias)
 
     def forward(self, table: FeatureTable, rois: Tensor) -> tuple[Tensor, Tensor]:
         """Logits `[B, R, 1 + K]`, background first, and each class's offsets `[B, R, K, 4]`."""
@@ -56,7 +53,7 @@ def make_trunk(
         return _two_layers(channels * config.pool_size**2, config.hidden, dropout=0), config.hidden
 
     family, part = ("ResNet", "layer4") if config.kind == "conv5" else ("VGG", "pre_logits.fc2")
-    donor: Any = create_timm_model(model, load_pretrained)
+    donor = create_timm_model(model, load_pretrained)
     if part not in dict(donor.named_modules()) or list(strides) != [16]:
         raise UserError(
             f"roi_head.kind: {config.kind} needs a {family} as model.backbone and anchors.strides: [16]. "

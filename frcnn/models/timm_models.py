@@ -9,7 +9,7 @@ from frcnn.config.schema import Model
 from frcnn.errors import UserError, did_you_mean
 
 
-def create_timm_model(config: Model, load_pretrained: bool, **options: Any) -> nn.Module:
+def create_timm_model(config: Model, load_pretrained: bool, **options: Any) -> Any:
     name = config.backbone
     check_backbone_name(name)
     if not (load_pretrained and config.pretrained):

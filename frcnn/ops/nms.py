@@ -4,9 +4,14 @@ This is the only operation whose work depends on tensor values. It is a custom o
 a fixed shape, so everything around it also runs on fake and `meta` tensors.
 """
 
+from collections.abc import Iterator
+from itertools import accumulate
+
 import torch
 import torchvision
 from torch import Tensor
+
+BOXES_A_CALL = 1 << 15  # the CUDA kernel keeps one bit for each pair: 128 MiB at this many
 
 
 @torch.library.custom_op("frcnn::nms", mutates_args=())
@@ -15,16 +20,43 @@ def nms(boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_thresh
 
     `boxes` is `[B, N, 4]`; the other tensors and the result are `[B, N]`. Of equal scores the first wins.
     """
-    keep = torch.zeros_like(valid)
-    for image in range(boxes.shape[0]):
-        index = valid[image].nonzero()[:, 0]
-        kept = torchvision.ops.batched_nms(
-            boxes[image, index].float(), scores[image, index].float(), groups[image, index], iou_threshold
-        )
-        keep[image, index[kept]] = True
-    return keep
+    # A CPU's work is quadratic in the boxes of one call. A GPU's cost is the host's wait after each call.
+    return suppress(boxes, scores, groups, valid, iou_threshold, BOXES_A_CALL if boxes.is_cuda else 0)
 
 
 @nms.register_fake
 def _(boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_threshold: float) -> Tensor:
     return torch.empty_like(valid)
+
+
+def suppress(
+    boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_threshold: float, boxes_a_call: int
+) -> Tensor:
+    """`nms`, with as many groups in each call of the kernel as fit into `boxes_a_call`."""
+    index = valid.flatten().nonzero()[:, 0]
+    keys, order = (index // valid.shape[1] * (1 << 32) + groups.flatten()[index]).sort(stable=True)
+    _, group, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
+    index = index[order]
+    boxes, scores = boxes.flatten(0, 1)[index].float(), scores.flatten()[index].float()
+
+    keep = torch.zeros(valid.numel(), dtype=torch.bool, device=valid.device)
+    for span, count in _calls(counts.tolist(), boxes_a_call):
+        apart = boxes[span] if count == 1 else _moved_apart(boxes[span], group[span], count)
+        keep.index_fill_(0, index[span][torchvision.ops.nms(apart, scores[span], iou_threshold)], True)
+    return keep.view(valid.shape)
+
+
+def _calls(counts: list[int], boxes_a_call: int) -> Iterator[tuple[slice, int]]:
+    """The boxes of each call, and how many whole groups they are."""
+    starts, first = list(accumulate(counts, initial=0)), 0
+    for end in range(1, len(starts)):
+        if end == len(counts) or starts[end + 1] - starts[first] > boxes_a_call:
+            yield slice(starts[first], starts[end]), end - first
+            first = end
+
+
+def _moved_apart(boxes: Tensor, group: Tensor, count: int) -> Tensor:
+    """Each group in its own cell of a square. In a row, the offsets would outgrow float32's precision."""
+    side, cell = int(count**0.5) + 1, group - group[:1]
+    corners = torch.stack([cell % side, cell // side], dim=1).repeat(1, 2)
+    return boxes + corners * (boxes.max() - boxes.min() + 1).ceil()

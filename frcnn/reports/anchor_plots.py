@@ -24,7 +24,9 @@ def plot_shapes(path: Path, objects: BoxSet, layouts: Mapping[str, Anchors]) -> 
     axes = figure.add_subplot(title="Boxes and anchors. The numbers are strides.")
     points = objects.shapes[spread(len(objects.boxes), MAX_POINTS)]
     alpha = min(0.6, 12 / len(points) ** 0.5)
-    axes.scatter(*points.T, s=8, color=COLORS["boxes"], alpha=alpha, linewidths=0, label="boxes")
+    axes.scatter(
+        points[:, 0], points[:, 1], s=8, color=COLORS["boxes"], alpha=alpha, linewidths=0, label="boxes"
+    )
     for (name, anchors), marker in zip(layouts.items(), "so", strict=False):
         placed = [
             (s, shape)
@@ -33,7 +35,13 @@ def plot_shapes(path: Path, objects: BoxSet, layouts: Mapping[str, Anchors]) -> 
         ]
         shapes = np.array([shape for _, shape in placed])
         axes.scatter(
-            *shapes.T, s=55, marker=marker, color=COLORS[name], edgecolors="black", label=f"{name} anchors"
+            shapes[:, 0],
+            shapes[:, 1],
+            s=55,
+            marker=marker,
+            color=COLORS[name],
+            edgecolors="black",
+            label=f"{name} anchors",
         )
         for stride, shape in placed:
             axes.annotate(str(stride), shape, (5, 4), textcoords="offset points", fontsize=8)
@@ -98,5 +106,7 @@ def _octaves(axes: Axes, which: str) -> None:
     for name in which:
         getattr(axes, f"set_{name}scale")("log", base=2)
         axis = getattr(axes, f"{name}axis")
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.4g}"))
+        axis.set_major_formatter(
+            FuncFormatter(lambda value, _: f"{value:g}" if value >= 1 else f"1/{1 / value:g}")
+        )
         axis.set_minor_formatter(NullFormatter())

@@ -71,7 +71,7 @@ def anchor_report(
         "Train with `anchors: auto`, or paste this:"
         if fit.changed
         else "The current anchors are as good as a fit:",
-        figures["yaml"],
+        anchors_yaml(fit.anchors),
         no_image,
     ]
     return figures, "\n\n".join(filter(None, paragraphs))

@@ -72,7 +72,7 @@ def _crops(step: int, fates: Fates, split: Split, classes: Sequence[str]) -> lis
     for row in lost[spread(len(lost), CROPS_A_STEP)]:
         record, (width, height) = split.records[fates.image[row]], fates.shapes[row]
         caption = f"{classes[fates.labels[row]]}, {width:.0f}×{height:.0f}"
-        crops.append(Crop(_crop(record, record.objects.boxes[fates.index[row]]), caption, str(record.id)))
+        crops.append(Crop(_crop(record, record.objects.boxes[fates.position[row]]), caption, str(record.id)))
     return crops
 
 

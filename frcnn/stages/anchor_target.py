@@ -18,7 +18,7 @@ from frcnn.tensors import GroundTruth
 
 
 class AnchorTargets(NamedTuple):
-    index: Tensor  # [B, S] into the anchors
+    indices: Tensor  # [B, S] into the anchors
     positive: Tensor  # [B, S]
     valid: Tensor  # [B, S]
     offsets: Tensor  # [B, S, 4] zero unless positive

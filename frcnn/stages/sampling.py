@@ -14,7 +14,7 @@ KEY_RANGE = 1 << 32
 class Sample(NamedTuple):
     """Positives come first. When an image has too few candidates, the rest is padding."""
 
-    index: Tensor  # [B, S] into the candidates
+    indices: Tensor  # [B, S] into the candidates
     positive: Tensor  # [B, S]
     valid: Tensor  # [B, S]
 

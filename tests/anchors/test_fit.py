@@ -79,7 +79,7 @@ def test_each_shape_is_on_a_level_that_can_see_it_and_a_rare_class_is_not_forgot
 
 
 def test_large_objects_need_no_fine_level():
-    assert fit_anchors(box_set((300, 150, 110)), settings()).anchors.strides[0] >= 16
+    assert fit_anchors(box_set((300, 220, 160)), settings()).anchors.strides[0] >= 16
 
 
 def test_without_a_pyramid_the_stride_stays():

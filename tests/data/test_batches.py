@@ -86,3 +86,10 @@ def test_an_image_that_goes_bad_in_a_worker_is_a_short_error(tmp_path):
     plan = Plan([View(record([], path=str(tmp_path / "gone.png")), (8, 8), (8, 8))], (8, 8))
     with pytest.raises(UserError, match=r"^\S+gone\.png: cannot be read"):
         list(load_batches([plan], settings("data.workers=1").data, torch.device("cpu")))
+
+
+def test_training_pads_to_a_small_set_of_shapes():
+    records = [record([], size=size) for long in range(500, 900, 3) for size in ((500, long), (long, 500))]
+    plans = list(training_plans(records, settings("train.batch_size=1"), range(len(records))))
+    assert {max(plan.canvas) for plan in plans} == {800, 960, 1088, 1216, 1344}
+    assert all(np.all(np.array(plan.views[0].size) <= plan.canvas) for plan in plans)

@@ -51,12 +51,16 @@ def test_a_planted_cause_is_named_and_the_funnel_adds_up(planted, step, key, exp
 
 @pytest.mark.parametrize(("key", "step"), [("proposal.nms_iou", "nms"), ("detection.nms_iou", "final_nms")])
 def test_harsh_nms_is_named_where_objects_touch(key, step, explained, tmp_path):
+    corners = [(4 + 17 * i, 8 + 19 * (i % 2)) for i in range(5)]
     pairs = {
-        f"p{x}": ((64, 96), [("red", (x, 6, x + 24, 30)), ("red", (x + 16, 24, x + 40, 48))])
-        for x in (9, 22, 35, 48)
+        name: ((64, 96), [(name, (x, y, x + 22, y + 26)) for x, y in corners]) for name in ("red", "green")
     }
     write_voc(tmp_path / "pairs", tmp_path / "pairs", pairs)
-    data = [f"data.root={tmp_path / 'pairs'}", "data.val=all"]
+    data = [
+        f"data.root={tmp_path / 'pairs'}",
+        "data.val=all",
+        "anchors.sizes=[20,200]",
+    ]  # one level, so one NMS
     report = explained(*data, f"{key}=0")
     assert report["largest_loss"]["key"] == key
     assert report["lost"][step] > explained(*data)["lost"][step]

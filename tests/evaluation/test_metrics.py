@@ -72,7 +72,9 @@ def test_hundreds_of_perfect_detections_score_one_under_a_limit_that_admits_them
 @pytest.mark.parametrize("seed", range(5))
 def test_the_voc_matching_agrees_with_the_devkits_loop(seed):
     rng = np.random.default_rng(seed)
-    truth = record(random_boxes(rng, 12, 40, 40, 8), rng.integers(2, size=12), difficult=[0, 1, 2]).objects
+    truth = record(
+        random_boxes(rng, 12, 40, 40, 8).numpy(), rng.integers(2, size=12), difficult=[0, 1, 2]
+    ).objects
     found = result(random_boxes(rng, 80, 40, 40, 8).numpy(), rng.integers(2, size=80), rng.random(80))
     verdicts, taken = judge(found, truth), set()
     for i in np.argsort(-found.scores):

@@ -57,7 +57,7 @@ def test_the_conv5_head_is_the_resnets_own_last_stage(tmp_path):
 
 
 def test_the_vgg_head_is_the_pretrained_fc6_and_fc7(monkeypatch):
-    source = timm.create_model("vgg11", num_classes=0, mlp_ratio=0.01).eval()
+    source = timm.create_model("vgg11", num_classes=0).eval()
     monkeypatch.setattr("frcnn.models.roi_head.create_timm_model", lambda config, load_pretrained: source)
     model = FasterRCNN(tiny_config("model.backbone=vgg11", *C4, "roi_head.kind=vgg"), 3).eval()
     pooled = torch.randn(2, 512, 7, 7)

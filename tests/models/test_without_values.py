@@ -10,7 +10,11 @@ from frcnn.runtime import Runtime
 from frcnn.training.learner import Learner
 from tests.helpers import random_batch, tiny_config
 
-LAYOUTS = [[], ["model.fpn=false", "anchors.strides=[16]", "roi_head.kind=conv5", "anchor_target.border=0"]]
+LAYOUTS = [
+    [],
+    ["model.fpn=false", "anchors.strides=[16]", "roi_head.kind=conv5", "anchor_target.border=0"],
+    ["model.pretrained=true"],
+]
 
 
 def batch_with_a_crowd():
@@ -21,13 +25,14 @@ def batch_with_a_crowd():
 @pytest.mark.skipif(not torch.version.cuda, reason="fake CUDA tensors need a CUDA build of torch")
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_both_passes_run_on_fake_cuda_tensors(layout):
-    model, batch = FasterRCNN(tiny_config(*layout), 3), batch_with_a_crowd()
+    model, batch = FasterRCNN(tiny_config(*layout), 3, load_pretrained=False), batch_with_a_crowd()
 
     def on_cuda(tensor):
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cuda")
 
+    state = dict(model.state_dict())
     with FakeTensorMode(), torch.no_grad():
-        model.load_state_dict(tree_map(on_cuda, dict(model.state_dict())), assign=True)
+        model.load_state_dict(tree_map(on_cuda, state), assign=True)
         batch = tree_map(on_cuda, batch)
         terms = model(batch).terms
         detections = model.eval().detect(batch.images, batch.sizes)
@@ -41,7 +46,7 @@ def test_both_passes_run_on_fake_cuda_tensors(layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_whole_step_runs_on_meta(layout):
     meta = torch.device("meta")
-    learner = Learner(FasterRCNN(tiny_config(*layout, "train.ema=0.9"), 3), Runtime(meta, "fp32"), 10)
+    learner = Learner(FasterRCNN(tiny_config(*layout, "train.ema=0.9"), 3, False), Runtime(meta, "fp32"), 10)
     reading = learner.step([batch_with_a_crowd().to(meta)])
     assert {value.device for value in reading.values()} == {meta}
     assert all(p.grad.shape == p.shape for p in learner.model.parameters() if p.requires_grad)

@@ -50,8 +50,8 @@ def test_agrees_with_a_loop_over_each_image(seed, monkeypatch):
         positive, negative = references.labels(
             anchors, usable, own, ignored[image].tolist(), config, config.promote_best
         )
-        drawn = got.index[image][got.positive[image]].tolist()
-        background = got.index[image][got.valid[image] & ~got.positive[image]].tolist()
+        drawn = got.indices[image][got.positive[image]].tolist()
+        background = got.indices[image][got.valid[image] & ~got.positive[image]].tolist()
 
         assert set(drawn) <= set(positive) and set(background) <= negative
         assert len(set(drawn)) == len(drawn) == min(len(positive), config.samples // 2)
@@ -76,7 +76,7 @@ def test_a_promoted_anchor_regresses_to_the_object_that_promoted_it():
     large, small = [8.0, 8, 52, 24], [41.0, 10, 45, 14]
     # The first anchor is the best for the large object. The second overlaps it more than the small one.
     grid, got = run(SPARSE, ground_truth([[large, small]]), [(32, 64)])
-    offsets = got.offsets[0][got.index[0] == 1][0]
+    offsets = got.offsets[0][got.indices[0] == 1][0]
     np.testing.assert_allclose(offsets, references.encode(small, grid.boxes[1].tolist()), atol=1e-6)
     assert got.matched.tolist() == [[1, 1]]
 
@@ -89,11 +89,11 @@ def test_no_object_of_a_crowded_image_is_dropped():
 
 def test_anchors_in_a_crowd_are_neither_positive_nor_negative():
     _, got = run(SPARSE, ground_truth([[]], ignored=[[[0.0, 0, 64, 32]]]), [(64, 64)])
-    assert sorted(got.index[got.valid].tolist()) == [2, 3]
+    assert sorted(got.indices[got.valid].tolist()) == [2, 3]
 
 
 def test_the_padding_does_not_change_an_images_samples():
     truth = ground_truth([random_boxes(np.random.default_rng(0), 6, 48, 64)])
     tight_grid, tight = run(DENSE, truth, [(48, 64)], samples=16)
     loose_grid, loose = run(DENSE, truth, [(48, 64)], canvas=(128, 160), samples=16)
-    assert torch.equal(tight_grid.boxes[tight.index], loose_grid.boxes[loose.index])
+    assert torch.equal(tight_grid.boxes[tight.indices], loose_grid.boxes[loose.indices])

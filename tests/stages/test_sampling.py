@@ -7,7 +7,7 @@ def test_every_candidate_and_every_pair_is_equally_likely():
     draws = 20000
     positive = (torch.arange(60) < 20).expand(draws, -1)
     got = sample(positive, ~positive, torch.arange(draws), count=20, positive_fraction=0.25)
-    chosen = torch.zeros(draws, 60).scatter(1, got.index, 1.0)
+    chosen = torch.zeros(draws, 60).scatter(1, got.indices, 1.0)
     assert (chosen[:, :20].mean(0) - 5 / 20).abs().max() < 0.015
     assert (chosen[:, 20:].mean(0) - 15 / 40).abs().max() < 0.015
     together = (chosen[:, :20].T @ chosen[:, :20] / draws)[~torch.eye(20, dtype=torch.bool)]

@@ -92,14 +92,15 @@ def _read_listed(
     folder: Folder, files: Sequence[str], lists: Sequence[str], every_list: Sequence[str]
 ) -> Reading:
     known = by_stem(files)
-    problems, chosen, anywhere = [], {}, set()
+    problems, chosen = [], []
+    anywhere: set[str] = set()
     for path in dict.fromkeys([*lists, *every_list]):
         try:
             stems = list(_listed_stems(path, known))
             anywhere.update(fold(listed) for _, listed in stems)
             for line_number, listed in stems if path in lists else ():
                 if found := folder.closest(path, known.get(fold(listed), ()), f"Annotations/{listed}.xml"):
-                    chosen[found] = None
+                    chosen.append(found)
                 else:
                     cause = f"line {line_number} lists '{listed}', which has no XML file"
                     problems.append(Problem(path, cause, "Add the XML file, or remove the line.", fatal=True))
@@ -108,7 +109,7 @@ def _read_listed(
     if unlisted := [paths[0] for key, paths in known.items() if key not in anywhere]:
         cause = f"is in no split list, one of {len(unlisted)} such files"
         problems.append(Problem(unlisted[0], cause, "Left out. Add their names to a list to use them."))
-    reading = _read_files(folder, list(chosen))
+    reading = _read_files(folder, list(dict.fromkeys(chosen)))
     reading.problems += problems
     return reading
 

@@ -1,0 +1,22 @@
+"""Reading a model's wiring from autograd, which knows it whatever the model calls its layers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+
+def graph_nodes(outputs: Sequence[Tensor]) -> set[Any]:
+    """Every operation that `outputs` depend on."""
+    seen = set()
+    pending: list[Any] = [output.grad_fn for output in outputs]
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            pending += [source for source, _ in node.next_functions]
+    return seen
+
+
+def parameters_behind(outputs: Sequence[Tensor]) -> set[Tensor]:
+    return {node.variable for node in graph_nodes(outputs) if hasattr(node, "variable")}
