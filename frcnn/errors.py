@@ -2,10 +2,19 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class UserError(Exception):
     """Bad input. The message names the cause and the fix, and is shown without a traceback."""
+
+
+class RunStopped(UserError):
+    """A training that ended early, and that can be resumed from `folder`."""
+
+    def __init__(self, message: str, folder: Path, status: int = 1) -> None:
+        super().__init__(message)
+        self.folder, self.status = folder, status
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """The device and the precision that a config comes to on this machine."""
 
+import os
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -42,10 +43,14 @@ def _device(name: str) -> torch.device:
     if not torch.cuda.is_available():
         cause = "finds no GPU" if torch.version.cuda else "was built without CUDA"
         raise UserError(f"device: {name} was asked for, but this PyTorch {cause}. Use device=auto or cpu.")
-    index = int(name.partition(":")[2] or 0)
+    if ":" in name and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1:
+        raise UserError(
+            f"device: {name} would put every process on one GPU. Use CUDA_VISIBLE_DEVICES instead."
+        )
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise UserError(
-            f"device: {name} does not exist. The last GPU is cuda:{torch.cuda.device_count() - 1}."
+            f"There is no GPU cuda:{index}. The last GPU is cuda:{torch.cuda.device_count() - 1}."
         )
     return torch.device("cuda", index)
 

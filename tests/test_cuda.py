@@ -11,6 +11,7 @@ from frcnn.ops.roi_align import roi_align
 from frcnn.ops.table import make_table
 from frcnn.runtime import choose_runtime
 from frcnn.stages.sampling import random_keys
+from frcnn.training.learner import Learner
 from frcnn.training.loop import train
 from tests.helpers import random_batch, settings, tiny_config
 
@@ -53,3 +54,17 @@ def test_the_rpn_losses_agree_with_the_cpu():
 def test_training_learns(precision, trained, tmp_path):
     config = load_config(trained.config, ["device=cuda", f"precision={precision}", "data.workers=2"])
     assert json.loads(train(config, tmp_path / "run").metrics.read_text())["ap50"] > 0.5
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_a_step_waits_for_the_gpu_in_nms_alone(precision, monkeypatch):
+    config = tiny_config("device=cuda", f"precision={precision}", "train.ema=0.9")
+    learner, batch = Learner(FasterRCNN(config, 3), choose_runtime(config), 10), random_batch().to(CUDA)
+    learner.step([batch])
+    monkeypatch.setattr("frcnn.ops.nms.suppress", lambda boxes, scores, groups, valid, *_: valid.clone())
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        reading = learner.step([batch])
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert reading["loss/total"].isfinite()

@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace, progress: Progress) -> None:
     from frcnn.evaluation.explanation import explain
-    from frcnn.evaluation.fates import follow_objects, follow_training
+    from frcnn.evaluation.fates import collect_fates, follow_objects, follow_training
     from frcnn.inference.trained import open_run
     from frcnn.reports.explain_page import explain_page, explain_text
 
@@ -26,7 +26,8 @@ def run(args: Namespace, progress: Progress) -> None:
     path = (args.out or run_folder.path) / "report.html"
     path.parent.mkdir(parents=True, exist_ok=True)
     split = dataset.splits["val"]
-    results, fates = follow_objects(model, split.records, runtime, progress)
+    followed = follow_objects(model, split.records, runtime, progress)
+    results, fates = [image.result for image in followed], collect_fates(split.records, followed)
     training = follow_training(model, split.records, runtime, progress)
     report = explain(split, results, fates, training, dataset.classes, model.config)
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from frcnn.cli import anchors, check, evaluate, explain, train
 from frcnn.cli.arguments import check_json_path
 from frcnn.cli.terminal import open_terminal, printable
-from frcnn.errors import UserError
+from frcnn.errors import RunStopped, UserError
 
 COMMANDS = {"train": train, "eval": evaluate, "check": check, "anchors": anchors, "explain": explain}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0, 1 for a user's mistake, or 130 after Ctrl-C."""
+    """Returns the exit status: 0, 1 after an error, or 128 plus the number of a signal."""
     words = list(sys.argv[1:] if argv is None else argv)
     chooser = ArgumentParser(prog="frcnn", description="Train and evaluate Faster R-CNN.")
     subparsers = chooser.add_subparsers(dest="command", required=True)
@@ -29,8 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         with open_terminal() as terminal:
             COMMANDS[name].run(args, terminal)
     except (UserError, OSError) as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        return 1
+        status = error.status if isinstance(error, RunStopped) else 1
+        print("error: " * (status == 1) + printable(str(error)), file=sys.stderr)
+        return status
     except KeyboardInterrupt:
         return 130
     return 0

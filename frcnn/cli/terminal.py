@@ -1,6 +1,7 @@
 """The terminal: messages and progress bars. Users' text is never read as markup or control codes."""
 
 import logging
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -26,7 +27,7 @@ class Terminal(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__(logging.INFO)
-        self.console = Console()
+        self.console = Console(quiet=os.environ.get("RANK", "0") != "0")  # under torchrun, one rank speaks
         self.live = Live(console=self.console, transient=True, refresh_per_second=4)
         self.started: dict[str, tuple[float, int]] = {}  # each task's first time and count
         self.last_line = time.monotonic()

@@ -1,10 +1,14 @@
 """Train a detector, score it, and write a run folder."""
 
+import os
+import shlex
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from frcnn.cli.arguments import add_config
 from frcnn.config import load_config
+from frcnn.errors import RunStopped
 from frcnn.progress import Progress
 
 
@@ -13,11 +17,28 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="the run folder (default: a new one in runs/)"
     )
+    parser.add_argument(
+        "--resume",
+        action="store_true",
+        help="go on with the run in --out (default: this config's newest), or start it if there is none",
+    )
 
 
 def run(args: Namespace, progress: Progress) -> None:
     config = load_config(args.config, args.overrides)
 
     from frcnn.training.loop import train
+    from frcnn.training.run_folder import RunFolder
 
-    train(config, args.out, args.config.stem, progress)
+    home = RunFolder(args.config.parent)
+    out = args.out or (
+        home.path if args.resume and args.config == home.config and home.record.exists() else None
+    )
+    try:
+        train(config, out, args.config.stem, progress, args.resume)
+    except RunStopped as stop:
+        words = [str(args.config), *args.overrides, "--out", str(stop.folder), "--resume"]
+        program = ["frcnn", "train"] if Path(sys.argv[0]).stem == "frcnn" else [sys.orig_argv[0], sys.argv[0]]
+        how = "give torchrun" if "LOCAL_RANK" in os.environ else "run"
+        command = shlex.join(program[how != "run" :] + words)
+        raise RunStopped(f"{stop}\nTo resume, {how}:\n  {command}", stop.folder, stop.status) from stop

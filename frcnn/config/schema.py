@@ -1,6 +1,7 @@
 """The whole configuration. The docstrings here are the text of docs/config.md."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -161,9 +162,9 @@ class Train(Section):
     steps: Count | None = None
     """Optimiser steps. Wins over `epochs`."""
     batch_size: Count = 8
-    """Images in one optimiser step."""
+    """Images in one optimiser step, over all processes."""
     accumulate: Count = 1
-    """Run each batch in this many parts. The gradient is the same and needs less memory."""
+    """Run each process's share of a batch in this many parts, which needs less memory."""
     optimizer: Literal["sgd", "adamw"] = "sgd"
     """SGD with momentum, or AdamW."""
     lr: Positive | None = None
@@ -184,6 +185,16 @@ class Train(Section):
     """The gradient's norm is cut to this. `null` turns clipping off."""
     ema: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Keep a moving average of the weights with this decay, and score and save the average."""
+    init_from: UserPath | None = None
+    """A run or weights file to [fine-tune](training.md#fine-tuning) from."""
+    compile: bool = False
+    """Run `torch.compile` on the backbone, the pyramid and the heads. The first steps take minutes."""
+    checkpoint_epochs: Count = 1
+    """Epochs between checkpoints."""
+    checkpoint_minutes: Positive = 15
+    """A checkpoint is also written when the last is this old."""
+    checkpoint_count: Annotated[int, Field(ge=2)] = 2
+    """How many are kept."""
     log_every: Count = 10
     """Steps between reads of the losses. Each read makes the host wait for the GPU."""
 
@@ -248,7 +259,11 @@ class Config(Section):
             raise ValueError("VGG's fc6 takes 7×7 bins; set roi_head.pool_size: 7")
         return self
 
-    def with_absolute_root(self) -> Self:
-        """As a run records it, to work from any directory."""
-        root = self.data.root and self.data.root.resolve()
-        return self.model_copy(update={"data": self.data.model_copy(update={"root": root})})
+    def with_absolute_paths(self) -> Self:
+        """As a run records them, to work from any directory."""
+        sections = {}
+        for name, section in self:
+            if isinstance(section, Section):
+                paths = {key: value.resolve() for key, value in section if isinstance(value, Path)}
+                sections[name] = section.model_copy(update=paths)
+        return self.model_copy(update=sections)

@@ -2,7 +2,8 @@
 
 import gc
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import signal
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -18,7 +19,7 @@ from frcnn.errors import UserError
 from frcnn.tensors import Batch, GroundTruth
 
 
-def load_batches(plans: Iterable[Plan], config: Data, device: torch.device) -> Iterator[Batch]:
+def load_batches(plans: Iterable[Plan], config: Data, device: torch.device) -> Generator[Batch, None, None]:
     """One batch on `device` for each plan, in order. Workers hold no index: a plan brings its records."""
     loader = DataLoader(
         _Loader(config.difficult == "train"),
@@ -29,10 +30,14 @@ def load_batches(plans: Iterable[Plan], config: Data, device: torch.device) -> I
         worker_init_fn=_start_worker,
         generator=torch.Generator(),  # leaves the global generator alone
     )
-    for batch in loader:
-        if isinstance(batch, UserError):
-            raise batch
-        yield batch.to(device)
+    batches = iter(loader)
+    try:
+        for batch in batches:
+            if isinstance(batch, UserError):
+                raise batch
+            yield batch.to(device)
+    finally:
+        del batches  # ends the workers now, though a traceback may keep this frame alive
 
 
 def make_batch(plan: Plan, with_difficult: bool) -> Batch:
@@ -72,9 +77,13 @@ def _workers(config: Data, device: torch.device) -> int:
     if config.workers is not None:
         return config.workers
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(8, max(1, cores - 1)) if device.type == "cuda" else 1
+    share = cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return min(8, max(1, share - 1)) if device.type == "cuda" else 1
 
 
 def _start_worker(worker: int) -> None:
+    # A terminal or a scheduler signals the whole process group. The parent still needs this step's images.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     cv2.setNumThreads(0)
     gc.freeze()  # a collection would write to, and so copy, every object inherited from the parent

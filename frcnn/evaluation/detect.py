@@ -1,6 +1,7 @@
 """Running a model over a split."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 import numpy as np
 
@@ -37,10 +38,11 @@ def inference_batches(
     was_training, done = model.training, 0
     model.eval()
     try:
-        for plan, batch in zip(plans, load_batches(plans, config.data, runtime.device), strict=True):
-            yield plan, batch
-            done += len(plan.views)
-            progress("Detecting", done, len(records))
+        with closing(load_batches(plans, config.data, runtime.device)) as batches:
+            for plan, batch in zip(plans, batches, strict=True):
+                yield plan, batch
+                done += len(plan.views)
+                progress("Detecting", done, len(records))
     finally:
         model.train(was_training)
 

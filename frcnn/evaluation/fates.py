@@ -4,6 +4,7 @@ G objects in an image, K boxes at a step.
 """
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -41,36 +42,39 @@ class Fates(NamedTuple):
         return {step: int((self.passed[members] > i).sum()) for i, step in enumerate(self.steps)}
 
 
+class Followed(NamedTuple):
+    """One image's detections, and for each of its objects a row as in `Fates`."""
+
+    result: Result
+    steps: tuple[str, ...]
+    passed: np.ndarray
+    shapes: np.ndarray
+
+
 def follow_objects(
     model: FasterRCNN, records: Sequence[Record], runtime: Runtime, progress: Progress = silent
-) -> tuple[list[Result], Fates]:
-    """The same results as `detect_records`, and what became of each object."""
-    results, passed, scales = {}, {}, {}
+) -> list[Followed]:
+    """`detect_records`, with what became of each object."""
+    followed = {}
     for plan, batch in inference_batches(model, records, runtime, progress):
         with runtime.autocast():
             trace = model.trace(batch.images, batch.sizes)
-        steps = (*trace.steps, *LAST_STEPS)
         for position, (view, result) in enumerate(to_results(plan, trace.filtered.detections)):
-            own = tree_map(lambda tensor, i=position: tensor[i], trace)
-            results[view.record.id], scales[view.record.id] = result, view_scale(view)[:2]
-            passed[view.record.id] = _steps_passed(view, result, own)
+            passed = _steps_passed(view, result, tree_map(itemgetter(position), trace))
+            corners = view.record.objects.boxes * view_scale(view)
+            steps = (*trace.steps, *LAST_STEPS)
+            followed[view.record.id] = Followed(result, steps, passed, corners[:, 2:] - corners[:, :2])
+    return [followed[record.id] for record in records]
 
+
+def collect_fates(records: Sequence[Record], followed: Sequence[Followed]) -> Fates:
     rows = []
-    for image, record in enumerate(records):
-        index = np.flatnonzero(record.objects.scored)
-        corners = record.objects.boxes[index]
-        shapes = (corners[:, 2:] - corners[:, :2]) * scales[record.id]
+    for number, (record, image) in enumerate(zip(records, followed, strict=True)):
+        own = np.flatnonzero(record.objects.scored)
         rows.append(
-            (
-                passed[record.id][index],
-                np.full(len(index), image),
-                index,
-                record.objects.labels[index],
-                shapes,
-            )
+            (image.passed[own], np.full(len(own), number), own, record.objects.labels[own], image.shapes[own])
         )
-    columns = (np.concatenate(column) for column in zip(*rows, strict=True))
-    return [results[record.id] for record in records], Fates(steps, *columns)
+    return Fates(followed[0].steps, *(np.concatenate(column) for column in zip(*rows, strict=True)))
 
 
 def follow_training(
@@ -97,9 +101,8 @@ def _steps_passed(view: View, result: Result, trace: Trace) -> np.ndarray:
 
     device = trace.origins.device
     most = max(len(trace.origins), *(len(step.boxes) for step in trace.steps.values()))
-    for chunk in (
-        np.array_split(missed, min(len(missed), len(missed) * most // PAIRS + 1)) if len(missed) else ()
-    ):
+    at_once = max(1, PAIRS // most)
+    for chunk in (missed[first : first + at_once] for first in range(0, len(missed), at_once)):
         gt_boxes = torch.from_numpy(objects.boxes[chunk] * view_scale(view)).float().to(device)
         checks = _checks(gt_boxes, torch.from_numpy(objects.labels[chunk]).to(device), trace)
         passed[chunk] = torch.stack(checks).cumprod(dim=0).sum(dim=0).cpu().numpy()

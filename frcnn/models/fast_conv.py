@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from frcnn.ops.winograd import winograd_conv
 
-MIN_CHANNELS, MIN_PIXELS = 64, 1024  # below these, transforming costs more than it saves
+MIN_CHANNELS, MIN_PIXELS = 64, 600  # below these, transforming costs more than it saves
 
 
 class FastConv(nn.Conv2d):
@@ -19,13 +19,13 @@ class FastConv(nn.Conv2d):
     def _suits_winograd(self, x: Tensor) -> bool:
         if torch.compiler.is_compiling() or x.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
             return False
-        images, _, height, width = x.shape
+        height, width = x.shape[2:]
         return (
             x.dtype == torch.float32
             and (self.kernel_size, self.groups, self.padding_mode) == ((3, 3), 1, "zeros")
             and self.stride == self.padding == self.dilation == (1, 1)
             and min(self.in_channels, self.out_channels) >= MIN_CHANNELS
-            and images * height * width >= MIN_PIXELS
+            and height * width >= MIN_PIXELS
         )
 
 

@@ -83,7 +83,7 @@ class FasterRCNN(nn.Module):
         losses = rpn_losses(logits, offsets, anchors, config.rpn.box_beta)
 
         # The proposal target layer picks the RoIs that the head learns from.
-        rois = self.proposal_target_layer(proposals.boxes, proposals.valid, batch.truth, batch.seeds)
+        rois = self.proposal_target_layer(proposals, batch.truth, batch.seeds)
         logits, offsets = self.roi_head(table, rois.rois)
         losses |= roi_losses(logits, offsets, rois, config.roi_head.box_beta)
 
@@ -114,6 +114,10 @@ class FasterRCNN(nn.Module):
         return Trace(
             first | proposals.steps, origins.flatten(1, 2), self.detection_layer(candidates, image_sizes)
         )
+
+    def dense_parts(self) -> list[nn.Module]:
+        """The networks, whose shapes follow from the batch's padded size alone."""
+        return [self.backbone, self.fpn, self.rpn_head, self.roi_head.trunk]
 
     def train(self, mode: bool = True) -> Self:
         """A frozen BatchNorm keeps its statistics too."""

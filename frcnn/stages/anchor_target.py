@@ -13,7 +13,7 @@ from frcnn.anchors.grid import AnchorGrid
 from frcnn.config.stages import AnchorTarget
 from frcnn.stages.matching import count_by_object, match
 from frcnn.stages.proposal import RPN_BOX_WEIGHTS
-from frcnn.stages.sampling import sample
+from frcnn.stages.sampling import random_keys, sample
 from frcnn.tensors import GroundTruth
 
 
@@ -48,8 +48,9 @@ class AnchorTargetLayer:
             ignore_overlap=config.ignore_overlap,
             promote_best=config.promote_best,
         )
+        keys = random_keys(seeds, usable.cumsum(dim=1))  # a count that the batch's padding cannot change
         index, positive, valid = sample(
-            labels.positive, labels.negative, seeds, config.samples, config.positive_fraction
+            labels.positive, labels.negative, keys, config.samples, config.positive_fraction
         )
         object_index = labels.object_index.gather(1, index)
         gt_boxes = boxes.take(truth.boxes, object_index)

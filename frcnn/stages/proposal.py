@@ -23,6 +23,7 @@ class Proposals(NamedTuple):
     boxes: Tensor  # [B, P, 4] best first
     logits: Tensor  # [B, P]
     valid: Tensor  # [B, P]
+    anchors: Tensor  # [B, P] the index of the anchor that each came from
     steps: dict[str, Survivors]  # what each step let through
     stats: dict[str, Tensor]  # counts for each image, [B]
 
@@ -57,7 +58,7 @@ class ProposalLayer:
         stats = {"anchors": over_image.sum(1)} | {
             f"after_{name}": step.alive.sum(1) for name, step in steps.items()
         }
-        return Proposals(proposals, scores.gather(1, best), valid, steps, stats)
+        return Proposals(proposals, scores.gather(1, best), valid, index.gather(1, best), steps, stats)
 
 
 def predicted_boxes(offsets: Tensor, anchors: Tensor, image_sizes: Tensor) -> Tensor:

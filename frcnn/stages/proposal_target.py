@@ -13,8 +13,11 @@ from torch import Tensor
 from frcnn import boxes
 from frcnn.config.stages import ProposalTarget
 from frcnn.stages.matching import count_by_object, match
-from frcnn.stages.sampling import sample
+from frcnn.stages.proposal import Proposals
+from frcnn.stages.sampling import random_keys, sample
 from frcnn.tensors import GroundTruth
+
+FIRST_OBJECT = 1 << 31  # above every anchor's index
 
 
 class RoiTargets(NamedTuple):
@@ -31,14 +34,16 @@ class ProposalTargetLayer:
     config: ProposalTarget
     box_weights: Sequence[float]
 
-    def __call__(self, proposals: Tensor, usable: Tensor, truth: GroundTruth, seeds: Tensor) -> RoiTargets:
-        """`proposals` is `[B, P, 4]`, and `usable` `[B, P]` is False in its padding."""
+    def __call__(self, proposals: Proposals, truth: GroundTruth, seeds: Tensor) -> RoiTargets:
         config = self.config
+        # A key goes with a proposal's anchor and not its rank, so rounding in the scores cannot move it.
+        candidates, usable, names = proposals.boxes, proposals.valid, proposals.anchors
         if config.add_ground_truth:  # so that the head has foreground before the RPN finds any
-            proposals = torch.cat([proposals, truth.boxes], dim=1)
+            candidates = torch.cat([candidates, truth.boxes], dim=1)
+            names = torch.cat([names, FIRST_OBJECT + truth.valid.cumsum(dim=1)], dim=1)
             usable = torch.cat([usable, truth.valid], dim=1)
         labels = match(
-            proposals,
+            candidates,
             usable,
             truth,
             positive_iou=config.positive_iou,
@@ -47,9 +52,13 @@ class ProposalTargetLayer:
             promote_best=False,
         )
         index, positive, valid = sample(
-            labels.positive, labels.negative, seeds, config.samples, config.positive_fraction
+            labels.positive,
+            labels.negative,
+            random_keys(seeds, names),
+            config.samples,
+            config.positive_fraction,
         )
-        rois = boxes.take(proposals, index)
+        rois = boxes.take(candidates, index)
         object_index = labels.object_index.gather(1, index)
         classes = (truth.labels.gather(1, object_index) + 1) * positive
         offsets = boxes.encode(boxes.take(truth.boxes, object_index), rois, self.box_weights)

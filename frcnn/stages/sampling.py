@@ -19,10 +19,11 @@ class Sample(NamedTuple):
     valid: Tensor  # [B, S]
 
 
-def sample(positive: Tensor, negative: Tensor, seeds: Tensor, count: int, positive_fraction: float) -> Sample:
-    """Draw up to `count * positive_fraction` positives from each image, and fill up with negatives."""
-    # Keys follow a candidate's rank among the labelled ones, which the batch's padding cannot change.
-    keys = random_keys(seeds, (positive | negative).cumsum(dim=1))
+def sample(positive: Tensor, negative: Tensor, keys: Tensor, count: int, positive_fraction: float) -> Sample:
+    """Draw up to `count * positive_fraction` positives from each image, and fill up with negatives.
+
+    The candidates with the highest `keys`, from `random_keys`, are the ones drawn.
+    """
     candidates = positive.shape[1]
 
     quota = min(int(count * positive_fraction), candidates)

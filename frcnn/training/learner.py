@@ -2,25 +2,45 @@
 
 import copy
 from collections.abc import Iterable
+from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.runtime import Runtime
 from frcnn.tensors import Batch
-from frcnn.training.optimizer import learning_rate, make_optimizer, update_average
+from frcnn.training.optimizer import learning_rate, make_optimizer, step_unless, update_average
+from frcnn.training.team import Team
+
+TOTAL, SKIPPED = "loss/total", "train/skipped"
 
 
 class Learner:
-    def __init__(self, model: FasterRCNN, runtime: Runtime, total_steps: int) -> None:
+    def __init__(
+        self, model: FasterRCNN, runtime: Runtime, total_steps: int, team: Team | None = None
+    ) -> None:
         self.model, self.runtime, self.total_steps = model.to(runtime.device), runtime, total_steps
-        self.config = model.config.train
+        self.config, self.team = model.config.train, team or Team()
         self.optimizer = make_optimizer(model, self.config)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
         self.average = copy.deepcopy(model) if self.config.ema else None
         self.steps_done = 0
+        self.statistics = [
+            buffer
+            for module in model.modules()
+            if isinstance(module, nn.BatchNorm2d) and module.training
+            for buffer in module.buffers(recurse=False)
+        ]
+        if self.config.compile:
+            for part in model.dense_parts():
+                part.compile()
+        self.parallel = None
+        if self.team.size > 1:
+            self.parallel = DistributedDataParallel(model, broadcast_buffers=False)
 
     @property
     def product(self) -> FasterRCNN:
@@ -33,41 +53,69 @@ class Learner:
         return float(self.optimizer.param_groups[0]["lr"])
 
     def step(self, parts: Iterable[Batch]) -> dict[str, Tensor]:
-        """Learn from the `train.accumulate` parts of one batch.
+        """Learn from this rank's `train.accumulate` parts of one batch, unless anything is not finite.
 
-        Returns the losses and the stages' counts by TensorBoard tag, left on the device.
+        Returns the whole batch's losses and stage counts by TensorBoard tag, left on the device.
         """
         config = self.config
-        # Dropout draws from the global generator.
-        torch.manual_seed(np.random.default_rng([self.model.config.seed, self.steps_done]).integers(1 << 62))
+        seeds = [self.model.config.seed, self.steps_done, self.team.rank]
+        torch.manual_seed(np.random.default_rng(seeds).integers(1 << 62))  # for dropout
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate(config, self.steps_done, self.total_steps)
+        statistics = [buffer.clone() for buffer in self.statistics]
 
         self.optimizer.zero_grad()
-        readings = [self._backward(batch) for batch in parts]
-        if config.clip_norm is not None:
-            self.scaler.unscale_(self.optimizer)
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), config.clip_norm)
-        self.scaler.step(self.optimizer)
+        readings = [
+            self._backward(batch, last=i == config.accumulate) for i, batch in enumerate(parts, start=1)
+        ]
+        reading = dict(zip(readings[0], self.team.mean(stack_readings(readings).mean(0)), strict=True))
+
+        self.scaler.unscale_(self.optimizer)
+        norm = nn.utils.clip_grad_norm_(self.model.parameters(), config.clip_norm or torch.inf)
+        bad_loss = ~reading[TOTAL].isfinite()
+        skip = bad_loss | ~norm.isfinite()
+        step_unless(self.optimizer, skip)
         self.scaler.update()
+        for buffer, before in zip(self.statistics, statistics, strict=True):
+            buffer.copy_(torch.where(skip, before, buffer))
         if self.average is not None and config.ema:
             update_average(self.average, self.model, config.ema, self.steps_done)
         self.steps_done += 1
-        return average_readings(readings)
+        # In fp16, a gradient that overflows is only the scaler finding its range.
+        return reading | {SKIPPED: (bad_loss if self.scaler.is_enabled() else skip).float()}
 
-    def _backward(self, batch: Batch) -> dict[str, Tensor]:
-        with self.runtime.autocast():
-            terms, stats, _ = self.model(batch)
-        total = torch.stack(list(terms.values())).sum()
-        self.scaler.scale(total / self.config.accumulate).backward()
-        losses = {f"loss/{name}": loss.detach() for name, loss in {"total": total, **terms}.items()}
-        return losses | {
-            f"{stage}/{name}": count.float().mean()
-            for stage, counts in stats.items()
-            for name, count in counts.items()
+    def state_dict(self) -> dict[str, Any]:
+        """All that the next step depends on. The schedule and every random draw follow from the step."""
+        return {"steps_done": self.steps_done} | {
+            name: part.state_dict() for name, part in self._parts().items()
         }
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.steps_done = state["steps_done"]
+        for name, part in self._parts().items():
+            if state[name]:  # the scaler has state only in fp16, which `precision: auto` may newly choose
+                part.load_state_dict(state[name])
 
-def average_readings(readings: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    means = torch.stack([torch.stack(list(reading.values())) for reading in readings]).mean(0)
-    return dict(zip(readings[0], means, strict=True))
+    def _parts(self) -> dict[str, Any]:
+        parts = {
+            "model": self.model,
+            "optimizer": self.optimizer,
+            "scaler": self.scaler,
+            "average": self.average,
+        }
+        return {name: part for name, part in parts.items() if part is not None}
+
+    def _backward(self, batch: Batch, last: bool) -> dict[str, Tensor]:
+        with nullcontext() if last or self.parallel is None else self.parallel.no_sync():
+            with self.runtime.autocast():
+                terms, stats, _ = (self.parallel or self.model)(batch)
+            total = torch.stack(list(terms.values())).sum()
+            self.scaler.scale(total / self.config.accumulate).backward()
+        reading = {TOTAL: total.detach()} | {f"loss/{name}": loss.detach() for name, loss in terms.items()}
+        counts = {f"{stage}/{name}": count for stage, named in stats.items() for name, count in named.items()}
+        return reading | dict(zip(counts, torch.stack(list(counts.values())).float().mean(1), strict=True))
+
+
+def stack_readings(readings: list[dict[str, Tensor]]) -> Tensor:
+    """`[readings, tags]`."""
+    return torch.stack([torch.stack(list(reading.values())) for reading in readings])

@@ -3,143 +3,135 @@
 import json
 import logging
 import math
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+import time
+from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 
 import torch
 
 from frcnn.atomic import write_atomically
-from frcnn.config import Config, dump_config
+from frcnn.config import Config
 from frcnn.data.batches import load_batches
-from frcnn.data.dataset import load_for_training
-from frcnn.data.download import archives_for, fetch_missing
-from frcnn.data.plans import steps_per_epoch, training_plans
-from frcnn.data.problems import summarise
-from frcnn.data.records import Dataset
-from frcnn.errors import UserError
-from frcnn.evaluation.fates import follow_objects
-from frcnn.evaluation.metrics import Metrics, score
-from frcnn.models.faster_rcnn import FasterRCNN
-from frcnn.models.timm_models import check_backbone_name
+from frcnn.data.plans import training_plans
+from frcnn.evaluation.fates import Followed, collect_fates, follow_objects
+from frcnn.evaluation.metrics import score
 from frcnn.models.weights import WeightsInfo, save_weights
 from frcnn.progress import Progress, silent
 from frcnn.reports.drawing import draw_examples
 from frcnn.reports.tables import metrics_table
 from frcnn.runtime import choose_runtime
-from frcnn.training.adapt import with_anchors_for, with_limits_for
-from frcnn.training.learner import Learner
+from frcnn.training.checkpoints import save_checkpoint
+from frcnn.training.faults import Interrupted, SkipWatch, StopRequest, deferred_signals, resumable
 from frcnn.training.monitor import Monitor
-from frcnn.training.run_folder import RunFolder, require_free
+from frcnn.training.preparation import Job, Request, prepare
+from frcnn.training.run_folder import RunFolder
+from frcnn.training.team import join_team
 
 log = logging.getLogger(__name__)
 
 
 def train(
-    config: Config, out: Path | None = None, name: str = "run", progress: Progress = silent
+    config: Config,
+    out: Path | None = None,
+    name: str = "run",
+    progress: Progress = silent,
+    resume: bool = False,
 ) -> RunFolder:
-    """Train, score the final weights, and return the run. Bad input is refused before a folder is made."""
-    require_free(out)
+    """Train, score the final weights, and return the run. With `resume`, go on with the run if it exists."""
     runtime = choose_runtime(config)
-    check_backbone_name(config.model.backbone)
-    fetch_missing(archives_for(config.data), progress)
-    dataset = load_for_training(config, progress)
-    config, notes = _fit_to_data(config, dataset)
+    with join_team(runtime.device) as team, ExitStack() as stack:
+        job = prepare(Request(config, out, name, resume), runtime, team, progress, stack)
+        learner, run = job.learner, job.run
+        if learner.steps_done == learner.total_steps and team.from_leader(run.metrics.exists):
+            log.info("%s has finished already. Its scores are in %s.", run.path, run.metrics.name)
+            return run
 
-    torch.manual_seed(config.seed)
-    model = FasterRCNN(config, len(dataset.classes))
-    epoch_steps = steps_per_epoch(len(dataset.splits["train"].records), config.train.batch_size)
-    learner = Learner(model, runtime, config.train.steps or config.train.epochs * epoch_steps)
-
-    run = RunFolder.create(out, name)
-    write_atomically(run.config, dump_config(config))
-    if dataset.held_out:
-        write_atomically(
-            run.holdout, json.dumps([str(record.id) for record in dataset.splits["val"].records])
-        )
-    monitor = Monitor(run.path, learner.total_steps, config.train.batch_size, progress)
-    with _logging_to(run.log), closing(monitor):
-        for note in notes:
-            log.info("%s", note)
-        log.info("Training %d steps on %s, into %s", learner.total_steps, runtime, run.path)
-        _run_steps(learner, dataset, run, monitor, epoch_steps)
-        metrics = _validate(learner, dataset, monitor)
-        write_atomically(run.metrics, json.dumps(metrics, indent=2))
-        log.info("%s", metrics_table(metrics))
+        with resumable(run.path, team.size > 1), deferred_signals() as stop:
+            processes = f", in {team.size} processes" * (team.size > 1)
+            log.info("Training %d steps on %s%s, into %s", learner.total_steps, runtime, processes, run.path)
+            with closing(Monitor(run.path if team.leads else None, learner, progress)) as monitor:
+                _run_steps(job, monitor, stop)
+                team.from_leader(lambda: _save_weights(job))
+                _validate(job, monitor, stop)
     return run
 
 
-def _fit_to_data(config: Config, dataset: Dataset) -> tuple[Config, list[str]]:
-    """The config as the run records it, and what the user should know of the data."""
-    train_split, val_split = dataset.splits["train"], dataset.splits["val"]
-    notes = [
-        f"{dataset.format.upper()} data with {len(dataset.classes)} classes: "
-        f"{len(train_split.records)} images to train on ({train_split.name}) "
-        f"and {len(val_split.records)} to validate on ({val_split.name})."
-    ]
-    if dataset.held_out:
-        notes.append("There is no validation split, so those were held out by seed. holdout.json lists them.")
-    if dataset.problems:
-        notes.append(f"In the data (tools/check.py lists all):\n{summarise(dataset.problems, examples=3)}")
-    config, limits = with_limits_for(config, train_split.records + val_split.records)
-    config, anchors = with_anchors_for(config, train_split.records)
-    return config.with_absolute_root(), [note for note in (*notes, limits, anchors) if note]
+def _run_steps(job: Job, monitor: Monitor, stop: StopRequest) -> None:
+    learner, team, config = job.learner, job.learner.team, job.learner.model.config
+    records, total, parts = job.dataset.splits["train"].records, learner.total_steps, config.train.accumulate
+    plans = training_plans(records, config, range(learner.steps_done, total))
+    own = (plan.part(team.rank * parts + i, team.size * parts) for plan in plans for i in range(parts))
+    validate_every = job.epoch_steps * (config.eval.every or math.ceil(total / job.epoch_steps / 4))
+    watch, saved_at = SkipWatch(records, config, learner.runtime.precision), time.monotonic()
 
+    with closing(load_batches(own, config.data, learner.runtime.device)) as batches:
+        for step in range(learner.steps_done + 1, total + 1):
+            reading = learner.step(islice(batches, parts))
 
-def _run_steps(
-    learner: Learner, dataset: Dataset, run: RunFolder, monitor: Monitor, epoch_steps: int
-) -> None:
-    config, total, split = learner.model.config, learner.total_steps, dataset.splits["train"]
-    parts = config.train.accumulate
-    plans = training_plans(split.records, config, range(total))
-    batches = load_batches(
-        (plan.part(index, parts) for plan in plans for index in range(parts)),
-        config.data,
-        learner.runtime.device,
-    )
-    validate_every = epoch_steps * (
-        math.ceil(total / epoch_steps / 4) if config.eval.every is None else config.eval.every
-    )
-    for step in range(1, total + 1):
-        reading = learner.step(islice(batches, parts))
-        validate = validate_every > 0 and step % validate_every == 0 and step < total
-        save = step % epoch_steps == 0 or step == total
-        values = monitor.record(
-            step, reading, learner.rate, step == 1 or step % config.train.log_every == 0 or save
-        )
-        if not math.isfinite(values.get("loss/total", 0)):
-            raise UserError(f"The loss is no longer finite at step {step}. Lower train.lr.")
-        if save:
-            info = WeightsInfo(config, dataset.classes, split.category_ids, step, total)
-            save_weights(run.weights, learner.product, info)
+            overdue = time.monotonic() - saved_at >= 60 * config.train.checkpoint_minutes
+            stop_signal, save = team.highest([stop.signal, overdue])
+            validate = config.eval.every != 0 and step % validate_every == 0 and step < total
+            epoch_ends = step % (job.epoch_steps * config.train.checkpoint_epochs) == 0
+            save = save or stop_signal or validate or epoch_ends or step == total
+
+            for skipped in monitor.record(reading, read_now=bool(save)):
+                watch.note(skipped)
+            if step == total and watch.skipped(step) and (step == 1 or watch.skipped(step - 1)):
+                raise watch.verdict()
+            if save and (step == total or not watch.skipped(step)):  # a failing run keeps its last good state
+                team.from_leader(lambda: _save(job))
+                saved_at = time.monotonic()
+            if stop_signal:
+                raise Interrupted(stop_signal)
             if validate:
-                _validate(learner, dataset, monitor)
-            monitor.restart_clock()
+                _validate(job, monitor, stop)
+            if save:
+                monitor.restart_clock()
 
 
-def _validate(learner: Learner, dataset: Dataset, monitor: Monitor) -> Metrics:
-    config, split = learner.model.config, dataset.splits["val"]
-    results, fates = follow_objects(learner.product, split.records, learner.runtime, monitor.progress)
-    metrics = score(split, results, dataset.classes, config.detection.max_detections)
-    pictures = draw_examples(split.records, results, dataset.classes, config.eval.pictures)
-    monitor.validation(learner.steps_done, metrics, fates.funnel(), pictures)
-    return metrics
+def _save(job: Job) -> None:
+    learner = job.learner
+    save_checkpoint(job.run.checkpoints, learner.state_dict(), learner.config.checkpoint_count)
+    if learner.steps_done < learner.total_steps:  # the last are written whether or not a step was left to do
+        _save_weights(job)
+    log.debug("Saved step %d.", learner.steps_done)
 
 
-@contextmanager
-def _logging_to(path: Path) -> Iterator[None]:
-    logger, handler = (
-        logging.getLogger("frcnn"),
-        logging.FileHandler(path, encoding="utf-8", errors="replace"),
+def _save_weights(job: Job) -> None:
+    learner, category_ids = job.learner, job.dataset.splits["train"].category_ids
+    info = WeightsInfo(
+        learner.model.config, job.dataset.classes, category_ids, learner.steps_done, learner.total_steps
     )
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    level = logger.level
-    logger.setLevel(logging.DEBUG)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-        handler.close()
+    save_weights(job.run.weights, learner.product, info)
+
+
+def _validate(job: Job, monitor: Monitor, stop: StopRequest) -> None:
+    """Each rank takes every n-th image. This step's checkpoint is written, so a signal need not wait."""
+    learner, team, records = job.learner, job.learner.team, job.dataset.splits["val"].records
+
+    def progress(task: str, done: int, total: int, detail: str = "") -> None:
+        if stop.signal:
+            raise Interrupted(stop.signal)
+        monitor.progress(task, done, total, detail)
+
+    team.share_buffers(learner.product)
+    with torch.compiler.set_stance("force_eager"):  # validation's many shapes are not worth compiling
+        shards = team.from_each(
+            lambda: follow_objects(
+                learner.product, records[team.rank :: team.size], learner.runtime, progress
+            )
+        )
+    followed = [shards[index % team.size][index // team.size] for index in range(len(records))]
+    team.from_leader(lambda: _report(job, followed, monitor))
+
+
+def _report(job: Job, followed: list[Followed], monitor: Monitor) -> None:
+    config, classes, split = job.learner.model.config, job.dataset.classes, job.dataset.splits["val"]
+    results = [image.result for image in followed]
+    metrics = score(split, results, classes, config.detection.max_detections)
+    pictures = draw_examples(split.records, results, classes, config.eval.pictures)
+    monitor.validation(metrics, collect_fates(split.records, followed).funnel(), pictures)
+    if job.learner.steps_done == job.learner.total_steps:
+        write_atomically(job.run.metrics, json.dumps(metrics, indent=2))
+        log.info("%s", metrics_table(metrics))

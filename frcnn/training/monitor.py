@@ -6,44 +6,49 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.tensorboard import SummaryWriter
 
 from frcnn.evaluation.metrics import Metrics
 from frcnn.progress import Progress
-from frcnn.training.learner import average_readings
+from frcnn.training.events import EventFile
+from frcnn.training.learner import SKIPPED, Learner, stack_readings
 
 log = logging.getLogger(__name__)
 VALIDATION_KEYS = ("ap", "ap50", "ap75", "voc07_map", "voc12_map")
 
 
 class Monitor:
-    def __init__(self, folder: Path, total_steps: int, batch_size: int, progress: Progress) -> None:
-        self.writer = SummaryWriter(str(folder), flush_secs=10)
-        self.total_steps, self.batch_size, self.progress = total_steps, batch_size, progress
+    def __init__(self, folder: Path | None, learner: Learner, progress: Progress) -> None:
+        """Only the rank that is given the `folder` writes events."""
+        self.events = folder and EventFile(folder, learner.steps_done + 1)
+        self.learner, self.progress = learner, progress
         self.readings: list[dict[str, Tensor]] = []
         self.since = time.perf_counter()
         self.line = ""
 
-    def record(self, step: int, reading: dict[str, Tensor], rate: float, read_now: bool) -> dict[str, float]:
-        """Note a step. With `read_now`, fetch, show and return the means since the last read."""
-        self.readings.append(reading)
-        values = self._read(step, rate) if read_now else {}
-        self.progress("Training", step, self.total_steps, self.line)
-        return values
+    def record(self, reading: dict[str, Tensor], read_now: bool) -> list[int]:
+        """Note a step. Now and then, fetch and show the means since the last time.
 
-    def validation(
-        self, step: int, metrics: Metrics, funnel: dict[str, int], pictures: Sequence[Image.Image]
-    ) -> None:
+        Returns the steps that are thereby found to have been skipped.
+        """
+        step = self.learner.steps_done
+        self.readings.append(reading)
+        due = read_now or not self.line or step % self.learner.config.log_every == 0
+        skipped = self._read(step) if due else []
+        self.progress("Training", step, self.learner.total_steps, self.line)
+        return skipped
+
+    def validation(self, metrics: Metrics, funnel: dict[str, int], pictures: Sequence[Image.Image]) -> None:
+        step, objects = self.learner.steps_done, metrics["objects"]
         scores = {key: metrics[key] for key in VALIDATION_KEYS if metrics[key] is not None}
-        for key, value in scores.items():
-            self.writer.add_scalar(f"val/{key}", value, step)
-        for number, (name, left) in enumerate(funnel.items() if metrics["objects"] else (), start=1):
-            self.writer.add_scalar(f"funnel/{number:02}_{name}", left / metrics["objects"], step)
-        for number, picture in enumerate(pictures, start=1):
-            self.writer.add_image(f"predictions/{number}", np.asarray(picture), step, dataformats="HWC")
+        left = {
+            f"funnel/{i:02}_{name}": count / objects
+            for i, (name, count) in enumerate(funnel.items(), 1)
+            if objects
+        }
+        if self.events:
+            self.events.add(step, {f"val/{key}": value for key, value in scores.items()} | left, pictures)
         log.info("Validation at step %d: %s", step, "  ".join(f"{k} {v:.3f}" for k, v in scores.items()))
 
     def restart_clock(self) -> None:
@@ -51,21 +56,25 @@ class Monitor:
         self.since = time.perf_counter()
 
     def close(self) -> None:
-        self.writer.close()
+        if self.events:
+            self.events.close()
 
-    def _read(self, step: int, rate: float) -> dict[str, float]:
-        means = average_readings(self.readings)
-        values = dict(zip(means, torch.stack(list(means.values())).tolist(), strict=True))
-        speed = len(self.readings) * self.batch_size / (time.perf_counter() - self.since)
+    def _read(self, step: int) -> list[int]:
+        tags, rows = list(self.readings[0]), stack_readings(self.readings).cpu().numpy()
+        speed = len(rows) * self.learner.config.batch_size / (time.perf_counter() - self.since)
         self.readings.clear()
         self.restart_clock()
-        for tag, value in (values | {"train/lr": rate, "train/images_per_second": speed}).items():
-            self.writer.add_scalar(tag, value, step)
-        losses = {
-            tag.removeprefix("loss/"): value for tag, value in values.items() if tag.startswith("loss/")
-        }
-        total = losses.pop("total")
-        terms = " ".join(f"{name} {value:.3f}" for name, value in losses.items())
-        self.line = f"{speed:.1f} img/s  loss {total:.3f} ({terms})"
-        log.debug("step %d/%d  lr %.3g  %s", step, self.total_steps, rate, self.line)
-        return values
+
+        bad = rows[:, tags.index(SKIPPED)] > 0
+        values = {} if bad.all() else dict(zip(tags, rows[~bad].mean(axis=0).tolist(), strict=True))
+        values |= {SKIPPED: int(bad.sum()), "train/lr": self.learner.rate, "train/images_per_second": speed}
+        if self.events:
+            self.events.add(step, values)
+        losses = [
+            f"{tag.removeprefix('loss/')} {value:.3f}"
+            for tag, value in values.items()
+            if tag.startswith("loss/")
+        ]
+        self.line = f"{speed:.1f} img/s  loss: {'  '.join(losses) or 'not finite'}"
+        log.debug("step %d/%d  lr %.3g  %s", step, self.learner.total_steps, self.learner.rate, self.line)
+        return (np.flatnonzero(bad) + step - len(rows) + 1).tolist()

@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from frcnn.config.schema import Train
 
@@ -19,8 +19,19 @@ def make_optimizer(model: nn.Module, config: Train) -> torch.optim.Optimizer:
     ]
     fused = learning[0].device.type in ("cpu", "cuda")
     if config.optimizer == "sgd":
-        return torch.optim.SGD(groups, peak_rate(config), config.momentum, fused=fused)
+        sgd = torch.optim.SGD(groups, peak_rate(config), config.momentum, fused=fused)
+        # Left to the fused kernel, these would hold garbage if the first step were skipped.
+        for parameter in learning if config.momentum else ():
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     return torch.optim.AdamW(groups, peak_rate(config), (config.momentum, 0.999), fused=fused)
+
+
+def step_unless(optimizer: torch.optim.Optimizer, skip: Tensor) -> None:
+    """The fused kernels read the flag on the device, as they do for `GradScaler`, so the host need not."""
+    if optimizer.defaults["fused"]:
+        optimizer.found_inf = skip.float()  # type: ignore[attr-defined]
+    optimizer.step()
 
 
 def peak_rate(config: Train) -> float:

@@ -1,6 +1,11 @@
 """The folder that a training writes and the other commands read."""
 
 import json
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import count
@@ -11,6 +16,7 @@ from frcnn.config import Config
 from frcnn.errors import UserError
 
 RUNS = Path("runs")
+LOCK = ".lock"
 
 
 @dataclass(frozen=True)
@@ -34,31 +40,58 @@ class RunFolder:
         return self.path / "train.log"
 
     @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def record(self) -> Path:
+        """What a resumed run is compared with, besides its config."""
+        return self.path / "run.json"
+
+    @property
     def holdout(self) -> Path:
         return self.path / "holdout.json"
 
     def held_out_ids(self) -> set[str]:
         return set(json.loads(self.holdout.read_bytes())) if self.holdout.exists() else set()
 
+    @contextmanager
+    def claimed(self) -> Iterator[Self]:
+        """Hold the folder against other trainings, and copy the library's log into it."""
+        with _locked(self.path / LOCK), _logging_to(self.log):
+            yield self
+
     @classmethod
-    def create(cls, out: Path | None, name: str) -> Self:
-        """Take `out`, or a new folder under `runs/`. Creating the log first settles a race for it."""
-        stamp = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-        for attempt in count(1):
-            run = cls(out or RUNS / (stamp if attempt == 1 else f"{stamp}-{attempt}"))
-            require_free(out)
-            run.path.mkdir(parents=True, exist_ok=True)
-            try:
-                run.log.touch(exist_ok=False)
-            except FileExistsError:
-                continue
-            break
-        return run
+    @contextmanager
+    def create(cls, out: Path | None, name: str) -> Iterator[Self]:
+        """Claim `out`, or a new folder under `runs/`."""
+        run = cls(out or _new_folder(name))
+        run.path.mkdir(parents=True, exist_ok=True)
+        with run.claimed():
+            require_free(run.path)  # another training may have got here first
+            yield run
 
 
 def require_free(out: Path | None) -> None:
-    if out is not None and out.exists() and (not out.is_dir() or any(out.iterdir())):
+    """A folder is free when it is empty, or holds only what a start leaves before it writes its config."""
+    if out is None or not out.exists():
+        return
+    run = RunFolder(out)
+    if run.config.exists() and run.record.exists():
+        raise UserError(
+            f"{out} already exists and holds a run. Add --resume to go on, or choose another --out."
+        )
+    start_up = {run.log, run.record, run.holdout, out / LOCK} if (out / LOCK).exists() else set()
+    if not out.is_dir() or any(path not in start_up and path.suffix != ".partial" for path in out.iterdir()):
         raise UserError(f"{out} already exists and is not an empty folder. Choose another --out.")
+
+
+def find_resumable(out: Path | None, name: str) -> RunFolder | None:
+    """The run in `out` or, without one, the newest that a config of this name started under `runs/`."""
+    stamped = re.compile(re.escape(name) + r"-\d{8}-\d{6}(-\d+)?")
+    folders = [out] if out else sorted(path for path in RUNS.glob("*") if stamped.fullmatch(path.name))
+    runs = [RunFolder(folder) for folder in folders]
+    return next((run for run in reversed(runs) if run.config.exists() and run.log.exists()), None)
 
 
 def find_weights(path: Path | None) -> Path:
@@ -86,3 +119,55 @@ def report_folder(out: Path | None, command: str, config: Config) -> Path:
     folder = out or RUNS / command / (config.data.root or Path()).resolve().name
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def _new_folder(name: str) -> Path:
+    stamp = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
+    for attempt in count(1):
+        folder = RUNS / (stamp if attempt == 1 else f"{stamp}-{attempt}")
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            break
+    return folder
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """A lock that ends with its process. Forked loader workers, which may outlive it, do not inherit it."""
+    with path.open("a") as file:
+        try:
+            if sys.platform == "win32":
+                import msvcrt
+
+                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError) as error:
+            raise UserError(
+                f"Another training is using {path.parent}. Stop it, or choose another --out."
+            ) from error
+        yield
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        raise  # a full disk is an error of the run, not a traceback in passing
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    logger = logging.getLogger("frcnn")
+    handler = _LogFile(path, encoding="utf-8", errors="replace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    level = logger.level
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        with suppress(OSError):  # the failed write has been raised already
+            handler.close()

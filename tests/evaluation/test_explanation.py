@@ -7,7 +7,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from frcnn.cli.main import main
-from frcnn.evaluation.fates import follow_objects
+from frcnn.evaluation.fates import collect_fates, follow_objects
 from frcnn.evaluation.mistakes import best_threshold, mistakes
 from frcnn.evaluation.results import Result
 from frcnn.inference.trained import open_run
@@ -71,7 +71,8 @@ def test_a_head_that_names_every_class_wrongly_loses_them_at_class(trained):
     with torch.no_grad():
         for parameter in model.roi_head.classify.parameters():
             parameter[1:] = parameter[1:].roll(1, 0)
-    _, fates = follow_objects(model, dataset.splits["val"].records, runtime)
+    records = dataset.splits["val"].records
+    fates = collect_fates(records, follow_objects(model, records, runtime))
     assert fates.steps[np.bincount(fates.passed).argmax()] == "class"
 
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from frcnn.config.stages import ProposalTarget
+from frcnn.stages.proposal import Proposals
 from frcnn.stages.proposal_target import ProposalTargetLayer
 from tests import references
 from tests.helpers import ground_truth, random_boxes
@@ -25,9 +26,8 @@ def test_agrees_with_a_loop_over_each_image(seed):
         samples=rng.choice([12, 512]), negative_iou=rng.choice([0.3, 0.5]), add_ground_truth=seed % 4 > 0
     )
 
-    got = ProposalTargetLayer(config, WEIGHTS)(
-        proposals, usable, ground_truth(objects, labels, ignored), torch.arange(3)
-    )
+    given = Proposals(proposals, None, usable, torch.arange(80).expand(3, -1), None, None)
+    got = ProposalTargetLayer(config, WEIGHTS)(given, ground_truth(objects, labels, ignored), torch.arange(3))
 
     for image in range(3):
         own = objects[image].tolist()
@@ -48,3 +48,17 @@ def test_agrees_with_a_loop_over_each_image(seed):
         expected = [references.encode(own[g], box, WEIGHTS) for g, box in zip(owners, drawn, strict=True)]
         np.testing.assert_allclose(got.offsets[image][foreground], np.reshape(expected, (-1, 4)), atol=1e-5)
         assert not got.offsets[image][~foreground].any()
+
+
+def test_the_order_of_the_proposals_does_not_change_the_sample():
+    rng = np.random.default_rng(0)
+    boxes, truth = random_boxes(rng, 80, 64, 64)[None], ground_truth([random_boxes(rng, 5, 64, 64)])
+    layer, valid = (
+        ProposalTargetLayer(ProposalTarget(samples=12), WEIGHTS),
+        torch.ones(1, 80, dtype=torch.bool),
+    )
+    first, second = (
+        layer(Proposals(boxes[:, order], None, valid, order[None], None, None), truth, torch.tensor([3])).rois
+        for order in (torch.arange(80), torch.randperm(80))
+    )
+    assert torch.equal(first, second)

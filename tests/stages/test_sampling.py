@@ -6,7 +6,8 @@ from frcnn.stages.sampling import random_keys, sample
 def test_every_candidate_and_every_pair_is_equally_likely():
     draws = 20000
     positive = (torch.arange(60) < 20).expand(draws, -1)
-    got = sample(positive, ~positive, torch.arange(draws), count=20, positive_fraction=0.25)
+    keys = random_keys(torch.arange(draws), torch.arange(60))
+    got = sample(positive, ~positive, keys, count=20, positive_fraction=0.25)
     chosen = torch.zeros(draws, 60).scatter(1, got.indices, 1.0)
     assert (chosen[:, :20].mean(0) - 5 / 20).abs().max() < 0.015
     assert (chosen[:, 20:].mean(0) - 15 / 40).abs().max() < 0.015

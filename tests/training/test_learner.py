@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_map
 from frcnn.config.schema import Train
 from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.runtime import Runtime
-from frcnn.training.learner import Learner
+from frcnn.training.learner import SKIPPED, Learner
 from frcnn.training.optimizer import learning_rate
 from tests.helpers import random_batch, tiny_config
 
@@ -63,3 +63,29 @@ def test_the_product_is_the_moving_average():
     averaged.step([random_batch(1)])
     torch.testing.assert_close(weights(averaged.product), 0.05 * first + 0.95 * weights(averaged.model))
     assert not torch.allclose(weights(averaged.product), weights(averaged.model))
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_a_step_that_is_not_finite_changes_nothing_even_as_the_first(optimizer):
+    good = random_batch()
+    bad = good._replace(images=good.images * torch.nan)
+    options = [
+        "model.backbone=test_resnet",
+        f"train.optimizer={optimizer}",
+        "train.schedule=step",
+        "train.decay_at=[]",
+    ]
+    skipping, plain = learner(*options), learner(*options)
+    assert [skipping.step([batch])[SKIPPED] for batch in (bad, good)] == [1, 0]
+    plain.step([good])
+    torch.testing.assert_close(skipping.model.state_dict(), plain.model.state_dict(), atol=0, rtol=0)
+
+
+def test_the_dense_parts_compile_without_a_break_and_give_the_same_gradients(monkeypatch):
+    compile_for_real = torch.nn.Module.compile
+    monkeypatch.setattr(
+        torch.nn.Module, "compile", lambda part: compile_for_real(part, backend="aot_eager", fullgraph=True)
+    )
+    compiled, plain = (learner("model.backbone=test_resnet", f"train.compile={on}") for on in (True, False))
+    torch.testing.assert_close(*(each.step([random_batch()]) for each in (compiled, plain)))
+    torch.testing.assert_close(*([p.grad for p in each.model.parameters()] for each in (compiled, plain)))

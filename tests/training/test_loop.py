@@ -84,7 +84,7 @@ def test_every_shipped_config_takes_steps(path, devkit, tmp_path):
     run.weights.unlink()  # VGG's are half a gigabyte
 
 
-def test_a_diverging_run_stops_and_saves_no_nan(devkit, tmp_path):
+def test_a_diverging_run_stops(devkit, tmp_path):
     config = tiny_config(
         f"data.root={devkit / 'VOC2007'}", "train.lr=1e30", "train.clip_norm=null", "train.steps=40"
     )

@@ -1,0 +1,171 @@
+"""From a config to a training that is ready for its next step, whether new or resumed."""
+
+import json
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from frcnn.atomic import write_atomically
+from frcnn.config import Config, dump_config, load_config
+from frcnn.data.dataset import load_for_training
+from frcnn.data.download import archives_for, fetch_missing
+from frcnn.data.plans import steps_per_epoch
+from frcnn.data.problems import summarise
+from frcnn.data.records import Dataset
+from frcnn.errors import UserError
+from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.timm_models import check_backbone_name
+from frcnn.progress import Progress
+from frcnn.runtime import Runtime
+from frcnn.training.adapt import with_anchors_for, with_limits_for
+from frcnn.training.changes import check_changes, fingerprint
+from frcnn.training.checkpoints import load_newest_checkpoint
+from frcnn.training.fine_tune import start_from
+from frcnn.training.learner import Learner
+from frcnn.training.run_folder import RunFolder, find_resumable, find_weights, require_free
+from frcnn.training.team import Team
+
+log = logging.getLogger(__name__)
+FORMAT_VERSION = 1  # of run.json
+
+
+class Request(NamedTuple):
+    config: Config
+    out: Path | None
+    name: str
+    resume: bool
+
+
+class Job(NamedTuple):
+    run: RunFolder
+    dataset: Dataset
+    learner: Learner
+    epoch_steps: int
+
+
+class _Start(NamedTuple):
+    """What the leader decides for the team."""
+
+    run: RunFolder
+    config: Config
+    model_state: dict[str, torch.Tensor]
+    checkpoint: dict[str, Any] | None
+
+
+def prepare(request: Request, runtime: Runtime, team: Team, progress: Progress, stack: ExitStack) -> Job:
+    """The leader holds the run folder's lock and log on `stack`. Bad input is refused before one is made."""
+    settings = request.config.train
+    if settings.batch_size % (team.size * settings.accumulate):
+        raise UserError(
+            f"train.batch_size ({settings.batch_size}) is global, and must be a multiple of the {team.size} "
+            f"processes times train.accumulate ({settings.accumulate})."
+        )
+    check_backbone_name(request.config.model.backbone)
+    earlier = team.from_leader(lambda: _open_earlier(request, stack))
+    team.from_leader(lambda: fetch_missing(archives_for(request.config.data), progress))
+    dataset = load_for_training(request.config, progress)
+    data = fingerprint(dataset)
+    if team.size > 1 and data != team.from_leader(lambda: data):
+        raise UserError(f"Rank {team.rank} sees other data in {request.config.data.root} than rank 0 does.")
+
+    start = team.from_leader(lambda: _start(request, earlier, dataset, data, stack))
+    model = FasterRCNN(start.config, len(dataset.classes), load_pretrained=False)
+    model.load_state_dict(start.model_state)
+    epoch_steps = steps_per_epoch(len(dataset.splits["train"].records), settings.batch_size)
+    learner = Learner(model, runtime, settings.steps or settings.epochs * epoch_steps, team)
+    if start.checkpoint is not None:
+        learner.load_state_dict(start.checkpoint)
+    return Job(start.run, dataset, learner, epoch_steps)
+
+
+def _open_earlier(request: Request, stack: ExitStack) -> RunFolder | None:
+    earlier = find_resumable(request.out, request.name) if request.resume else None
+    if earlier is None:
+        require_free(request.out)
+    else:
+        stack.enter_context(earlier.claimed())
+    return earlier
+
+
+def _start(
+    request: Request, earlier: RunFolder | None, dataset: Dataset, data: dict[str, Any], stack: ExitStack
+) -> _Start:
+    train_records = dataset.splits["train"].records
+    config, limits = with_limits_for(request.config, train_records + dataset.splits["val"].records)
+    config = config.with_absolute_paths()
+    checkpoint = None
+    if earlier is None:
+        config, anchors = with_anchors_for(config, train_records)
+        notes = [*_data_notes(dataset), limits, anchors]
+    else:
+        config, notes = _continue(earlier, config, data)
+        checkpoint = _checkpoint_of(earlier)
+
+    if checkpoint is None:
+        model_state, origin = _initial_weights(config, dataset.classes)
+    else:
+        model_state, origin = checkpoint["model"], f"Resuming after step {checkpoint['steps_done']}."
+
+    run = earlier or stack.enter_context(RunFolder.create(request.out, request.name))
+    if dataset.held_out:
+        write_atomically(run.holdout, json.dumps(list(data["val"])))
+    record = {"format_version": FORMAT_VERSION, "auto_anchors": request.config.anchors.auto, "data": data}
+    write_atomically(run.record, json.dumps(record))
+    write_atomically(run.config, dump_config(config))  # last, as it marks the folder as a run
+    for note in filter(None, [*notes, origin]):
+        log.info("%s", note)
+    return _Start(run, config, model_state, checkpoint)
+
+
+def _continue(run: RunFolder, config: Config, data: dict[str, Any]) -> tuple[Config, list[str]]:
+    """The config to go on with, and notes on harmless changes."""
+    before = load_config(run.config)
+    try:
+        record = json.loads(run.record.read_bytes())
+    except (FileNotFoundError, ValueError) as error:
+        raise UserError(
+            f"{run.record} is missing or damaged. Start anew with train.init_from={run.path}"
+        ) from error
+    if record["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"{run.path} has format version {record['format_version']}. Upgrade frcnn to resume it."
+        )
+    if config.anchors.auto and record["auto_anchors"]:
+        config = config.model_copy(update={"anchors": before.anchors})
+    changes = check_changes(run.path, before, config, record["data"], data)
+    return config, [f"Changed, with no effect on what is learnt: {change}" for change in changes]
+
+
+def _checkpoint_of(run: RunFolder) -> dict[str, Any] | None:
+    checkpoint = load_newest_checkpoint(run.checkpoints)
+    if checkpoint is None and run.weights.exists():
+        raise UserError(
+            f"{run.path} has weights but no whole checkpoint, and starting again would overwrite them. "
+            f"Use another --out, with train.init_from={run.path} to start from those weights."
+        )
+    return checkpoint
+
+
+def _initial_weights(config: Config, classes: list[str]) -> tuple[dict[str, torch.Tensor], str]:
+    torch.manual_seed(config.seed)
+    source = config.train.init_from and find_weights(config.train.init_from)
+    model = FasterRCNN(config, len(classes), load_pretrained=source is None)
+    note = start_from(source, model, classes) if source else ""
+    return model.state_dict(), note
+
+
+def _data_notes(dataset: Dataset) -> list[str]:
+    train, val = dataset.splits["train"], dataset.splits["val"]
+    notes = [
+        f"{dataset.format.upper()} data, {len(dataset.classes)} class{'es' * (len(dataset.classes) != 1)}: "
+        f"{len(train.records)} images to train on ({train.name}), "
+        f"{len(val.records)} to validate on ({val.name})."
+    ]
+    if dataset.held_out:
+        notes.append("There is no validation split, so those were held out by seed. holdout.json lists them.")
+    if dataset.problems:
+        notes.append(f"In the data (tools/check.py lists all):\n{summarise(dataset.problems, examples=3)}")
+    return notes

@@ -1,0 +1,63 @@
+"""The work that every contender is given, and the optimiser step that the peers share."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+RATE = 1e-6  # so low that the work stays the same from step to step
+BACKGROUND_BIAS = 6.0  # as in a trained head, few boxes pass the score threshold
+
+
+@dataclass
+class Task:
+    device: str
+    precision: str
+    backbone: str
+    rois: int
+    classes: int
+    compile: bool
+    images: Tensor  # [B, 3, H, W] uint8, on the host: each step includes the copy
+    boxes: Tensor  # [B, G, 4]
+    labels: Tensor  # [B, G] from 0
+    weights: dict[str, Tensor]  # the backbone's, under torchvision's names
+
+    def __post_init__(self) -> None:
+        self.images = self.pinned(self.images)
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.startswith("cuda")
+
+    def pinned(self, tensor: Tensor) -> Tensor:
+        return tensor.pin_memory() if self.on_gpu else tensor
+
+    def autocast(self) -> torch.autocast:
+        dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
+        return torch.autocast(torch.device(self.device).type, dtype, enabled=self.precision != "fp32")
+
+    def wait(self) -> None:
+        if self.on_gpu:
+            torch.cuda.synchronize(self.device)
+
+
+class PeerTrainer:
+    """What frcnn's step does, for a peer: channels-last, loss scaling, clipping and fused SGD."""
+
+    def __init__(self, model: nn.Module, task: Task) -> None:
+        self.model, self.task = model.to(task.device, memory_format=torch.channels_last), task
+        self.learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.optimizer = torch.optim.SGD(self.learning, RATE, momentum=0.9, weight_decay=1e-4, fused=True)
+        self.scaler = torch.amp.GradScaler(torch.device(task.device).type, enabled=task.precision == "fp16")
+
+    def step(self, losses: Callable[[], Mapping[str, Tensor]]) -> None:
+        self.model.train()
+        self.optimizer.zero_grad()
+        with self.task.autocast():
+            total = torch.stack([loss.float() for loss in losses().values()]).sum()
+        self.scaler.scale(total).backward()
+        self.scaler.unscale_(self.optimizer)
+        nn.utils.clip_grad_norm_(self.learning, 10.0)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()

@@ -1,0 +1,123 @@
+"""frcnn's own training step and inference pass, and where the step's time goes."""
+
+import statistics
+import time
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+import torch.nn.functional as F
+from torch.utils._pytree import tree_map
+
+from frcnn.config import Config, override_config
+from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.runtime import choose_runtime
+from frcnn.tensors import Batch, GroundTruth
+from frcnn.training.learner import Learner
+from scripts.contenders.task import BACKGROUND_BIAS, RATE, Task
+
+DENSE = ("convolution", "::mm", "::addmm", "::bmm", "::baddbmm", "::linear")
+
+
+class Contender:
+    def __init__(self, task: Task) -> None:
+        settings = {
+            "device": task.device,
+            "precision": task.precision,
+            "model.backbone": task.backbone,
+            "proposal_target.samples": task.rois,
+            "train.lr": RATE,
+            "train.compile": task.compile,
+        }
+        config = override_config(Config(), [f"{key}={value}" for key, value in settings.items()])
+        self.model = FasterRCNN(config, task.classes, load_pretrained=False)
+        self.model.backbone.body.load_state_dict(task.weights)
+        self.model.roi_head.classify.bias.data[0] = BACKGROUND_BIAS
+        self.task, self.learner = task, Learner(self.model, choose_runtime(config), total_steps=1000)
+
+        count, _, height, width = task.images.shape
+        images = F.pad(task.images, (0, -width % 32, 0, -height % 32)).permute(0, 2, 3, 1).contiguous()
+        truth = GroundTruth(task.boxes, task.labels, task.labels >= 0, task.boxes[:, :0].clone())
+        self.batch = tree_map(
+            task.pinned, Batch(images, torch.tensor([[height, width]] * count), torch.arange(count), truth)
+        )
+
+    def train(self) -> None:
+        self.model.train()
+        self.learner.step([self.batch.to(self.learner.runtime.device)])
+
+    def infer(self) -> None:
+        batch = self.batch.to(self.learner.runtime.device)
+        with self.task.autocast():
+            self.model.eval().detect(batch.images, batch.sizes)
+
+    def profile(self) -> dict[str, Any]:
+        with torch.profiler.profile() as profiler:
+            start = time.perf_counter()
+            self.train()
+            self.task.wait()
+            elapsed = time.perf_counter() - start
+        # On a GPU, an operator's time is its kernels'. Their own rows would count it twice.
+        operators = Counter(
+            {
+                event.key: (event.self_device_time_total if self.task.on_gpu else event.self_cpu_time_total)
+                / 1e6
+                for event in profiler.key_averages()
+                if event.device_type == torch.autograd.DeviceType.CPU
+            }
+        )
+        dense = sum(spent for name, spent in operators.items() if any(word in name for word in DENSE))
+        return {
+            "stages": self._stages(),
+            "operators": dict(operators.most_common(14)),
+            "dense_share": dense / elapsed,
+            "host_waits": self._host_waits() if self.task.on_gpu else None,
+        }
+
+    def _stages(self, steps: int = 3) -> dict[str, float]:
+        model, times = self.model, defaultdict(list)
+        parts = {
+            "backbone": (model.backbone, "forward"),
+            "pyramid": (model.fpn, "forward"),
+            "RPN at every anchor": (model.rpn_head, "forward"),
+            "proposal layer": (model, "proposal_layer"),
+            "anchor target layer": (model, "anchor_target_layer"),
+            "RPN at the samples": (model.rpn_head, "at"),
+            "proposal target layer": (model, "proposal_target_layer"),
+            "RoI head": (model.roi_head, "forward"),
+            "backward": (torch.Tensor, "backward"),
+            "optimiser": (self.learner.optimizer, "step"),
+            "whole step": (self, "train"),
+        }
+
+        def timed(name: str, work: Callable[..., Any]) -> Callable[..., Any]:
+            def run(*args: Any, **kwargs: Any) -> Any:
+                self.task.wait()
+                start = time.perf_counter()
+                result = work(*args, **kwargs)
+                self.task.wait()
+                times[name].append(time.perf_counter() - start)
+                return result
+
+            return run
+
+        with ExitStack() as stack, torch.compiler.set_stance("force_eager"):
+            for name, (owner, attribute) in parts.items():
+                stack.enter_context(patch.object(owner, attribute, timed(name, getattr(owner, attribute))))
+            for _ in range(steps):
+                self.train()
+        return {name: statistics.median(times[name]) for name in parts}
+
+    def _host_waits(self) -> dict[str, int]:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            self.train()
+            torch.cuda.set_sync_debug_mode("default")
+        waits = (warning for warning in caught if "called a synchronizing" in str(warning.message))
+        return Counter(f"{Path(warning.filename).name}:{warning.lineno}" for warning in waits)

@@ -1,0 +1,32 @@
+"""torchvision's Faster R-CNN, whose default thresholds and counts are frcnn's."""
+
+import torch
+from torch import Tensor
+from torchvision.models.detection import FasterRCNN
+from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
+
+from scripts.contenders.task import BACKGROUND_BIAS, PeerTrainer, Task
+
+
+class Contender:
+    def __init__(self, task: Task) -> None:
+        backbone = resnet_fpn_backbone(backbone_name=task.backbone, weights=None, trainable_layers=3)
+        backbone.body.load_state_dict(task.weights)
+        short, long = sorted(task.images.shape[2:])
+        self.model = FasterRCNN(
+            backbone, task.classes + 1, min_size=short, max_size=long, box_batch_size_per_image=task.rois
+        )
+        self.model.roi_heads.box_predictor.cls_score.bias.data[0] = BACKGROUND_BIAS
+        self.task, self.trainer = task, PeerTrainer(self.model, task)
+
+    def train(self) -> None:
+        boxes, labels = self.task.boxes.to(self.task.device), self.task.labels.to(self.task.device) + 1
+        targets = [{"boxes": own, "labels": named} for own, named in zip(boxes, labels, strict=True)]
+        self.trainer.step(lambda: self.model(self._images(), targets))
+
+    def infer(self) -> None:
+        with torch.no_grad(), self.task.autocast():
+            self.model.eval()(self._images())
+
+    def _images(self) -> list[Tensor]:
+        return list(self.task.images.to(self.task.device, non_blocking=True) / 255)

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Everything that needs a GPU, with no network: the CUDA tests, two short trainings, and the benchmark with
+# its profile and its count of host waits. Results go to the folder given, or to runs/gpu-check-DATE.
+# Each part has a time limit, and together they come to under 8 minutes. A failed part does not stop the rest.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+
+python=${PYTHON:-$([ -x .venv/bin/python ] && echo .venv/bin/python || echo python3)}
+out=${1:-runs/gpu-check-$(date +%Y%m%d-%H%M%S)}
+export PYTHONPATH="$PWD${PYTHONPATH:+:$PYTHONPATH}" HF_HUB_OFFLINE=1
+"$python" -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch finds no GPU.")' || exit 1
+mkdir -p "$out"
+failed=()
+
+part() { # name, seconds, arguments of python
+  local name=$1 limit=$2
+  shift 2
+  echo "== $name"
+  timeout --kill-after=3 "$limit" "$python" "$@" 2>&1 | tee "$out/$name.txt" || failed+=("$name")
+}
+
+part tests 100 -m pytest -q tests/test_cuda.py
+part data 15 scripts/draw_demo_data.py "$out/data"
+for precision in bf16 fp16; do
+  part "train-$precision" 70 tools/train.py configs/demo.yaml "data.root=$out/data" device=cuda \
+    "precision=$precision" model.pretrained=false train.batch_size=16 train.steps=600 train.optimizer=adamw \
+    train.lr=0.001 train.checkpoint_epochs=100 eval.every=0 --out "$out/run-$precision"
+done
+for batch in 2 16; do
+  part "benchmark-$batch" 90 scripts/benchmark.py --device cuda --batch "$batch" --height 800 --width 1333 \
+    --warmup 5 --rounds 20 --json "$out/benchmark-$batch.json"
+done
+
+echo "The results are in $out. Failed: ${failed[*]:-nothing}"
+[ ${#failed[@]} -eq 0 ]

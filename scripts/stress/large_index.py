@@ -1,0 +1,80 @@
+"""Time and memory to load a dataset of COCO's size, and the loader workers' memory over epochs."""
+
+import io
+import json
+import multiprocessing
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from frcnn.config import Config, override_config
+from frcnn.data.batches import load_batches
+from frcnn.data.dataset import load_for_training
+from frcnn.data.plans import steps_per_epoch, training_plans
+from scripts.stress.common import megabytes, reset_peak
+
+IMAGES, BOXES, SIDE = 118_000, 860_000, 32
+
+
+def write_dataset(root: Path, share: float) -> None:
+    """Tiny images, but an annotation file like COCO's own, with a polygon for every box."""
+    rng, images, boxes = np.random.default_rng(0), int(IMAGES * share), int(BOXES * share)
+    Image.new("RGB", (SIDE, SIDE)).save(jpeg := io.BytesIO(), "JPEG")
+    (root / "images").mkdir(parents=True)
+    for image in range(images):
+        (root / f"images/{image:012}.jpg").write_bytes(jpeg.getvalue())
+    rest = {"segmentation": [rng.uniform(100, 600, 52).round(2).tolist()], "area": 50.5, "iscrowd": 0}
+    document = {
+        "images": [
+            {"id": i, "file_name": f"{i:012}.jpg", "height": SIDE, "width": SIDE} for i in range(images)
+        ],
+        "annotations": [
+            {"id": i, "image_id": i % images, "category_id": i % 80, "bbox": bbox, **rest}
+            for i, bbox in enumerate(rng.uniform(2, SIDE / 2, (boxes, 4)).round(2).tolist())
+        ],
+        "categories": [{"id": i, "name": f"class {i}"} for i in range(80)],
+    }
+    (root / "instances_train.json").write_text(json.dumps(document))
+
+
+def settings(root: Path) -> Config:
+    overrides = [f"data.root={root}", "data.holdout=0.001", "input.short_side=32", "train.batch_size=64"]
+    return override_config(Config(), overrides)
+
+
+def load(root: Path) -> str:
+    reset_peak()
+    before, start = megabytes("VmRSS"), time.perf_counter()
+    dataset = load_for_training(settings(root))
+    records = [record for split in dataset.splits.values() for record in split.records]
+    return (
+        f"{len(records):,} images, {sum(len(record.objects.boxes) for record in records):,} boxes: "
+        f"{time.perf_counter() - start:.1f} s, {megabytes('VmHWM') - before:.0f} MB at the peak"
+    )
+
+
+def worker_memory(root: Path, epochs: int = 3) -> str:
+    config = settings(root)
+    records = load_for_training(config).splits["train"].records
+    steps, readings = steps_per_epoch(len(records), config.train.batch_size), []
+    plans = training_plans(records, config, range(epochs * steps))
+    for step, _ in enumerate(load_batches(plans, config.data, torch.device("cpu")), start=1):
+        if step == 10 or step % steps == 0:
+            (worker,) = multiprocessing.active_children()
+            readings.append(round(megabytes("Private_Dirty", f"/proc/{worker.pid}/smaps_rollup")))
+    return f"A worker's own memory at the start and after each epoch: {readings} MB"
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        for share in (0.25, 0.5, 1):
+            root = Path(scratch, str(share))
+            with ProcessPoolExecutor(1) as writer, ProcessPoolExecutor(1) as reader:  # each with fresh memory
+                writer.submit(write_dataset, root, share).result()
+                print(reader.submit(load, root).result(), flush=True)
+        print(worker_memory(Path(scratch, "0.25")))
