@@ -7,7 +7,6 @@ that a drift in the machine's speed falls on all alike. docs/performance.md has 
 import argparse
 import json
 import os
-import platform
 import statistics
 import subprocess
 import sys
@@ -93,7 +92,7 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
         profile = workers[0].ask("profile")
     return {
         "settings": {key: value for key, value in vars(args).items() if key not in ("json", "detectron2")},
-        "hardware": f"{runtime}, {os.cpu_count()} {platform.machine()} cores, {torch.backends.cpu.get_cpu_capability()}",
+        "hardware": f"{runtime}, {os.cpu_count()} {torch.backends.cpu.get_cpu_capability()} cores",
         "contenders": {
             worker.name: {**about[i], "train": training[i], "infer": inference[i], "peak_mb": memory[i]}
             for i, worker in enumerate(workers)

@@ -81,7 +81,11 @@ def _crop(record: Record, box: np.ndarray) -> str:
     side = max(1.6 * (box[2:] - box[:2]).max(), 32)
     corner = (box[:2] + box[2:] - side) / 2
     image = Image.fromarray(record_pixels(record)).transform(
-        (CROP_SIDE, CROP_SIDE), Image.Transform.EXTENT, (*corner, *(corner + side)), Image.Resampling.BILINEAR
+        (CROP_SIDE, CROP_SIDE),
+        Image.Transform.EXTENT,
+        (*corner, *(corner + side)),
+        Image.Resampling.BILINEAR,
+        fillcolor="#eef1f5",
     )
     outline = (box - np.tile(corner, 2)) * CROP_SIDE / side
     ImageDraw.Draw(image).rectangle((outline + np.array([-1, -1, 1, 1])).tolist(), outline="#ff2d55", width=2)

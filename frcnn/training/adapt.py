@@ -1,5 +1,6 @@
 """Fitting a config to its data: the anchors, and limits under which no object is lost to a count."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from frcnn.anchors.fit import fit_anchors, size_advice
@@ -8,15 +9,8 @@ from frcnn.config import Config, override_config
 from frcnn.data.box_sets import training_box_set
 from frcnn.data.records import Record
 
-# Boxes to allow for each object of the fullest image. One object needs several proposals to get a good one.
-PER_OBJECT = {
-    "proposal.pre_nms_train": 8,
-    "proposal.pre_nms_test": 8,
-    "proposal.post_nms_train": 4,
-    "proposal.post_nms_test": 4,
-    "detection.max_detections": 1.5,
-}
 POOR_REACH = 0.8
+CLASSIC_PRE_NMS = 12000  # NMS is quadratic, so a limit passes this only for want of room
 
 
 def with_anchors_for(config: Config, records: Sequence[Record]) -> tuple[Config, str]:
@@ -48,10 +42,19 @@ def most_objects(records: Iterable[Record]) -> int:
 
 def raised_limits(config: Config, objects: int) -> dict[str, int]:
     """The limits that the config leaves to the default and that `objects` in one image would exceed."""
+    # Before NMS, a clear object fills places with every shape at several cells, and crowds out faint ones.
+    shapes = max(map(len, config.anchors.level_shapes()))
+    wanted = {
+        "proposal.pre_nms_train": 8 * objects,
+        "proposal.pre_nms_test": max(8 * objects, min(5 * shapes * objects, CLASSIC_PRE_NMS)),
+        "proposal.post_nms_train": 4 * objects,
+        "proposal.post_nms_test": max(4 * objects, min(8 * objects, CLASSIC_PRE_NMS // 4)),
+        "detection.max_detections": 1.5 * objects,
+    }
     raised = {}
-    for key, factor in PER_OBJECT.items():
+    for key, count in wanted.items():
         section_name, name = key.split(".")
-        section, needed = getattr(config, section_name), int(-(-objects * factor // 100) * 100)
+        section, needed = getattr(config, section_name), math.ceil(count / 100) * 100
         if name not in section.model_fields_set and needed > getattr(section, name):
             raised[key] = needed
     return raised

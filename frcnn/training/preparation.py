@@ -93,15 +93,13 @@ def _open_earlier(request: Request, stack: ExitStack) -> RunFolder | None:
 def _start(
     request: Request, earlier: RunFolder | None, dataset: Dataset, data: dict[str, Any], stack: ExitStack
 ) -> _Start:
-    train_records = dataset.splits["train"].records
-    config, limits = with_limits_for(request.config, train_records + dataset.splits["val"].records)
-    config = config.with_absolute_paths()
-    checkpoint = None
+    config, checkpoint = request.config.with_absolute_paths(), None
     if earlier is None:
-        config, anchors = with_anchors_for(config, train_records)
-        notes = [*_data_notes(dataset), limits, anchors]
+        config, anchors = with_anchors_for(config, dataset.splits["train"].records)
+        config, limits = _with_limits(config, dataset)
+        notes = [*_data_notes(dataset), anchors, limits]
     else:
-        config, notes = _continue(earlier, config, data)
+        config, notes = _continue(earlier, config, dataset, data)
         checkpoint = _checkpoint_of(earlier)
 
     if checkpoint is None:
@@ -120,7 +118,13 @@ def _start(
     return _Start(run, config, model_state, checkpoint)
 
 
-def _continue(run: RunFolder, config: Config, data: dict[str, Any]) -> tuple[Config, list[str]]:
+def _with_limits(config: Config, dataset: Dataset) -> tuple[Config, str]:
+    return with_limits_for(config, dataset.splits["train"].records + dataset.splits["val"].records)
+
+
+def _continue(
+    run: RunFolder, config: Config, dataset: Dataset, data: dict[str, Any]
+) -> tuple[Config, list[str]]:
     """The config to go on with, and notes on harmless changes."""
     before = load_config(run.config)
     try:
@@ -135,6 +139,7 @@ def _continue(run: RunFolder, config: Config, data: dict[str, Any]) -> tuple[Con
         )
     if config.anchors.auto and record["auto_anchors"]:
         config = config.model_copy(update={"anchors": before.anchors})
+    config, _ = _with_limits(config, dataset)
     changes = check_changes(run.path, before, config, record["data"], data)
     return config, [f"Changed, with no effect on what is learnt: {change}" for change in changes]
 

@@ -42,7 +42,7 @@ class Team:
         """Everyone does the work and gets all the results by rank, or the first `UserError`."""
         if self.size == 1:
             return [work()]
-        outcomes = [None] * self.size
+        outcomes: list[Any] = [None] * self.size
         dist.all_gather_object(outcomes, _attempt(work), group=self.patient)
         return [_unwrap(outcome) for outcome in outcomes]
 

@@ -46,7 +46,7 @@ class PeerTrainer:
     """What frcnn's step does, for a peer: channels-last, loss scaling, clipping and fused SGD."""
 
     def __init__(self, model: nn.Module, task: Task) -> None:
-        self.model, self.task = model.to(task.device, memory_format=torch.channels_last), task
+        self.model, self.task = model.to(task.device).to(memory_format=torch.channels_last), task
         self.learning = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.optimizer = torch.optim.SGD(self.learning, RATE, momentum=0.9, weight_decay=1e-4, fused=True)
         self.scaler = torch.amp.GradScaler(torch.device(task.device).type, enabled=task.precision == "fp16")

@@ -9,7 +9,7 @@ from frcnn.training.loop import train
 from scripts.stress.common import DEMO, SMALL, demo_data, megabytes
 
 STEPS, EVERY, LIMIT_MB = 2000, 250, 20
-readings = []
+readings: list[int] = []
 
 
 def watch(task: str, done: int, total: int, detail: str = "") -> None:

@@ -106,7 +106,7 @@ def test_the_held_out_images_are_recorded_and_stay_the_same_when_the_dataset_gro
 def test_default_limits_rise_for_crowded_images_and_stated_ones_stay():
     crowded = [record([[0, 0, 1, 1]] * 434)]
     raised, _ = with_limits_for(settings(), crowded)
-    assert (raised.detection.max_detections, raised.proposal.post_nms_test) == (700, 1800)
+    assert (raised.detection.max_detections, raised.proposal.post_nms_test) == (700, 3000)
     assert with_limits_for(settings(), [record([[0, 0, 1, 1]] * 60)]) == (settings(), "")
     for name in ("voc", "coco"):
         standard = load_config(ROOT / "configs" / f"{name}.yaml")
