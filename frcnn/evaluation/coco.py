@@ -2,6 +2,8 @@
 
 import contextlib
 import io
+from bisect import insort
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -37,7 +39,7 @@ def coco_scores(records: Sequence[Record], results: Sequence[Result], classes: i
         found += _rows(image, result.boxes, category_id=result.labels, area=areas, score=result.scores)
 
     with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(
+        evaluation = SparseEval(
             _index(truth, len(records), classes), _index(found, len(records), classes), "bbox"
         )
         evaluation.params.maxDets = [limit]
@@ -54,6 +56,39 @@ def coco_scores(records: Sequence[Record], results: Sequence[Result], classes: i
     }
     overall = by_iou(precision[..., 0]) | by_size | {"ar": _mean(recall[..., 0])}
     return CocoScores(overall, [by_iou(precision[:, :, label, 0]) for label in range(classes)])
+
+
+class SparseEval(COCOeval):
+    """pycocotools' matching, over the pairs that overlap alone. Its own loop takes minutes on crowded images."""
+
+    def evaluateImg(self, image: int, label: int, areas: list[float], limit: int) -> dict[str, Any] | None:
+        truth = self._gts[image, label]
+        found = sorted(self._dts[image, label], key=lambda row: -row["score"])[:limit]
+        if not truth and not found:
+            return None
+        ignored = [bool(row["iscrowd"]) or not areas[0] <= row["area"] <= areas[1] for row in truth]
+        thresholds, ious = (
+            self.params.iouThrs.tolist(),
+            np.reshape(self.ious[image, label], (len(found), len(truth))),
+        )
+
+        # Each detection's options, best first: an object that counts, then the higher IoU, then the later one.
+        options = defaultdict(list)
+        for d, g in np.argwhere(ious >= thresholds[0]).tolist():
+            insort(options[d], (ignored[g], -float(ious[d, g]), -g))
+
+        matched = np.zeros((len(thresholds), len(found)), bool)
+        skipped = np.tile([not areas[0] <= row["area"] <= areas[1] for row in found], (len(thresholds), 1))
+        for t, threshold in enumerate(thresholds):
+            taken = set()
+            for d, own in options.items():
+                for is_ignored, iou, g in own:
+                    if -iou >= threshold and (g not in taken or truth[-g]["iscrowd"]):
+                        taken.add(g)
+                        matched[t, d], skipped[t, d] = True, is_ignored
+                        break
+        scores = [row["score"] for row in found]
+        return {"dtScores": scores, "dtMatches": matched, "dtIgnore": skipped, "gtIgnore": np.array(ignored)}
 
 
 def _rows(image: int, boxes: np.ndarray, **columns: np.ndarray) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ from pycocotools.cocoeval import COCOeval
 
 from frcnn.data.dataset import load_for_scoring
 from frcnn.data.records import Split
+from frcnn.evaluation import coco
 from frcnn.evaluation.metrics import score
 from frcnn.evaluation.result_files import read_results
 from frcnn.evaluation.results import Result
@@ -111,3 +112,21 @@ def test_from_files_to_scores_equals_pycocotools_whatever_was_repaired(tmp_path)
     keys = ("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large", "ar")
     assert [metrics[key] for key in keys] == pytest.approx(evaluation.stats[[0, 1, 2, 3, 4, 5, 8]], abs=1e-12)
     assert 0.1 < metrics["ap"] < 0.9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_sparse_matching_equals_pycocotools_own_on_crowded_images_with_ties(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+
+    def boxes(count):
+        return random_boxes(rng, count, 160, 160, step=32).numpy()
+
+    records = [
+        record(boxes(count), rng.integers(2, size=count), difficult=[0, 1], crowd=[2, 3], id=image)
+        for image, count in enumerate([25, 0, 6, 30])
+    ]
+    results = [result(boxes(n), rng.integers(2, size=n), rng.integers(5, size=n) / 5) for n in (60, 5, 0, 90)]
+    sparse = coco.coco_scores(records, results, 3, limit=30)
+    monkeypatch.setattr(coco, "SparseEval", COCOeval)
+    assert sparse == coco.coco_scores(records, results, 3, limit=30)
+    assert sparse.overall["ap"] > 0
