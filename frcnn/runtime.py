@@ -52,6 +52,7 @@ def _device(name: str) -> torch.device:
         raise UserError(
             f"There is no GPU cuda:{index}. The last GPU is cuda:{torch.cuda.device_count() - 1}."
         )
+    torch.cuda.set_device(index)  # or pinning memory would open a context on GPU 0
     return torch.device("cuda", index)
 
 

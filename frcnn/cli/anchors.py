@@ -4,7 +4,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from frcnn.cli.arguments import add_config, add_json, write_json
+from frcnn.cli.arguments import add_config, add_json, report_folder, write_json
 from frcnn.config import load_config
 from frcnn.errors import UserError
 from frcnn.progress import Progress
@@ -30,7 +30,6 @@ def run(args: Namespace, progress: Progress) -> None:
 
     from frcnn.data.dataset import load_annotations
     from frcnn.reports.anchor_report import anchor_report
-    from frcnn.training.run_folder import report_folder
 
     dataset = load_annotations(config, progress)
     folder = report_folder(args.out, "anchors", config)

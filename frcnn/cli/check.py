@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from frcnn.cli.arguments import add_config, add_json, write_json
+from frcnn.cli.arguments import add_config, add_json, report_folder, write_json
 from frcnn.config import load_config
 from frcnn.errors import UserError
 from frcnn.progress import Progress
@@ -28,7 +28,6 @@ def run(args: Namespace, progress: Progress) -> None:
     from frcnn.data.dataset import load_for_audit
     from frcnn.data.problems import Problem, summarise
     from frcnn.reports.contact_sheet import contact_sheet
-    from frcnn.training.run_folder import report_folder
 
     dataset = load_for_audit(config, progress)
     report = audit(dataset)

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import zlib
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from frcnn.cli.arguments import add_json, add_run, run_and_overrides, write_json
 from frcnn.config import load_config
 from frcnn.errors import UserError
 from frcnn.progress import Progress
+from frcnn.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -46,13 +48,16 @@ def _score_run(
     from frcnn.reports.drawing import draw_examples, save_pictures
     from frcnn.reports.tables import metrics_table
 
+    if out and RunFolder(out).config.exists():
+        raise UserError(f"{out} is a run folder, whose metrics.json would be replaced. Choose another --out.")
     run_folder, model, runtime, dataset = open_run(path, overrides, progress)
     split, classes = dataset.splits["val"], dataset.classes
     results = detect_records(model, split.records, runtime, progress)
     metrics = score(split, results, classes, model.config.detection.max_detections)
     log.info("%s", metrics_table(metrics))
 
-    out = out or run_folder.path / "eval" / re.sub(r"\W+", "-", split.name)
+    variant = f"-{zlib.crc32(ascii(sorted(overrides)).encode()):08x}" if overrides else ""
+    out = out or run_folder.path / "eval" / (re.sub(r"\W+", "-", split.name) + variant)
     write_json(out / "metrics.json", metrics)
     write_coco_results(out / "detections.json", split, results)
     write_devkit_files(out / "results", split, results, classes)
@@ -70,14 +75,12 @@ def _score_files(path: Path, overrides: list[str], detections: Path, progress: P
     from frcnn.models.weights import read_info
     from frcnn.reports.tables import metrics_table
     from frcnn.training.adapt import with_limits_for
-    from frcnn.training.run_folder import RunFolder
 
     run_folder = RunFolder(path if path.is_dir() else path.parent)
     config = load_config(run_folder.config if path.is_dir() else path, overrides)
-    classes = read_info(run_folder.weights).classes if run_folder.weights.exists() else []
-    dataset = load_for_scoring(
-        config, progress, open_images=False, classes=classes, held_out=run_folder.held_out_ids()
-    )
+    info = read_info(run_folder.weights) if run_folder.weights.exists() else None
+    classes, held_out = (info.classes, info.held_out) if info else ([], None)
+    dataset = load_for_scoring(config, progress, open_images=False, classes=classes, held_out=held_out)
     split = dataset.splits["val"]
     config, note = with_limits_for(config, split.records)
     if note:

@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from frcnn.cli import anchors, check, evaluate, explain, train
-from frcnn.cli.arguments import check_json_path
+from frcnn.cli.arguments import check_outputs
 from frcnn.cli.terminal import open_terminal, printable
 from frcnn.errors import RunStopped, UserError
 
@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     COMMANDS[name].add_arguments(parsers[name])
     args = parsers[name].parse_intermixed_args(words[1:])
     try:
-        check_json_path(getattr(args, "json", None))
+        check_outputs(args)
         with open_terminal() as terminal:
             COMMANDS[name].run(args, terminal)
     except (UserError, OSError) as error:

@@ -27,8 +27,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace, progress: Progress) -> None:
     config = load_config(args.config, args.overrides)
 
+    from frcnn.run_folder import RunFolder
     from frcnn.training.loop import train
-    from frcnn.training.run_folder import RunFolder
 
     home = RunFolder(args.config.parent)
     out = args.out or (
@@ -37,8 +37,14 @@ def run(args: Namespace, progress: Progress) -> None:
     try:
         train(config, out, args.config.stem, progress, args.resume)
     except RunStopped as stop:
-        words = [str(args.config), *args.overrides, "--out", str(stop.folder), "--resume"]
-        program = ["frcnn", "train"] if Path(sys.argv[0]).stem == "frcnn" else [sys.orig_argv[0], sys.argv[0]]
-        how = "give torchrun" if "LOCAL_RANK" in os.environ else "run"
-        command = shlex.join(program[how != "run" :] + words)
-        raise RunStopped(f"{stop}\nTo resume, {how}:\n  {command}", stop.folder, stop.status) from stop
+        message = f"{stop}\n{_how_to_resume(args, stop.folder)}"
+        raise RunStopped(message, stop.folder, stop.status) from stop
+
+
+def _how_to_resume(args: Namespace, folder: Path) -> str:
+    words = shlex.join([str(args.config), *args.overrides, "--out", str(folder), "--resume"])
+    if "LOCAL_RANK" in os.environ:
+        return f"To resume, run torchrun as before with:\n  {shlex.quote(sys.argv[0])} {words}"
+    installed = Path(sys.argv[0]).stem == "frcnn"
+    program = ["frcnn", "train"] if installed else [sys.orig_argv[0], sys.argv[0]]
+    return f"To resume, run:\n  {shlex.join(program)} {words}"

@@ -97,6 +97,9 @@ def _parse_tree(text: str | bytes, source: str) -> Tree:
 
 
 def _read_with_bases(path: Path, heirs: tuple[Path, ...]) -> Tree:
+    dataset_hint = "To use a dataset, give configs/custom.yaml data.root=FOLDER."
+    if path.is_dir():
+        raise UserError(f"{path} is a folder, not a config file. {dataset_hint}")
     if not path.is_file():
         named = f", the base of {heirs[-1]}," if heirs else ""
         hint = did_you_mean(str(path), map(str, path.parent.glob("*.y*ml")))
@@ -106,6 +109,8 @@ def _read_with_bases(path: Path, heirs: tuple[Path, ...]) -> Tree:
     if path.stat().st_size > MAX_CONFIG_BYTES:
         raise UserError(f"{path} is over 1 MiB, so it is no config. Give a file like configs/voc.yaml.")
     tree = _parse_tree(path.read_bytes(), str(path))
+    if "names" in tree:
+        raise UserError(f"{path} describes a YOLO dataset, and is not a config. {dataset_hint}")
     base = tree.pop("base", None)
     if base is None:
         return tree
@@ -120,7 +125,12 @@ def _apply(tree: Tree, overrides: Sequence[str]) -> Tree:
     for override in overrides:
         key, equals, text = (part.strip() for part in override.partition("="))
         if not equals or not key:
-            raise UserError(f"'{override}' is not key=value, such as train.lr=0.01 (with no spaces).")
+            hint = (
+                " A dataset is data.root=PATH, and a run to resume --out PATH."
+                if Path(key[:255]).is_dir()
+                else ""
+            )
+            raise UserError(f"'{override}' is not key=value, such as train.lr=0.01 (with no spaces).{hint}")
         is_yaml = text.startswith(("[", "{")) or NULL.match(text)
         value = _parse_yaml(text, override) if is_yaml else text
         typed = _merge(typed, _nest(key, value), cancel_rivals=False)

@@ -113,6 +113,10 @@ class Model(Section):
     fpn_channels: Count = 256
     """The pyramid's width."""
 
+    @property
+    def norm_is_frozen(self) -> bool:
+        return self.pretrained if self.frozen_norm is None else self.frozen_norm
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if not self.pretrained:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from frcnn.config.schema import Data
 from frcnn.data.plans import Plan
@@ -37,7 +38,11 @@ def load_batches(plans: Iterable[Plan], config: Data, device: torch.device) -> G
                 raise batch
             yield batch.to(device)
     finally:
-        del batches  # ends the workers now, though a traceback may keep this frame alive
+        # Left to the exit handlers, the workers would be sent the SIGTERM that they ignore, and waited for.
+        if isinstance(batches, _MultiProcessingDataLoaderIter):
+            batches._shutdown_workers()
+            for worker in batches._workers:
+                worker.kill()
 
 
 def make_batch(plan: Plan, with_difficult: bool) -> Batch:

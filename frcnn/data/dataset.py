@@ -1,19 +1,20 @@
 """From `data.root` to a `Dataset`."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from frcnn.config import Config
 from frcnn.config.schema import Data
-from frcnn.data.folder import Folder, fold
-from frcnn.data.formats.entries import Reading, Source
+from frcnn.data.doubts import double_claims, doubts, unused_images
+from frcnn.data.folder import Folder
+from frcnn.data.formats.entries import Entry, Reading, Source
+from frcnn.data.holdout import HeldOut, divide, draw_holdout, recognise
 from frcnn.data.problems import Problem, summarise
 from frcnn.data.records import Dataset, Record, Split
 from frcnn.data.repairs import make_record
-from frcnn.data.splits import choose_splits, draw_holdout, find_format
+from frcnn.data.splits import choose_splits, find_format
 from frcnn.errors import UserError
 from frcnn.progress import Progress, silent
 
@@ -60,7 +61,7 @@ def load_for_scoring(
     *,
     open_images: bool = True,
     classes: Sequence[str] = (),
-    held_out: Collection[str] = (),
+    held_out: HeldOut | None = None,
 ) -> Dataset:
     """The split "val" alone. Class indices start with `classes`, which are a model's.
 
@@ -74,8 +75,8 @@ def load_for_scoring(
     val = _without_fatal_problems(dataset).splits["val"]
     if not val.records:
         raise UserError(f"The split '{val.name}' of {folder.root} has no images. Name another with data.val.")
-    if not choice.val and any(str(record.id) in held_out for record in val.records):
-        return dataset._replace(splits={"val": _divide(val, held_out)["val"]}, held_out=True)
+    if not choice.val and (ids := recognise(val.records, held_out or {})):
+        return dataset._replace(splits={"val": divide(val, ids)["val"]}, held_out=True)
     return dataset
 
 
@@ -102,15 +103,20 @@ def _read_train_and_val(config: Config, progress: Progress, audit: bool) -> Data
         if rest := [record for record in train.records if record.path not in inside]:
             dataset.splits["train"] = train._replace(records=rest)
     if not choice.val and (len(train.records) > 1 or not (audit or any(p.fatal for p in dataset.problems))):
-        halves = _divide(train, draw_holdout(train.records, config.data.holdout, config.seed))
+        halves = divide(train, draw_holdout(train.records, config.data.holdout, config.seed))
         dataset = dataset._replace(splits=dataset.splits | halves, held_out=True)
-    notes = [Problem(folder.root, cause, action) for cause, action in _doubts(dataset)]
-    if not audit and choice.unused and not (config.data.train or config.data.val):
-        names = ", ".join(source.name for source in choice.unused)
-        notes.append(
-            Problem(folder.root, f"also has: {names}", "Not used. data.train and data.val take lists.")
-        )
-    return dataset._replace(problems=dataset.problems + notes)
+    if config.data.on_unlabelled == "background" and not (choice.unused or config.data.train):
+        _add_negatives(dataset, folder, config.data)
+    return dataset._replace(problems=dataset.problems + list(doubts(dataset, folder)))
+
+
+def _add_negatives(dataset: Dataset, folder: Folder, config: Data) -> None:
+    """Images that no reader claimed, as in a folder of negatives, join the split that their path names."""
+    for path in unused_images(dataset, folder):
+        entry = Entry(folder.relative(path), path, path, None, None)
+        if record := make_record(entry, {}, config, True, dataset.problems):
+            use = "val" if folder.role_of(path) in ("val", "test") and "val" in dataset.splits else "train"
+            dataset.splits[use].records.append(record)
 
 
 def _nothing_to_learn(dataset: Dataset, config: Data) -> str | None:
@@ -148,8 +154,8 @@ def _read(
     splits, problems = {}, []
     seen: set[str] = set()
     for use, group in readings.items():
-        entries = list({entry.source: entry for reading in group for entry in reading.entries}.values())
-        found = [problem for reading in group for problem in reading.problems]
+        entries = list({entry[:3]: entry for reading in group for entry in reading.entries}.values())
+        found = [problem for reading in group for problem in reading.problems] + list(double_claims(entries))
         in_use = use in ("train", "val")
         if not in_use and entries and all(entry.source in seen for entry in entries):
             continue
@@ -193,36 +199,6 @@ def _with_unique_ids(records: list[Record], folder: Folder) -> list[Record]:
         )
         for i, record in enumerate(records)
     ]
-
-
-def _divide(split: Split, held_out: Collection[str]) -> dict[str, Split]:
-    train = [record for record in split.records if str(record.id) not in held_out]
-    val = [record for record in split.records if str(record.id) in held_out]
-    return {"train": split._replace(records=train), "val": Split("holdout", val, split.category_ids)}
-
-
-def _doubts(dataset: Dataset) -> list[tuple[str, str]]:
-    """Causes and actions for what is legal but probably not meant."""
-    doubts = []
-    spellings = defaultdict(list)
-    for name in dataset.classes:
-        spellings[re.sub(r"[\s_-]+", "", fold(name))].append(name)
-    for names in spellings.values():
-        if len(names) > 1:
-            cause = f"the classes {' and '.join(map(repr, names))} differ only in case or spacing"
-            doubts.append((cause, "Kept as separate classes. If they are one, rename them in the labels."))
-
-    train, val = (dataset.splits[use].records if use in dataset.splits else [] for use in ("train", "val"))
-    in_train, in_val = (
-        {label for record in records for label in record.objects.labels.tolist()} for records in (train, val)
-    )
-    for label in sorted(in_val - in_train):
-        cause = f"the class '{dataset.classes[label]}' is seen only in validation"
-        doubts.append((cause, "It cannot be learnt, and will score 0. Add training images of it."))
-    if shared := {record.path for record in train} & {record.path for record in val} - {None}:
-        cause = f"{len(shared)} validation images are training images too"
-        doubts.append((cause, "Kept, so the validation score will be too high."))
-    return doubts
 
 
 def _without_fatal_problems(dataset: Dataset) -> Dataset:

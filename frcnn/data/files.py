@@ -2,6 +2,7 @@
 
 import json
 import math
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -89,3 +90,11 @@ def number(value: Any, what: str) -> float:
 def flag(value: Any) -> bool:
     """A yes or no as labelling tools write it: 1, 1.0, true or yes."""
     return bool(value) and str(value).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+def checksum(path: str) -> int:
+    """Of a file's length and 4 KiB from its middle. Reading every image whole would take minutes."""
+    with Path(path).open("rb") as file:
+        length = file.seek(0, 2)
+        file.seek(max(0, length // 2 - 2048))
+        return zlib.crc32(b"%d " % length + file.read(4096))

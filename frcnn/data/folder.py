@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
+from urllib.parse import unquote
 
 from frcnn.data.images import IMAGE_SUFFIXES
 from frcnn.data.problems import BadFile
@@ -17,9 +18,9 @@ from frcnn.errors import UserError
 
 MAX_FILES = 5_000_000
 ROLES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "valset", "dev", "eval"), "val"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
     "trainval": "trainval",
 }
 MASK_FOLDER = re.compile(r"segmentation|mask|panoptic", re.IGNORECASE)
@@ -60,6 +61,7 @@ class Folder:
             self._by_suffix[suffix(path)].append(path)
         self.images = self.files(*IMAGE_SUFFIXES)
         self._images_by_stem = by_stem(self.images)
+        self._image_folders = {f"/{fold(name(place))}" for place in set(map(parent, self.images))}
         self._roles: dict[str, str | None] = {}
 
     def files(self, *suffixes: str) -> list[str]:
@@ -78,17 +80,27 @@ class Folder:
     def images_named(self, image_stem: str) -> Sequence[str]:
         return self._images_by_stem.get(fold(image_stem), ())
 
-    def beside(self, path: str, candidates: Sequence[str]) -> list[str]:
-        """The candidates that are not in another split's folder than `path`."""
-        own = self.role_of(path)
-        return [other for other in candidates if own is None or self.role_of(other) in (own, None)]
+    def image_written(self, path: str, written: str, only_role: str | None = None) -> str | None:
+        """The image that the file `path` calls `written`, wherever under the root it is now.
+
+        With `only_role`, a file of that name in another split's folder is another picture.
+        """
+        candidates = self.images_named(stem(written)) or self.images_named(stem(unquote(written)))
+        place = f"/{fold(name(parent(written)))}"
+        if place in self._image_folders:  # the written folder exists, so the image is there or is missing
+            candidates = [other for other in candidates if fold(parent(other)).endswith(place)]
+        elif only_role:
+            candidates = [other for other in candidates if self.role_of(other) in (only_role, None)]
+        return self.closest(path, candidates, written)
 
     def partner(self, path: str, candidates: Sequence[str], written: str = "") -> str | None:
         """Of `candidates` with the same stem, the one that belongs with `path`.
 
-        `written` is what the annotation calls its image.
+        `written` is what the annotation calls its image. Another split's file is never the partner.
         """
-        return self.closest(path, self.beside(path, candidates), written)
+        own = self.role_of(path)
+        possible = [other for other in candidates if own is None or self.role_of(other) in (own, None)]
+        return self.closest(path, possible, written)
 
     def closest(self, path: str, candidates: Sequence[str], written: str) -> str | None:
         if len(candidates) < 2:
@@ -132,7 +144,9 @@ def walk(root: str) -> Iterator[str]:
     for folder, subfolders, files in os.walk(root, followlinks=True, onerror=_refuse):
         here = Path(folder)
         is_loop = here.is_symlink() and any(here.samefile(above) for above in here.parents)
-        if is_loop or (folder != root and {"train.log", "config.yaml"} <= set(files)):
+        is_our_run = {"train.log", "config.yaml"} <= set(files)
+        is_others_runs = here.name == "runs" and {"detect", "segment", "check", "anchors"} & set(subfolders)
+        if is_loop or (folder != root and (is_our_run or is_others_runs)):
             subfolders.clear()
             continue
         subfolders[:] = [sub for sub in subfolders if not sub.startswith((".", "__MACOSX", "lost+found"))]

@@ -79,7 +79,7 @@ def inference_plans(records: Sequence[Record], config: Input, batch_size: int) -
 def _training_canvas(views: Sequence[View], config: Input, factor: float) -> Size:
     """Each side is a whole number of sixths of the short side, which fits 1:1, 4:3, 3:2 and 5:3 exactly.
 
-    That leaves few shapes for cuDNN and the compiler to plan for.
+    That leaves few shapes for kernels to be chosen or compiled for.
     """
     unit = config.short_side * factor / 6
     sides = (max(view.size[axis] for view in views) for axis in (0, 1))

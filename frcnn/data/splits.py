@@ -1,16 +1,17 @@
 """Which format a folder is in, and which of its splits train and validate."""
 
-import hashlib
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 from frcnn.config.schema import Data
 from frcnn.data.folder import ROLES, Folder, fold
 from frcnn.data.formats import coco, voc, yolo
 from frcnn.data.formats.entries import Source
-from frcnn.data.records import Record
 from frcnn.errors import UserError, did_you_mean
+
+
+class NoSuchSplit(UserError):
+    """A name in `data.train` or `data.val` that is not one split of the folder."""
 
 
 class Choice(NamedTuple):
@@ -30,7 +31,9 @@ def find_format(folder: Folder, config: Data) -> tuple[str, list[Source]]:
         wanted = f"{config.format} " if config.format else ""
         raise UserError(
             f"No {wanted}annotations were found under {folder.root} ({len(folder.images)} images). Point "
-            "data.root at a folder with VOC XML files, a COCO JSON file, or YOLO text files and their images."
+            "data.root at a folder with VOC XML files, a COCO JSON file, or YOLO text files and their "
+            "images. A tool's own format, such as CVAT's XML or the JSON of LabelMe or Label Studio, must "
+            "be exported as one of those."
         )
     asked = [*(config.train or ()), *(config.val or ())]
     fitting = {
@@ -61,35 +64,11 @@ def choose_splits(folder: Folder, sources: list[Source], config: Data, need_trai
         others = [source for source in free if source not in train]
         inside_train = _with_role(train, "trainval")
         val = ([] if inside_train else _with_role(others, "val")) or _with_role(others, "test")
+        if not val and not config.train and _with_role(others, None):  # as when 'train' is a class's folder
+            raise _undecided(folder, sources, "train")
         if len(val) > 1 or (not val and len(train) != 1 and not config.train):
             raise _undecided(folder, sources, "val")
     return Choice(train, val, [source for source in free if source not in train + val])
-
-
-def draw_holdout(records: Sequence[Record], share: float, seed: int) -> set[str]:
-    """The ids of a seeded share of the images. The order of the files plays no part.
-
-    Where it can be avoided, no class loses its last training image, and the share is not all background.
-    """
-    if len(records) < 2:
-        raise UserError("One image cannot both train and validate. Add images, or name data.val.")
-    count = min(max(1, round(share * len(records))), len(records) - 1)
-    classes = {
-        str(record.id): set(record.objects.labels[record.objects.scored].tolist()) for record in records
-    }
-    order = sorted(classes, key=lambda image: hashlib.sha256(ascii((seed, image)).encode()).digest())
-    with_objects = [image for image in order if classes[image]]
-
-    left = Counter(label for labels in classes.values() for label in labels)
-    chosen: list[str] = []
-    for image in order:
-        if len(chosen) < count and all(left[label] > 1 for label in classes[image]):
-            chosen.append(image)
-            left.subtract(classes[image])
-    if len(with_objects) > 1 and not any(classes[image] for image in chosen):
-        spare = [image for image in with_objects if all(left[label] > 1 for label in classes[image])]
-        chosen[-1:] = (spare or with_objects)[:1]
-    return set(chosen or order[:1])
 
 
 def _with_role(sources: Collection[Source], wanted: str | None) -> list[Source]:
@@ -114,12 +93,14 @@ def _one_named(name: str, sources: list[Source], folder: Folder, key: str) -> So
         return found[0]
     names = [source.name for source in found or sources if found or not source.on_request]
     trouble = "has more than one split called" if found else "has no split"
-    raise UserError(
+    raise NoSuchSplit(
         f"data.{key}: {folder.root} {trouble} '{name}'. "
-        f"Choose from {', '.join(names)}.{'' if found else did_you_mean(name, names)}"
+        f"Choose from {', '.join(map(repr, names))}.{'' if found else did_you_mean(name, names)}"
     )
 
 
 def _undecided(folder: Folder, sources: list[Source], key: str) -> UserError:
-    names = ", ".join(source.name for source in sources if not source.on_request)
+    names = ", ".join(
+        f"'{source.name}'" for source in sources if not source.on_request or source.name == "all"
+    )
     return UserError(f"It is not clear which split of {folder.root} is meant. Set data.{key} from: {names}.")

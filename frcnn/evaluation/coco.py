@@ -59,7 +59,7 @@ def coco_scores(records: Sequence[Record], results: Sequence[Result], classes: i
 
 
 class SparseEval(COCOeval):
-    """pycocotools' matching, over the pairs that overlap alone. Its own loop takes minutes on crowded images."""
+    """pycocotools' matching, over overlapping pairs alone. Its own loop takes minutes on crowded images."""
 
     def evaluateImg(self, image: int, label: int, areas: list[float], limit: int) -> dict[str, Any] | None:
         truth = self._gts[image, label]
@@ -72,7 +72,7 @@ class SparseEval(COCOeval):
             np.reshape(self.ious[image, label], (len(found), len(truth))),
         )
 
-        # Each detection's options, best first: an object that counts, then the higher IoU, then the later one.
+        # Each detection's options, best first: objects that count, then by IoU, then the later one.
         options = defaultdict(list)
         for d, g in np.argwhere(ious >= thresholds[0]).tolist():
             insort(options[d], (ignored[g], -float(ious[d, g]), -g))

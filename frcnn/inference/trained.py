@@ -8,12 +8,13 @@ from typing import NamedTuple
 from frcnn.config import Config, override_config
 from frcnn.data.dataset import load_for_scoring
 from frcnn.data.records import Dataset
+from frcnn.data.splits import NoSuchSplit
 from frcnn.errors import UserError
 from frcnn.models.faster_rcnn import FasterRCNN
-from frcnn.models.weights import load_model, read_info
+from frcnn.models.weights import WeightsInfo, load_model, read_info
 from frcnn.progress import Progress
+from frcnn.run_folder import RunFolder, find_weights
 from frcnn.runtime import Runtime, choose_runtime
-from frcnn.training.run_folder import RunFolder, find_weights
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +38,12 @@ def open_run(path: Path | None, overrides: Sequence[str], progress: Progress) ->
             "Its training is unfinished: these weights are from step %d of %d.", info.step, info.total_steps
         )
     config = override_config(_on_any_machine(info.config), overrides)
+    for section in ("model", "anchors", "roi_head"):
+        if getattr(config, section).model_dump() != getattr(info.config, section).model_dump():
+            log.warning("The weights were trained with other '%s' settings, so expect low scores.", section)
     runtime = choose_runtime(config)
-    dataset = load_for_scoring(config, progress, classes=info.classes, held_out=run.held_out_ids())
+    dataset = _load_data(config, info, progress)
+    log.info("Scoring '%s' of %s", dataset.splits["val"].name, config.data.root)
 
     records = dataset.splits["val"].records
     present = {dataset.classes[label] for record in records for label in record.objects.labels.tolist()}
@@ -53,9 +58,19 @@ def open_run(path: Path | None, overrides: Sequence[str], progress: Progress) ->
     return Trained(run, model, runtime, dataset)
 
 
+def _load_data(config: Config, info: WeightsInfo, progress: Progress) -> Dataset:
+    try:
+        return load_for_scoring(config, progress, classes=info.classes, held_out=info.held_out)
+    except NoSuchSplit:
+        if config.data.root == info.config.data.root or config.data.val != info.config.data.val:
+            raise
+    # The run's split names belong to its own dataset, and this is another.
+    unnamed = override_config(config, ["data.train=null", "data.val=null"])
+    return load_for_scoring(unnamed, progress, classes=info.classes, held_out=info.held_out)
+
+
 def _on_any_machine(config: Config) -> Config:
     """A run that named its GPU still opens where there is none."""
-    changes = ["device=auto"] * config.device.startswith("cuda") + ["precision=auto"] * (
-        config.precision == "fp16"
-    )
-    return override_config(config, changes)
+    if config.device.startswith("cuda"):
+        config = override_config(config, ["device=auto"])
+    return override_config(config, ["precision=auto"]) if config.precision == "fp16" else config

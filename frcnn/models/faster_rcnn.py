@@ -58,7 +58,7 @@ class FasterRCNN(nn.Module):
         self.proposal_target_layer = ProposalTargetLayer(config.proposal_target, config.roi_head.box_weights)
         self.detection_layer = DetectionLayer(config.detection)
 
-        if model.pretrained if model.frozen_norm is None else model.frozen_norm:
+        if model.norm_is_frozen:
             self._freeze_norms(channels)
         use_fast_convs(self)
         self.to(memory_format=torch.channels_last).train()
@@ -77,6 +77,7 @@ class FasterRCNN(nn.Module):
         # The anchor target layer picks the anchors that the RPN learns from.
         anchors = self.anchor_target_layer(grid, batch.truth, batch.sizes, batch.seeds)
         if config.rpn.sampled_backward:
+            torch.clear_autocast_cache()  # in older PyTorch it holds the weights as cast without a gradient
             logits, offsets = self.rpn_head.at(table, grid, anchors.indices)
         else:
             logits, offsets = logits.gather(1, anchors.indices), boxes.take(offsets, anchors.indices)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -36,7 +37,7 @@ class FeaturePyramid(nn.Module):
         merged = None
         for key in reversed(list(self.lateral)):
             lateral = self.lateral[key](maps[int(key)])
-            merged = lateral if merged is None else lateral + F.interpolate(merged, lateral.shape[2:])
+            merged = lateral if merged is None else lateral + _upsampled(merged, lateral)
             if key in self.output:
                 levels[int(key)] = self.output[key](merged)
         for stride in self.strides:
@@ -44,3 +45,8 @@ class FeaturePyramid(nn.Module):
                 step = stride // self.top
                 levels[stride] = levels[self.top][:, :, ::step, ::step]
         return {stride: levels[stride] for stride in self.strides}
+
+
+def _upsampled(coarse: Tensor, like: Tensor) -> Tensor:
+    with torch.autocast("cuda", enabled=False):  # which would widen a mere copy to float32
+        return F.interpolate(coarse, like.shape[2:])

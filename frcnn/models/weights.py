@@ -1,6 +1,7 @@
 """The weights file: tensors, and in its metadata all that is needed to rebuild the model."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ class WeightsInfo(NamedTuple):
     category_ids: list[int]  # the training data's own id for each class
     step: int  # optimiser steps taken
     total_steps: int
+    held_out: Mapping[str, tuple[str, int]]  # the images kept from training for want of a validation split
 
 
 def save_weights(path: Path, model: FasterRCNN, info: WeightsInfo) -> None:

@@ -7,22 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from frcnn.config import Config
+from frcnn.data.files import checksum
 from frcnn.data.records import Dataset, Record
 from frcnn.errors import UserError
 
 # Keys, and sections ending in a dot, that cannot change what is learnt. The fingerprint covers the data's.
 HARMLESS = (
-    *(
-        "device",
-        "eval.",
-        "detection.",
-        "proposal.pre_nms_test",
-        "proposal.post_nms_test",
-        "rpn.sampled_backward",
-    ),
+    *("device", "machine.device", "machine.precision", "rpn.sampled_backward", "model.pretrained_file"),
+    *("eval.", "detection.", "proposal.pre_nms_test", "proposal.post_nms_test"),
     *("data.root", "data.format", "data.train", "data.val", "data.holdout", "data.workers", "data.on_"),
-    *("model.pretrained_file", "train.accumulate", "train.compile", "train.log_every", "train.checkpoint_"),
+    *("train.compile", "train.log_every", "train.checkpoint_"),
 )
+DIVISION = ("train.accumulate", "machine.processes")
 NAMED = 5  # images named in a message
 
 
@@ -33,12 +29,18 @@ def fingerprint(dataset: Dataset) -> dict[str, Any]:
 
 
 def check_changes(
-    folder: Path, before: Config, now: Config, data_before: dict[str, Any], data_now: dict[str, Any]
+    folder: Path, before: Config, now: Config, record: dict[str, Any], new_record: dict[str, Any]
 ) -> list[str]:
-    """Returns the harmless changes, and raises if there are others."""
-    old, new = (dict(_flatten(config.model_dump(mode="json"))) for config in (before, now))
+    """Returns the changes that are accepted, and raises if there are others. The records are `run.json`'s."""
+    old = dict(_flatten(before.model_dump(mode="json") | {"machine": record["machine"]}))
+    new = dict(_flatten(now.model_dump(mode="json") | {"machine": new_record["machine"]}))
     changed = {key: f"{key}: {old[key]} -> {new[key]}" for key in new if old[key] != new[key]}
-    harmless = [text for key, text in changed.items() if key.startswith(HARMLESS)]
+    # How a batch is divided changes only rounding, unless BatchNorm learns or there is dropout.
+    divisible = now.model.norm_is_frozen and now.roi_head.kind != "vgg"
+    harmless = [
+        text for key, text in changed.items() if key.startswith(HARMLESS) or (divisible and key in DIVISION)
+    ]
+    data_before, data_now = record["data"], new_record["data"]
     refused = [text for text in changed.values() if text not in harmless]
     if data_before["classes"] != data_now["classes"]:
         refused.append(f"the classes: {data_before['classes']} -> {data_now['classes']}")
@@ -74,15 +76,12 @@ def _image_changes(use: str, before: dict[str, int], now: dict[str, int]) -> lis
         for kind, images in kinds.items()
         if images
     ]
-    return changes or [f"the order of the {use} images"] * (list(before) != list(now))
+    if not changes and list(before) != list(now):
+        return [f"the order of the {use} images"]
+    return changes
 
 
 def _checksum(record: Record) -> int:
-    """Of the labels, the file's length and 4 KiB from its middle. Reading it all would take minutes."""
     assert record.path is not None
-    with Path(record.path).open("rb") as file:
-        length = file.seek(0, 2)
-        file.seek(max(0, length // 2 - 2048))
-        middle = file.read(4096)
-    frame = repr((length, record.height, record.width, record.orientation)).encode()
-    return zlib.crc32(b"".join([frame, middle, *(column.tobytes() for column in record.objects)]))
+    frame = repr((checksum(record.path), record.height, record.width, record.orientation)).encode()
+    return zlib.crc32(b"".join([frame, *(column.tobytes() for column in record.objects)]))

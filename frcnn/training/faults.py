@@ -64,20 +64,21 @@ class SkipWatch:
     precision: str
     recent: deque[tuple[int, set[str]]] = field(default_factory=deque)  # steps, with their images
 
-    def note(self, step: int) -> None:
+    def note(self, step: int, last: bool) -> None:
         plan = next(training_plans(self.records, self.config, range(step - 1, step)))
         images = {str(view.record.path) for view in plan.views}
         log.warning("Step %d was not finite and was skipped. Its images: %s", step, ", ".join(sorted(images)))
         self.recent.append((step, images))
         while self.recent[0][0] <= step - WITHIN_STEPS:
             self.recent.popleft()
-        if len(self.recent) >= MAX_SKIPPED:
-            raise self.verdict()
+        ends_failing = last and (step == 1 or self.skipped(step - 1))
+        if len(self.recent) >= MAX_SKIPPED or ends_failing:
+            raise self._verdict()
 
     def skipped(self, step: int) -> bool:
         return any(step == skipped for skipped, _ in self.recent)
 
-    def verdict(self) -> Diverged:
+    def _verdict(self) -> Diverged:
         first, last = self.recent[0][0], self.recent[-1][0]
         common = set.intersection(*(images for _, images in self.recent))
         if common and last - first >= len(self.recent):
@@ -113,8 +114,8 @@ def resumable(folder: Path, in_team: bool) -> Iterator[None]:
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
             raise RunStopped(
-                "Out of memory. Raise train.accumulate or lower eval.batch_size, and this run can go on. "
-                "For a new run, lower train.batch_size, input.short_side or proposal_target.samples.",
+                "Out of memory. To go on, lower eval.batch_size or, with frozen norms, raise "
+                "train.accumulate. For a new run, lower train.batch_size, input.short_side or proposal_target.samples.",
                 folder,
             ) from error
         if "DataLoader worker" in str(error) or "shared memory" in str(error):

@@ -81,8 +81,9 @@ class Learner:
         if self.average is not None and config.ema:
             update_average(self.average, self.model, config.ema, self.steps_done)
         self.steps_done += 1
-        # In fp16, a gradient that overflows is only the scaler finding its range.
-        return reading | {SKIPPED: (bad_loss if self.scaler.is_enabled() else skip).float()}
+        # In fp16, a gradient that overflows is only the scaler finding its range, until that falls below 1.
+        out_of_range = self.scaler.scale(torch.ones_like(norm)) <= 1
+        return reading | {SKIPPED: (bad_loss | (skip & out_of_range)).float()}
 
     def state_dict(self) -> dict[str, Any]:
         """All that the next step depends on. The schedule and every random draw follow from the step."""

@@ -20,12 +20,12 @@ from frcnn.models.weights import WeightsInfo, save_weights
 from frcnn.progress import Progress, silent
 from frcnn.reports.drawing import draw_examples
 from frcnn.reports.tables import metrics_table
+from frcnn.run_folder import RunFolder
 from frcnn.runtime import choose_runtime
 from frcnn.training.checkpoints import save_checkpoint
 from frcnn.training.faults import Interrupted, SkipWatch, StopRequest, deferred_signals, resumable
 from frcnn.training.monitor import Monitor
 from frcnn.training.preparation import Job, Request, prepare
-from frcnn.training.run_folder import RunFolder
 from frcnn.training.team import join_team
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,6 @@ def _run_steps(job: Job, monitor: Monitor, stop: StopRequest) -> None:
     records, total, parts = job.dataset.splits["train"].records, learner.total_steps, config.train.accumulate
     plans = training_plans(records, config, range(learner.steps_done, total))
     own = (plan.part(team.rank * parts + i, team.size * parts) for plan in plans for i in range(parts))
-    validate_every = job.epoch_steps * (config.eval.every or math.ceil(total / job.epoch_steps / 4))
     watch, saved_at = SkipWatch(records, config, learner.runtime.precision), time.monotonic()
 
     with closing(load_batches(own, config.data, learner.runtime.device)) as batches:
@@ -70,15 +69,12 @@ def _run_steps(job: Job, monitor: Monitor, stop: StopRequest) -> None:
             reading = learner.step(islice(batches, parts))
 
             overdue = time.monotonic() - saved_at >= 60 * config.train.checkpoint_minutes
-            stop_signal, save = team.highest([stop.signal, overdue])
-            validate = config.eval.every != 0 and step % validate_every == 0 and step < total
-            epoch_ends = step % (job.epoch_steps * config.train.checkpoint_epochs) == 0
-            save = save or stop_signal or validate or epoch_ends or step == total
+            stop_signal, any_overdue = team.highest([stop.signal, overdue])
+            validate = _validation_due(job, step)
+            save = bool(stop_signal or any_overdue or validate or _checkpoint_due(job, step))
 
-            for skipped in monitor.record(reading, read_now=bool(save)):
-                watch.note(skipped)
-            if step == total and watch.skipped(step) and (step == 1 or watch.skipped(step - 1)):
-                raise watch.verdict()
+            for skipped in monitor.record(reading, read_now=save):
+                watch.note(skipped, last=skipped == total)
             if save and (step == total or not watch.skipped(step)):  # a failing run keeps its last good state
                 team.from_leader(lambda: _save(job))
                 saved_at = time.monotonic()
@@ -88,6 +84,21 @@ def _run_steps(job: Job, monitor: Monitor, stop: StopRequest) -> None:
                 _validate(job, monitor, stop)
             if save:
                 monitor.restart_clock()
+
+
+def _validation_due(job: Job, step: int) -> bool:
+    """During the run. The final weights are always scored."""
+    epochs, total = job.learner.model.config.eval.every, job.learner.total_steps
+    if epochs is None:
+        epochs = math.ceil(total / job.epoch_steps / 4)
+    return epochs > 0 and step % (epochs * job.epoch_steps) == 0 and step < total
+
+
+def _checkpoint_due(job: Job, step: int) -> bool:
+    return (
+        step % (job.epoch_steps * job.learner.config.checkpoint_epochs) == 0
+        or step == job.learner.total_steps
+    )
 
 
 def _save(job: Job) -> None:
@@ -101,7 +112,12 @@ def _save(job: Job) -> None:
 def _save_weights(job: Job) -> None:
     learner, category_ids = job.learner, job.dataset.splits["train"].category_ids
     info = WeightsInfo(
-        learner.model.config, job.dataset.classes, category_ids, learner.steps_done, learner.total_steps
+        learner.model.config,
+        job.dataset.classes,
+        category_ids,
+        learner.steps_done,
+        learner.total_steps,
+        job.held_out,
     )
     save_weights(job.run.weights, learner.product, info)
 

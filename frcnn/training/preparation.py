@@ -2,6 +2,7 @@
 
 import json
 import logging
+import zlib
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from frcnn.atomic import write_atomically
 from frcnn.config import Config, dump_config, load_config
 from frcnn.data.dataset import load_for_training
 from frcnn.data.download import archives_for, fetch_missing
+from frcnn.data.holdout import HeldOut, remember
 from frcnn.data.plans import steps_per_epoch
 from frcnn.data.problems import summarise
 from frcnn.data.records import Dataset
@@ -19,13 +21,13 @@ from frcnn.errors import UserError
 from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.models.timm_models import check_backbone_name
 from frcnn.progress import Progress
+from frcnn.run_folder import RunFolder, find_resumable, find_weights, require_free
 from frcnn.runtime import Runtime
 from frcnn.training.adapt import with_anchors_for, with_limits_for
 from frcnn.training.changes import check_changes, fingerprint
 from frcnn.training.checkpoints import load_newest_checkpoint
 from frcnn.training.fine_tune import start_from
 from frcnn.training.learner import Learner
-from frcnn.training.run_folder import RunFolder, find_resumable, find_weights, require_free
 from frcnn.training.team import Team
 
 log = logging.getLogger(__name__)
@@ -44,6 +46,7 @@ class Job(NamedTuple):
     dataset: Dataset
     learner: Learner
     epoch_steps: int
+    held_out: HeldOut
 
 
 class _Start(NamedTuple):
@@ -66,19 +69,28 @@ def prepare(request: Request, runtime: Runtime, team: Team, progress: Progress, 
     check_backbone_name(request.config.model.backbone)
     earlier = team.from_leader(lambda: _open_earlier(request, stack))
     team.from_leader(lambda: fetch_missing(archives_for(request.config.data), progress))
-    dataset = load_for_training(request.config, progress)
+    dataset = team.together(lambda: load_for_training(request.config, progress))
     data = fingerprint(dataset)
-    if team.size > 1 and data != team.from_leader(lambda: data):
-        raise UserError(f"Rank {team.rank} sees other data in {request.config.data.root} than rank 0 does.")
+    if len(set(team.from_each(lambda: zlib.crc32(json.dumps(data).encode())))) > 1:
+        raise UserError(
+            f"The ranks see different data in {request.config.data.root}. Give all the same copy."
+        )
 
-    start = team.from_leader(lambda: _start(request, earlier, dataset, data, stack))
+    record = {
+        "format_version": FORMAT_VERSION,
+        "auto_anchors": request.config.anchors.auto,
+        "machine": {"processes": team.size, "device": runtime.device.type, "precision": runtime.precision},
+        "data": data,
+    }
+    start = team.from_leader(lambda: _start(request, earlier, dataset, record, stack))
     model = FasterRCNN(start.config, len(dataset.classes), load_pretrained=False)
     model.load_state_dict(start.model_state)
     epoch_steps = steps_per_epoch(len(dataset.splits["train"].records), settings.batch_size)
     learner = Learner(model, runtime, settings.steps or settings.epochs * epoch_steps, team)
     if start.checkpoint is not None:
         learner.load_state_dict(start.checkpoint)
-    return Job(start.run, dataset, learner, epoch_steps)
+    held_out = remember(dataset.splits["val"].records) if dataset.held_out else {}
+    return Job(start.run, dataset, learner, epoch_steps, held_out)
 
 
 def _open_earlier(request: Request, stack: ExitStack) -> RunFolder | None:
@@ -91,7 +103,7 @@ def _open_earlier(request: Request, stack: ExitStack) -> RunFolder | None:
 
 
 def _start(
-    request: Request, earlier: RunFolder | None, dataset: Dataset, data: dict[str, Any], stack: ExitStack
+    request: Request, earlier: RunFolder | None, dataset: Dataset, record: dict[str, Any], stack: ExitStack
 ) -> _Start:
     config, checkpoint = request.config.with_absolute_paths(), None
     if earlier is None:
@@ -99,7 +111,7 @@ def _start(
         config, limits = _with_limits(config, dataset)
         notes = [*_data_notes(dataset), anchors, limits]
     else:
-        config, notes = _continue(earlier, config, dataset, data)
+        config, notes = _continue(earlier, config, dataset, record)
         checkpoint = _checkpoint_of(earlier)
 
     if checkpoint is None:
@@ -109,8 +121,10 @@ def _start(
 
     run = earlier or stack.enter_context(RunFolder.create(request.out, request.name))
     if dataset.held_out:
-        write_atomically(run.holdout, json.dumps(list(data["val"])))
-    record = {"format_version": FORMAT_VERSION, "auto_anchors": request.config.anchors.auto, "data": data}
+        write_atomically(
+            run.holdout,
+            json.dumps({str(each.id): each.path for each in dataset.splits["val"].records}, indent=0),
+        )
     write_atomically(run.record, json.dumps(record))
     write_atomically(run.config, dump_config(config))  # last, as it marks the folder as a run
     for note in filter(None, [*notes, origin]):
@@ -123,7 +137,7 @@ def _with_limits(config: Config, dataset: Dataset) -> tuple[Config, str]:
 
 
 def _continue(
-    run: RunFolder, config: Config, dataset: Dataset, data: dict[str, Any]
+    run: RunFolder, config: Config, dataset: Dataset, now: dict[str, Any]
 ) -> tuple[Config, list[str]]:
     """The config to go on with, and notes on harmless changes."""
     before = load_config(run.config)
@@ -140,8 +154,8 @@ def _continue(
     if config.anchors.auto and record["auto_anchors"]:
         config = config.model_copy(update={"anchors": before.anchors})
     config, _ = _with_limits(config, dataset)
-    changes = check_changes(run.path, before, config, record["data"], data)
-    return config, [f"Changed, with no effect on what is learnt: {change}" for change in changes]
+    changes = check_changes(run.path, before, config, record, now)
+    return config, [f"Changed, and accepted: {change}" for change in changes]
 
 
 def _checkpoint_of(run: RunFolder) -> dict[str, Any] | None:

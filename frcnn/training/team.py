@@ -46,6 +46,12 @@ class Team:
         dist.all_gather_object(outcomes, _attempt(work), group=self.patient)
         return [_unwrap(outcome) for outcome in outcomes]
 
+    def together(self, work: Callable[[], T]) -> T:
+        """Everyone does the work and keeps its own result, unless anyone has a `UserError`."""
+        outcome = _attempt(work)
+        self.from_each(lambda: outcome if isinstance(outcome, UserError) else None)
+        return _unwrap(outcome)
+
     def highest(self, values: Sequence[int]) -> list[int]:
         """The maximum of each value over the team."""
         merged = torch.tensor(values, dtype=torch.long)
@@ -69,8 +75,6 @@ def join_team(device: torch.device) -> Iterator[Team]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield Team()
         return
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=STEP_TIMEOUT)
     brisk, patient = (dist.new_group(backend="gloo", timeout=limit) for limit in (STEP_TIMEOUT, SLOW_TIMEOUT))
     yield Team(dist.get_rank(), dist.get_world_size(), brisk, patient)

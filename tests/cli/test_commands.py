@@ -44,8 +44,8 @@ def test_eval_matches_classes_by_name_and_writes_the_datas_own_ids(trained, tmp_
     made = scenes(5, seed=1, prefix="test")
     write_coco(tmp_path / "data", tmp_path / "data/instances_val.json", made, ids=(0, 9, 4))
     weights = shutil.copy(trained.weights, tmp_path)
-    assert main(["eval", str(weights), f"data.root={tmp_path / 'data'}", "data.val=val"]) == 0
-    out = tmp_path / "eval/val"
+    assert main(["eval", str(weights), f"data.root={tmp_path / 'data'}"]) == 0
+    (out,) = (tmp_path / "eval").glob("val-*")
     assert (
         json.loads((out / "metrics.json").read_text())["ap"] == json.loads(trained.metrics.read_text())["ap"]
     )
@@ -69,6 +69,8 @@ def test_overrides_may_follow_a_bare_eval_and_its_options(trained, tmp_path, mon
         (["train", VOC, "data.root=.", "device=cuda"], "device=auto or cpu"),
         (["train", VOC, "data.root=.", "precision=fp16"], "needs a GPU"),
         (["train", VOC, "data.root=."], "No annotations"),
+        (["train", "."], "custom.yaml data.root=FOLDER"),
+        (["train", VOC, "--resume", "."], "--out PATH"),
         (["eval"], "no trained run"),
         (["eval", "."], "has no model.safetensors"),
         (["eval", VOC], "is a config"),
@@ -90,6 +92,11 @@ def test_an_existing_run_is_never_overwritten(devkit, tmp_path, capsys):
     assert main(["train", VOC, *TINY, f"data.root={devkit}", "--out", str(tmp_path)]) == 1
     assert "already exists" in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+def test_eval_never_replaces_a_runs_own_metrics(trained, capsys):
+    assert main(["eval", str(trained.path), "--out", str(trained.path)]) == 1
+    assert "would be replaced" in capsys.readouterr().err
 
 
 def test_a_class_name_is_shown_as_text(tmp_path, capsys):

@@ -1,3 +1,5 @@
+import multiprocessing
+
 import numpy as np
 import pytest
 import torch
@@ -93,3 +95,11 @@ def test_training_pads_to_a_small_set_of_shapes():
     plans = list(training_plans(records, settings("train.batch_size=1"), range(len(records))))
     assert {max(plan.canvas) for plan in plans} == {800, 960, 1088, 1216, 1344}
     assert all(np.all(np.array(plan.views[0].size) <= plan.canvas) for plan in plans)
+
+
+def test_no_worker_outlives_an_unexpected_error():
+    broken = Plan([View(None, (8, 8), (8, 8))], (8, 8))
+    with pytest.raises(AttributeError) as error:  # whose traceback keeps the loader alive
+        list(load_batches([broken] * 9, settings("data.workers=1").data, torch.device("cpu")))
+    assert "in DataLoader worker" in str(error.value)
+    assert not multiprocessing.active_children()

@@ -73,7 +73,7 @@ def coco_cvat(root, train, val):
 def yolo_ultralytics(root, train, val):
     write_yolo(root / "images/train", root / "labels/train", train)
     write_yolo(root / "images/val", root / "labels/val", val)
-    paths = "path: C:\\Users\\me\\my data\ntrain: images\\train\nval: D:/old/set/images/val\n"
+    paths = "path: C:\\Users\\me\\my data\ntrain: Images\\Train\nval: D:/old/set/images/val\n"
     write(root / "data.yaml", f"{paths}names:\n  0: red\n  2: blue\n  1: green\n")
 
 
@@ -93,6 +93,20 @@ def yolo_lists(root, train, val):
     write(root / "set.yml", f"train: a.txt\nval: [b.txt]\n{NAMES}")
 
 
+def darknet(root, train, val):
+    write_yolo(root / "obj", root / "obj", train | val)
+    write(root / "obj.names", "red\ngreen\nblue\n")
+    for split, made in (("train", train), ("test", val)):
+        write(root / f"{split}.txt", "".join(f"data/obj/{name}.png\n" for name in made))
+    write_images(root / "runs/detect/predict", train)
+
+
+def voc_lists_at_the_top(root, train, val):
+    write_voc(root / "pictures", root / "xml", train | val)
+    for split, made in (("train", train), ("val", val)):
+        write(root / f"{split}.txt", "".join(f"C:\\set\\pictures\\{name}.png\n" for name in made))
+
+
 def yolo_classes_txt(root, train, val):
     write_yolo(root / "train/pics", root / "train/txt", train)
     write_yolo(root / "val/pics", root / "val/txt", val)
@@ -102,7 +116,7 @@ def yolo_classes_txt(root, train, val):
 LAYOUTS = [
     *(devkit, vott, voc_beside_in_subfolders, voc_in_folders_of_any_name),
     *(coco_official, coco_roboflow, coco_cvat),
-    *(yolo_ultralytics, yolo_roboflow, yolo_lists, yolo_classes_txt),
+    *(darknet, voc_lists_at_the_top, yolo_ultralytics, yolo_roboflow, yolo_lists, yolo_classes_txt),
 ]
 
 

@@ -89,3 +89,18 @@ def test_the_dense_parts_compile_without_a_break_and_give_the_same_gradients(mon
     compiled, plain = (learner("model.backbone=test_resnet", f"train.compile={on}") for on in (True, False))
     torch.testing.assert_close(*(each.step([random_batch()]) for each in (compiled, plain)))
     torch.testing.assert_close(*([p.grad for p in each.model.parameters()] for each in (compiled, plain)))
+
+
+def test_fp16_overflow_is_routine_until_the_scale_has_run_out():
+    model = FasterRCNN(tiny_config(), 3)
+    scaled, batch = (
+        Learner(model, Runtime(torch.device("cpu"), "fp16"), 9),
+        random_batch(),
+    )
+    scaled.scaler = torch.amp.GradScaler("cpu", init_scale=8)
+    before = weights(model)
+    assert scaled.step([batch])[SKIPPED] == 0
+    after = weights(model)
+    model.rpn_head.predict.weight.register_hook(lambda gradient: gradient * torch.inf)
+    assert [scaled.step([batch])[SKIPPED] for _ in range(3)] == [0, 0, 1]
+    assert torch.equal(weights(model), after) and not torch.equal(after, before)

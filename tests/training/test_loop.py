@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -96,11 +97,18 @@ def test_a_diverging_run_stops(devkit, tmp_path):
 def test_the_held_out_images_are_recorded_and_stay_the_same_when_the_dataset_grows(tmp_path):
     write_voc(tmp_path / "data", tmp_path / "data", scenes(10))
     run = train(tiny_config(f"data.root={tmp_path / 'data'}", "train.steps=1"), tmp_path / "run")
-    assert len(run.held_out_ids()) == 2
+    held_out = set(json.loads(run.holdout.read_text()))
+    assert len(held_out) == 2
     assert "held out" in run.log.read_text()
     write_voc(tmp_path / "data", tmp_path / "data", scenes(30, prefix="new"))
-    scored = open_run(run.path, [], silent).dataset.splits["val"].records
-    assert {each.id for each in scored} == run.held_out_ids()
+    write_voc(tmp_path / "other", tmp_path / "other", scenes(10, seed=9))
+
+    def scored(*overrides):
+        copied = shutil.copy(run.weights, tmp_path / "best.safetensors")
+        return {each.id for each in open_run(copied, overrides, silent).dataset.splits["val"].records}
+
+    assert scored() == held_out
+    assert scored(f"data.root={tmp_path / 'other'}") == set(scenes(10)), "the same names, but other pictures"
 
 
 def test_default_limits_rise_for_crowded_images_and_stated_ones_stay():

@@ -15,10 +15,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from frcnn.cli.main import main
 from frcnn.errors import RunStopped, UserError
+from frcnn.run_folder import RunFolder
 from frcnn.training import checkpoints
 from frcnn.training.learner import Learner
 from frcnn.training.loop import train
-from frcnn.training.run_folder import RunFolder
 from tests.helpers import ROOT, TINY, scenes, tiny_config, voc_xml, write, write_devkit
 
 RECIPE = [
@@ -130,8 +130,14 @@ def test_a_changed_setting_or_dataset_is_named_and_refused(stopped, data):
     write(data / "ImageSets/Main/trainval.txt", "\n".join([*list(scenes(11)), "new0"]))
     config_before = stopped.config.read_text()
     with pytest.raises(UserError) as error:
-        train(config_for(data, "train.lr=0.5"), stopped.path, resume=True)
-    for text in ("train.lr: null -> 0.5", "added: new0", "removed: im11", "other labels or pixels: im1, im5"):
+        train(config_for(data, "train.lr=0.5", "train.accumulate=1"), stopped.path, resume=True)
+    for text in (
+        "train.lr: null -> 0.5",
+        "train.accumulate: 2 -> 1",
+        "added: new0",
+        "removed: im11",
+        "other labels or pixels: im1, im5",
+    ):
         assert text in str(error.value)
     assert stopped.config.read_text() == config_before
 

@@ -17,9 +17,9 @@ from frcnn.cli.main import main
 from frcnn.config import load_config
 from frcnn.data.dataset import load_for_training
 from frcnn.data.plans import training_plans
+from frcnn.run_folder import RunFolder
 from frcnn.training.checkpoints import load_newest_checkpoint
 from frcnn.training.loop import train
-from frcnn.training.run_folder import RunFolder
 from tests.helpers import ROOT, TINY, scenes, write_devkit
 
 CUSTOM = ROOT / "configs/custom.yaml"

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from frcnn.data.files import flag, number, peek, read_json
-from frcnn.data.folder import Folder, name, parent, role, stem
+from frcnn.data.folder import ROLES, Folder, name, parent, role, stem
 from frcnn.data.formats.entries import Box, Entry, Label, Reading, Source
 from frcnn.data.problems import BadFile
 from frcnn.data.records import ImageId
@@ -19,6 +19,13 @@ EXPORT_AGAIN = "Mend the file, or export it again."
 
 def find_sources(folder: Folder) -> list[Source]:
     files = [path for path in folder.files(".json") if _is_coco(path)]
+    # Beside a COCO file, one that is named for a split is that split, so that its damage is reported.
+    places = {parent(path) for path in files}
+    files += [
+        path
+        for path in folder.files(".json")
+        if parent(path) in places and path not in files and stem(path).lower() in ROLES
+    ]
     detection = [path for path in files if not name(path).startswith(OTHER_TASKS)] or files
     short_names = Counter(_short_name(folder, path) for path in files)
     sources = []
@@ -88,20 +95,11 @@ def _read(folder: Folder, path: str) -> Reading:
         written = str(image.get("file_name") or image.get("coco_url") or "").replace("\\", "/")
         source = f"{path}, image {written or image.get('id')}"
         try:
-            candidates = folder.images_named(stem(written))
-            if has_own_folder:  # then a file of the same name in another split's folder is another picture
-                candidates = [
-                    other
-                    for other in candidates
-                    if folder.role_of(other) in (own_role, None)
-                    or ("/" in written and other.endswith(written))
-                ]
+            file = folder.image_written(path, written, own_role if has_own_folder else None)
             height, width = (round(number(image.get(key) or 0, key)) for key in ("height", "width"))
             size = (height, width) if height > 0 and width > 0 else None
             image_id = as_id(image.get("id"))
-            reading.entries.append(
-                Entry(image_id, source, folder.closest(path, candidates, written), size, labels[image_id])
-            )
+            reading.entries.append(Entry(image_id, source, file, size, labels[image_id]))
         except BadFile as error:
             reading.problems.append(error.at(source))
     return reading

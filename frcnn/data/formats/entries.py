@@ -64,8 +64,17 @@ def sources_by_folder(
         parts = folder.relative(place).split("/")
         for key in {*parts, *("/".join(parts[: i + 1]) for i in range(len(parts)))} - {""}:
             by_name[key] += paths
+    by_name["all"] = [path for paths in by_folder.values() for path in paths]
     rest = "all" if len(by_role) == 1 else "other"
     return [
         *(Source(key or rest, key, partial(read, paths)) for key, paths in by_role.items()),
         *(Source(key, None, partial(read, paths), on_request=True) for key, paths in sorted(by_name.items())),
+    ]
+
+
+def first_in_charge(*ways: list[Source]) -> list[Source]:
+    """Of several ways to divide a dataset, the first that applies decides. The rest serve on request."""
+    deciding = next((way for way in ways if any(not source.on_request for source in way)), [])
+    return deciding + [
+        source._replace(on_request=True) for way in ways if way is not deciding for source in way
     ]

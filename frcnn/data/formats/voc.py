@@ -4,12 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 
 from lxml import etree
 
 from frcnn.data.files import flag, number, peek, read_lines, read_xml
-from frcnn.data.folder import Folder, by_stem, fold, name, parent, role, stem, suffix
-from frcnn.data.formats.entries import Entry, Label, Reading, Source, sources_by_folder
+from frcnn.data.folder import ROLES, Folder, by_stem, fold, name, parent, role, stem, suffix
+from frcnn.data.formats.entries import Entry, Label, Reading, Source, first_in_charge, sources_by_folder
 from frcnn.data.images import IMAGE_SUFFIXES
 from frcnn.data.problems import BadFile, Problem
 
@@ -21,13 +22,16 @@ def find_sources(folder: Folder) -> list[Source]:
     files = _annotation_files(folder)
     if not files:
         return []
-    lists = [path for path in folder.files(".txt") if LIST_FOLDER.fullmatch(parent(path))]
     known = by_stem(files)
+    lists = [path for path in folder.files(".txt") if LIST_FOLDER.fullmatch(parent(path))]
+    lists = lists or [
+        path for path in folder.files(".txt") if parent(path) == folder.root and stem(path).lower() in ROLES
+    ]
     void = [path for path in lists if _names_nothing(path, known)]
     listed = _listed_sources(folder, files, [path for path in lists if path not in void])
     notes = [Problem(path, "lists no annotated image", "The list was ignored.") for path in void]
     loose = sources_by_folder(folder, files, partial(_read_loose, folder, files, notes))
-    return listed + [source._replace(on_request=True) for source in loose] if listed else loose
+    return first_in_charge(listed, loose)
 
 
 def _annotation_files(folder: Folder) -> list[str]:
@@ -44,7 +48,7 @@ def _annotation_files(folder: Folder) -> list[str]:
 
 def _names_nothing(path: str, known: dict[str, list[str]]) -> bool:
     try:
-        return not any(fold(listed) in known for _, listed in _listed_stems(path, known))
+        return not any(fold(listed) in known for _, listed, _ in _listed_stems(path, known))
     except BadFile:
         return False  # reported when its split is read
 
@@ -77,15 +81,18 @@ def _listed_sources(folder: Folder, files: Sequence[str], every_list: Sequence[s
     return sources
 
 
-def _listed_stems(path: str, known: dict[str, list[str]]) -> Iterator[tuple[int, str]]:
-    """A line is an id, a file name or a path, and may end in the -1, 0 or 1 of a list by class."""
+def _listed_stems(path: str, known: dict[str, list[str]]) -> Iterator[tuple[int, str, str]]:
+    """A line is an id, a file name or a path, and may end in the -1, 0 or 1 of a list by class.
+
+    Gives each line's number, the stem that it names, and any folder before that.
+    """
     for line_number, line in read_lines(path):
-        whole = name(line.replace("\\", "/"))
+        place, _, whole = line.replace("\\", "/").rpartition("/")
         forms = [
             stem(form) if suffix(form) in IMAGE_SUFFIXES | {".xml"} and fold(form) not in known else form
             for form in (whole, re.sub(r"\s+(-1|0|1)$", "", whole))
         ]
-        yield line_number, forms[0] if fold(forms[0]) in known else forms[1]
+        yield line_number, forms[0] if fold(forms[0]) in known else forms[1], place
 
 
 def _read_listed(
@@ -97,9 +104,10 @@ def _read_listed(
     for path in dict.fromkeys([*lists, *every_list]):
         try:
             stems = list(_listed_stems(path, known))
-            anywhere.update(fold(listed) for _, listed in stems)
-            for line_number, listed in stems if path in lists else ():
-                if found := folder.closest(path, known.get(fold(listed), ()), f"Annotations/{listed}.xml"):
+            anywhere.update(fold(listed) for _, listed, _ in stems)
+            for line_number, listed, place in stems if path in lists else ():
+                written = f"{place or 'Annotations'}/{listed}.xml"
+                if found := folder.closest(path, known.get(fold(listed), ()), written):
                     chosen.append(found)
                 else:
                     cause = f"line {line_number} lists '{listed}', which has no XML file"
@@ -147,16 +155,27 @@ def _entry(folder: Folder, path: str, root: etree._Element) -> Entry:
     fields = _children(root)
     written = _text(fields.get("filename")).replace("\\", "/")
     # Files get renamed and <filename> does not, so it counts only where the XML's own name finds nothing.
-    image = folder.partner(path, folder.images_named(stem(path)), written)
+    image = _free_image(folder, path, stem(path), written)
     if image is None and suffix(stem(path)) in IMAGE_SUFFIXES:
-        image = folder.partner(path, folder.images_named(stem(stem(path))), stem(path))
-    if image is None and written:
-        image = folder.partner(path, folder.images_named(stem(written)), written)
+        image = _free_image(folder, path, stem(stem(path)), stem(path))
+    if image is None and written and not Path(parent(path), f"{stem(written)}.xml").exists():
+        image = _free_image(folder, path, stem(written), written)
 
     size = _children(fields.get("size"))
     height, width = (round(number(_text(size.get(key)) or 0, key)) for key in ("height", "width"))
-    labels = [_label(element) for element in root.iterfind("{*}object")]
+    objects = root.iterdescendants("{*}object", "{*}Object", "{*}OBJECT")
+    labels = [_label(element) for element in objects]
     return Entry(stem(path), path, image, (height, width) if height > 0 and width > 0 else None, labels)
+
+
+def _free_image(folder: Folder, path: str, image_stem: str, written: str) -> str | None:
+    """An image in another folder that has its own XML file beside it is not this file's."""
+    candidates = [
+        image
+        for image in folder.images_named(image_stem)
+        if parent(image) == parent(path) or not Path(parent(image), f"{stem(image)}.xml").exists()
+    ]
+    return folder.partner(path, candidates, written)
 
 
 def _label(element: etree._Element) -> Label:

@@ -1,26 +1,21 @@
 """YOLO: a text file for each image, with class names in `data.yaml` or `classes.txt`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from frcnn.config.loading import describe_yaml_error
-from frcnn.data.files import number, peek, read_lines, read_text
-from frcnn.data.folder import Folder, by_stem, fold, name, parent, role, stem, suffix, walk
-from frcnn.data.formats.entries import Entry, Label, Reading, Source, sources_by_folder
+from frcnn.data.files import number, peek, read_lines
+from frcnn.data.folder import ROLES, Folder, by_stem, fold, name, parent, role, stem, suffix, walk
+from frcnn.data.formats.entries import Entry, Label, Reading, Source, first_in_charge, sources_by_folder
+from frcnn.data.formats.yolo_files import NAME_FILES, class_names, find_written, read_description
 from frcnn.data.images import IMAGE_SUFFIXES
 from frcnn.data.problems import BadFile, Problem
-from frcnn.errors import UserError
 
 LABEL_LINE = re.compile(rb"^\W*\d[\d.]*([ \t,;]+[-+\d.eE,]+){4}", re.MULTILINE)
-NAMES_KEY = re.compile(rb"""(^|[{,])\W*names["']?\s*:""", re.MULTILINE)
-NAME_FILES = ("classes.txt", "labels.txt", "_darknet.labels")
-MAX_YAML_BYTES = 4 << 20
+IMAGE_LINE = re.compile(rb"\A\W*\S.*\.(jpe?g|png|bmp|webp|tiff?)[ \t]*$", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -34,122 +29,90 @@ class Layout:
 
 def find_sources(folder: Folder) -> list[Source]:
     texts = [path for path in folder.files(".txt") if fold(name(path)) not in NAME_FILES]
-    descriptions = [path for path in folder.files(".yaml", ".yml") if NAMES_KEY.search(peek(path))]
-    paired = [path for path in texts if folder.images_named(stem(path))]
-    if not descriptions and not any(LABEL_LINE.search(peek(path)) for path in paired):
+    paired = {path: images for path in texts if (images := _images_for(folder, path))}
+    path, description = read_description(folder)
+    if not path and not any(LABEL_LINE.search(peek(text)) for text in paired):
         return []
 
-    path, description = _description(folder, descriptions)
-    names, notes = _class_names(folder, path, description)
+    names, notes = class_names(folder, path, description)
     layout = Layout(folder, by_stem(texts), names, "kpt_shape" in description, notes)
+    homes = _homes(path, description)
     described = [
-        Source(role(key) or key, role(key), partial(_read_described, layout, path, description, key), (key,))
-        for key in ("train", "val", "valid", "test")
-        if description.get(key) not in (None, "", "null", "~")
-    ]
-    labelled = {parent(image) for text in paired for image in folder.images_named(stem(text))}
-    images = [image for image in folder.images if parent(image) in labelled]
-    loose = sources_by_folder(folder, images, partial(_read_images, layout))
-    return described + [source._replace(on_request=True) for source in loose] if described else loose
-
-
-def _description(folder: Folder, paths: Sequence[str]) -> tuple[str, dict[str, Any]]:
-    if not paths:
-        return "", {}
-    top = [path for path in paths if path.count("/") == min(other.count("/") for other in paths)]
-    chosen = [path for path in top if fold(stem(path)) == "data"] or top
-    if len(chosen) > 1:
-        raise UserError(
-            f"{' and '.join(chosen)} each describe a YOLO dataset. Point data.root at one dataset, or name "
-            "the right file data.yaml."
+        Source(
+            ROLES[key.lower()],
+            ROLES[key.lower()],
+            partial(_read_places, layout, path, written, homes),
+            (key,),
         )
-    try:
-        # The base loader keeps a class called `no` or `007` as text.
-        description = yaml.load(read_text(chosen[0], MAX_YAML_BYTES), Loader=yaml.BaseLoader)
-    except BadFile as error:
-        raise UserError(f"{chosen[0]}: {error}") from error
-    except yaml.YAMLError as error:
-        raise UserError(f"{chosen[0]}: {describe_yaml_error(error)}") from error
-    return chosen[0], description if isinstance(description, dict) else {}
+        for key, written in description.items()
+        if key.lower() in ROLES and written not in ("", "null", "~", [])
+    ]
+    # Darknet's lists of image paths, such as train.txt.
+    listed = [
+        Source(
+            stem(text),
+            role(stem(text)),
+            partial(_read_places, layout, text, name(text), [parent(text), folder.root]),
+            (text,),
+            on_request=not role(stem(text)),
+        )
+        for text in texts
+        if text not in paired and IMAGE_LINE.search(peek(text))
+    ]
+    labelled = {parent(image) for images in paired.values() for image in images}
+    images = [image for image in folder.images if parent(image) in labelled]
+    return first_in_charge(
+        described, listed, sources_by_folder(folder, images, partial(_read_images, layout))
+    )
 
 
-def _class_names(
-    folder: Folder, path: str, description: dict[str, Any]
-) -> tuple[list[str] | None, list[Problem]]:
-    if "names" in description:
-        names = _described_names(path, description["names"])
-        if description.get("nc", str(len(names))) != str(len(names)):
-            cause = f"nc is {description['nc']}, but there are {len(names)} names"
-            return names, [Problem(path, cause, "The names were used.")]
-    else:
-        files = [p for p in folder.files(".txt", ".names", ".labels") if fold(name(p)) in NAME_FILES]
-        files += folder.files(".names")
-        if not files:
-            cause = "has no data.yaml or classes.txt"
-            return None, [Problem(folder.root, cause, "The class numbers were used as names.")]
-        lists = {file: _listed_names(file) for file in files}
-        path, names = max(lists.items(), key=lambda item: len(item[1]))
-        for other, other_names in lists.items():
-            if other_names != names[: len(other_names)]:
-                raise UserError(f"{path} and {other} number the classes differently. Keep one order.")
-    if len(set(names)) < len(names):
-        twice = next(class_name for class_name in names if names.count(class_name) > 1)
-        return names, [Problem(path, f"the class '{twice}' has two numbers", "They were merged.")]
-    return names, []
+def _images_for(folder: Folder, label_file: str) -> Sequence[str]:
+    """The images that `a.txt` or `a.jpg.txt` may label."""
+    own = stem(label_file)
+    return folder.images_named(own) or (
+        folder.images_named(stem(own)) if suffix(own) in IMAGE_SUFFIXES else ()
+    )
 
 
-def _listed_names(path: str) -> list[str]:
-    try:
-        return [line for _, line in read_lines(path)]
-    except BadFile as error:
-        raise UserError(f"{path}: {error}") from error
+def _homes(path: str, description: dict[str, Any]) -> list[str]:
+    """Where the YAML file's paths start. Its `path` comes first only where that lies below the file."""
+    home = parent(path)
+    stated = find_written(str(description["path"]), [home]) if "path" in description else None
+    if stated is None:
+        return [home]
+    return [stated, home] if stated.startswith(home) else [home, stated]
 
 
-def _described_names(path: str, names: Any) -> list[str]:
-    if isinstance(names, dict) and set(names) == {str(index) for index in range(len(names))}:
-        names = [names[str(index)] for index in range(len(names))]
-    if not isinstance(names, list) or not all(isinstance(class_name, str) for class_name in names):
-        raise UserError(f"{path}: 'names' must be a list of names, or a mapping from 0, 1, 2 and so on.")
-    return [class_name.strip() for class_name in names]
-
-
-def _find(written: str, homes: Sequence[str]) -> str | None:
-    """Where a written path is today. It may come from another machine, so its tail is tried in `homes`."""
-    written = written.strip().replace("\\", "/")
-    parts = [part for part in written.split("/") if part not in ("", ".", "..")]
-    tails = ["/".join(parts[i:]) for i in range(len(parts))] or [""]
-    near = [Path(home, tail) for tail in tails for home in homes]
-    as_written = [Path(home, written) for home in homes]
-    places = near[: len(homes)] + as_written + near if written.startswith("..") else near + as_written
-    return next((place.as_posix() for place in places if place.exists()), None)
-
-
-def _read_described(layout: Layout, path: str, description: dict[str, Any], key: str) -> Reading:
-    homes = [parent(path)]
-    homes += filter(None, [_find(str(description.get("path", "")), homes)])
-    written = description[key]
-    images, problems = [], []
+def _read_places(layout: Layout, path: str, written: Any, homes: Sequence[str]) -> Reading:
+    """`written` is one or a list of folders and list files, as the file `path` gives them."""
+    images, problems, places = [], [], set()
     for entry in map(str, written if isinstance(written, list) else [written]):
-        place = _find(entry, homes)
+        place = find_written(entry, homes)
+        if place in places:  # two entries with the same tail are two folders
+            place = entry if Path(entry).is_absolute() and Path(entry).exists() else None
+        places.add(place)
         if place is None:
-            problems.append(Problem(path, f"{key}: {entry} does not exist", "Correct the path.", fatal=True))
+            problems.append(Problem(path, f"{entry} does not exist", "Correct the path.", fatal=True))
         elif Path(place).is_dir():
             images += sorted(file for file in walk(place) if suffix(file) in IMAGE_SUFFIXES)
         else:
-            try:
-                for line_number, line in read_lines(place):
-                    if image := _find(line, [parent(place), *homes]):
-                        images.append(image)
-                    else:
-                        cause = f"line {line_number} lists {line}, which does not exist"
-                        problems.append(
-                            Problem(place, cause, "Add the image, or remove the line.", fatal=True)
-                        )
-            except BadFile as error:
-                problems.append(error.at(place))
+            images += _listed_images(layout.folder, place, homes, problems)
     reading = _read_images(layout, list(dict.fromkeys(images)))
     reading.problems += problems
     return reading
+
+
+def _listed_images(folder: Folder, path: str, homes: Sequence[str], problems: list[Problem]) -> Iterator[str]:
+    try:
+        for line_number, line in read_lines(path):
+            written = line.replace("\\", "/")
+            if image := find_written(written, [parent(path), *homes]) or folder.image_written(path, written):
+                yield image
+            else:
+                cause = f"line {line_number} lists {line}, which does not exist"
+                problems.append(Problem(path, cause, "Add the image, or remove the line.", fatal=True))
+    except BadFile as error:
+        problems.append(error.at(path))
 
 
 def _read_images(layout: Layout, images: Sequence[str]) -> Reading:
@@ -167,16 +130,10 @@ def _read_images(layout: Layout, images: Sequence[str]) -> Reading:
             reading.problems.append(error.at(source))
 
     # Label files that are left over have lost their image.
-    folder = layout.folder
-    image_places = {parent(image) for image in images}
-    places = {parent(file) for file in used} | {_labels_folder(place) for place in image_places}
+    places = {parent(file) for file in used} | set(map(_labels_folder, {parent(image) for image in images}))
     for files in layout.label_files.values():
         for file in files:
-            if (
-                parent(file) not in places
-                or file in used
-                or folder.beside(file, folder.images_named(stem(file)))
-            ):
+            if parent(file) not in places or file in used or _is_claimed(layout, file):
                 continue
             if LABEL_LINE.search(peek(file)):
                 reading.entries.append(Entry(stem(file), file, None, None, [], normalised=True))
@@ -191,6 +148,14 @@ def _read_images(layout: Layout, images: Sequence[str]) -> Reading:
     return reading
 
 
+def _is_claimed(layout: Layout, file: str) -> bool:
+    """Whether an image of any split takes its labels from `file`."""
+    try:
+        return any(_label_file(layout, image) == file for image in _images_for(layout.folder, file))
+    except BadFile:
+        return True  # reported with that image
+
+
 def _labels_folder(image_folder: str) -> str:
     before, found, after = f"{image_folder}/".rpartition("/images/")
     return f"{before}/labels/{after}".rstrip("/") if found else image_folder
@@ -198,8 +163,9 @@ def _labels_folder(image_folder: str) -> str:
 
 def _label_file(layout: Layout, image: str) -> str | None:
     for place in (_labels_folder(parent(image)), parent(image)):
-        if Path(customary := f"{place}/{stem(image)}.txt").is_file():
-            return customary
+        for own in (stem(image), name(image)):
+            if Path(customary := f"{place}/{own}.txt").is_file():
+                return customary
     # Labels in a folder of another name, unless they belong to another image of this name.
     others = {parent(other) for other in layout.folder.images_named(stem(image))} - {parent(image)}
     taken = others | {_labels_folder(place) for place in others}
@@ -227,7 +193,9 @@ def _label(layout: Layout, line: str) -> Label:
             f"class index {index:g} is out of range" + (f" 0 to {count - 1}" if count else ""),
             "Indices start at 0. Add the missing name to the class list, or correct the index.",
         )
-    if len(values) == 4 or (layout.keypoints and len(values) > 4):
+    # A keypoint is x, y and a visibility, whose 2 no polygon's coordinate could be.
+    posed = layout.keypoints or (len(values) % 3 == 1 and 2 in values[6::3])
+    if len(values) == 4 or (posed and len(values) > 4):
         x, y, width, height = values[:4]
         box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
     elif len(values) >= 6 and len(values) % 2 == 0:

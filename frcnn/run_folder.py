@@ -1,6 +1,5 @@
 """The folder that a training writes and the other commands read."""
 
-import json
 import logging
 import re
 import sys
@@ -12,7 +11,6 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
-from frcnn.config import Config
 from frcnn.errors import UserError
 
 RUNS = Path("runs")
@@ -51,9 +49,6 @@ class RunFolder:
     @property
     def holdout(self) -> Path:
         return self.path / "holdout.json"
-
-    def held_out_ids(self) -> set[str]:
-        return set(json.loads(self.holdout.read_bytes())) if self.holdout.exists() else set()
 
     @contextmanager
     def claimed(self) -> Iterator[Self]:
@@ -112,13 +107,6 @@ def find_weights(path: Path | None) -> Path:
     if not weights.exists():
         raise UserError(f"{path} has no {weights.name}: it is no run folder, or its run has saved none yet.")
     return weights
-
-
-def report_folder(out: Path | None, command: str, config: Config) -> Path:
-    """Where a command that reads only a dataset puts its pictures."""
-    folder = out or RUNS / command / (config.data.root or Path()).resolve().name
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def _new_folder(name: str) -> Path:
