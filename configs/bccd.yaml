@@ -11,8 +11,13 @@ input:
 model:
   backbone: resnet18.tv_in1k
 
+# The run is short and one class has most of the cells, so the rare ones get all the box training they can.
+roi_head:
+  shared_box: true
+
 proposal_target:
   samples: 128
+  positive_fraction: 0.5
 
 train:
   epochs: 3  # 438 steps

@@ -13,3 +13,6 @@ proposal:
   pre_nms_train: 1000
   post_nms_train: 1000
   post_nms_test: 300
+
+train:
+  lr: 0.02

@@ -44,7 +44,7 @@ def test_cocoapis_scores(real_data, report):
     ("folder", "images", "boxes"),
     [
         ("VOCdevkit", [300, 100], None),
-        ("bccd", [205, 87, 72], 4888),
+        ("bccd", [205, 87, 72], 4888 - 2),
         ("funsd", [149, 50], 22512 + 8973),
         ("nuclei", [200, 60], 5583 + 1731),
         ("coco", [50, 50], None),

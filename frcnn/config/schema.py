@@ -152,6 +152,8 @@ class RoiHead(Section):
     """Each bin averages this many samples a side."""
     aligned: bool = True
     """Shift by half a cell, so that a cell's value lies at its centre."""
+    shared_box: bool = False
+    """One box for all classes, not one each. Rare classes then learn from the common ones' boxes."""
     box_weights: BoxWeights = (10.0, 10.0, 5.0, 5.0)
     """Factors on the offsets `dx, dy, dw, dh`."""
     box_beta: NonNegative = 1 / 9

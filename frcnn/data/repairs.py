@@ -112,10 +112,11 @@ def _objects(
         inside = max(0, min(x2, image.width) - max(x1, 0)) * max(0, min(y2, image.height) - max(y1, 0))
         overshoot = max(-x1, -y1, x2 - image.width, y2 - image.height)
         key = (label.name, box, label.difficult, label.crowd)
-        usable.append(inside > 0 and key not in seen)
+        is_point = x2 - x1 < 1 + ROUNDING and y2 - y1 < 1 + ROUNDING  # as a stray click is in VOC's pixels
+        usable.append(inside > 0 and not is_point and key not in seen)
 
-        if area == 0:
-            report(label, "has no area", "Left out of training.")
+        if area == 0 or is_point:
+            report(label, "is a single point" if is_point else "has no area", "Left out of training.")
         elif key in seen:
             report(label, "is an exact duplicate", "Trained on once.")
         elif inside < area / 2 and overshoot > 2 and config.on_outside == "stop":
@@ -126,8 +127,6 @@ def _objects(
             report(label, "lies wholly outside the image", "Left out of training.")
         elif overshoot > ROUNDING:
             report(label, f"reaches {overshoot:.3g} px outside the image", "Clipped for training.")
-        elif x2 - x1 <= 1 and y2 - y1 <= 1:
-            report(label, "is a single point", "Kept as one pixel. Remove it if it is a stray click.")
         seen.add(key)
 
     return Objects(

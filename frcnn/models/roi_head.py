@@ -24,14 +24,15 @@ class BoxHead(nn.Module):
         self.config, self.strides, self.trunk = config, strides, trunk
         # PyTorch's default initialisation. The paper's far smaller one starves the trunk in short runs.
         self.classify = nn.Linear(width, classes + 1)
-        self.regress = nn.Linear(width, classes * 4)
+        self.regress = nn.Linear(width, 4 if config.shared_box else classes * 4)
 
     def forward(self, table: FeatureTable, rois: Tensor) -> tuple[Tensor, Tensor]:
         """Logits `[B, R, 1 + K]`, background first, and each class's offsets `[B, R, K, 4]`."""
         config = self.config
         pooled = roi_align(table, rois, self.strides, config.pool_size, config.sampling_ratio, config.aligned)
         vectors = self.trunk(pooled.flatten(0, 1)).unflatten(0, rois.shape[:2])
-        return self.classify(vectors).float(), self.regress(vectors).float().unflatten(-1, (-1, 4))
+        logits, offsets = self.classify(vectors).float(), self.regress(vectors).float()
+        return logits, offsets.unflatten(-1, (-1, 4)).expand(-1, -1, logits.shape[-1] - 1, -1)
 
 
 class Conv5(nn.Module):

@@ -61,9 +61,15 @@ def _output_rows(info: WeightsInfo, config: Config, classes: Sequence[str]) -> d
     """Class rows are matched by name, and the RPN's rows by anchor shape."""
     labels = {new: info.classes.index(name) for new, name in enumerate(classes) if name in info.classes}
     same_units = info.config.roi_head.box_weights == config.roi_head.box_weights
+    if info.config.roi_head.shared_box:
+        boxes = dict.fromkeys(range(1 if config.roi_head.shared_box else len(classes)), 0)
+    elif config.roi_head.shared_box:
+        boxes = {0: next(iter(labels.values()), 0)}  # any class's box is a better start than none
+    else:
+        boxes = labels
     return {
         "roi_head.classify": {0: 0} | {new + 1: old + 1 for new, old in labels.items()},
-        "roi_head.regress": _widened(labels, 4) if same_units else {},
+        "roi_head.regress": _widened(boxes, 4) if same_units else {},
         "rpn_head.predict": _widened(_matching_slots(info.config.anchors, config.anchors), 5),
     }
 

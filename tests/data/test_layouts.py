@@ -125,6 +125,7 @@ def random_scenes(rng, prefix):
     for number in range(4):
         size = tuple(rng.integers(20, 90, 2).tolist())
         boxes = {tuple(box) for box in random_boxes(rng, [6, 0, 1, 12][number], *size).long().tolist()}
+        boxes = {box for box in boxes if box[2] + box[3] - box[0] - box[1] > 2}  # points are left out
         made[f"{prefix} é.{number}"] = (size, [(str(rng.choice(list(COLORS))), box) for box in sorted(boxes)])
     return made
 

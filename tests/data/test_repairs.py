@@ -34,6 +34,7 @@ def with_odd_image(root, objects, size=(64, 64), recorded=None):
         ([30, 40, -25, -35], [(5, 5, 30, 40)], "swapped corners"),
         ([-3, 50, 20, 16], [(0, 50, 17, 64)], "reaches 3 px outside"),
         ([5, 5, 0, 10], [], "no area"),
+        ([5, 5, 1, 1], [], "single point"),
         ([10, 10, 10, 10], [], "exact duplicate"),
     ],
 )

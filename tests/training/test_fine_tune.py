@@ -9,6 +9,7 @@ from frcnn.errors import UserError
 from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.training.fine_tune import start_from
 from frcnn.training.loop import train
+from tests.helpers import random_batch
 
 
 def test_rows_follow_class_names_and_anchor_shapes_and_the_rest_is_listed(trained):
@@ -44,3 +45,14 @@ def test_another_backbone_is_refused(trained, tmp_path):
     config = load_config(trained.config, [f"train.init_from={trained.path}", "model.backbone=test_convnext"])
     with pytest.raises(UserError, match=r"Set model\.backbone=test_resnet"):
         train(config, tmp_path)
+
+
+def test_a_shared_box_starts_from_a_known_classs_and_serves_every_class(trained):
+    model = FasterRCNN(load_config(trained.config, ["roi_head.shared_box=true"]), 2).eval()
+    start_from(trained.weights, model, ["purple", "red"])
+    assert torch.equal(
+        model.roi_head.regress.weight, load_file(trained.weights)["roi_head.regress.weight"][8:]
+    )
+    batch = random_batch()
+    boxes = model.trace(batch.images, batch.sizes).filtered.candidates.boxes
+    assert torch.equal(boxes[:, 0::2], boxes[:, 1::2])
