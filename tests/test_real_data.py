@@ -3,10 +3,12 @@
 import json
 import tarfile
 
+import numpy as np
 import pytest
 
 from frcnn.cli.main import main
-from tests.helpers import ROOT
+from frcnn.data.dataset import load_annotations
+from tests.helpers import ROOT, settings
 
 CUSTOM = ROOT / "configs/custom.yaml"
 
@@ -74,7 +76,17 @@ def test_wrong_sizes_stop_the_run(real_data, report):
 def test_wider_faces_ratios_clusters_and_fit(real_data, report, tmp_path):
     root = unpacked(real_data / "wider_face.tar.xz", tmp_path)
     figures = report("anchors", CUSTOM, f"data.root={root}", "-k", "25")
-    assert list(figures["median_ratio"].values()) == pytest.approx([1.26, 1.80], abs=0.015)
+    records = load_annotations(settings(f"data.root={root}")).splits["train"].records
+    shapes = np.concatenate([each.objects.boxes[:, 2:] - each.objects.boxes[:, :2] for each in records])
+    sides = np.concatenate([[(each.width, each.height)] * len(each.objects.boxes) for each in records])
+
+    def medians(shapes):
+        return [np.median(each[:, 1] / each[:, 0]) for each in (shapes, shapes / sides)]
+
+    # The published ratios take a side as xmax - xmin. VOC's rule, and so frcnn, includes the last pixel.
+    assert len(shapes) == 144_027
+    assert medians(shapes - 1) == pytest.approx([1.26, 1.80], abs=0.005)
+    assert list(figures["median_ratio"].values()) == pytest.approx(medians(shapes), abs=0.005)
     assert figures["clusters"]["mean_iou"] > 0.859
     assert figures["fitted"]["reach50"] >= 0.97
 
