@@ -82,12 +82,14 @@ def _draw_sample(objects: BoxSet, augment: Augment, rng: np.random.Generator) ->
 
 
 def _pyramid_strides(sample: BoxSet) -> tuple[int, ...]:
-    """The levels to choose from. The finest costs three times all the others, so it has to be needed."""
-    shapes, next_stride = sample.shapes, STRIDES[1]
-    too_small = (np.sqrt(shapes.prod(axis=1)) < MIN_SIZE * next_stride) | (
-        shapes.min(axis=1) < 2 * next_stride
-    )
-    return STRIDES if too_small.mean() > NEGLIGIBLE else STRIDES[1:]
+    """The levels to choose from. The finest costs three times all the others, so it has to be needed.
+
+    Every object that it can see needs it. On the next level, larger objects would take the top-k from them.
+    """
+    shapes = sample.shapes
+    small = np.sqrt(shapes.prod(axis=1)) <= MAX_SIZE * STRIDES[0]
+    thin = shapes.min(axis=1) < 2 * STRIDES[1]
+    return STRIDES if (small | thin).mean() > NEGLIGIBLE else STRIDES[1:]
 
 
 def _suits(anchors: np.ndarray, strides: Sequence[int]) -> np.ndarray:

@@ -78,6 +78,12 @@ def test_each_shape_is_on_a_level_that_can_see_it_and_a_rare_class_is_not_forgot
         assert all(2 < (w * h) ** 0.5 / stride < 12.1 for w, h in shapes)
 
 
+def test_small_objects_do_not_share_a_level_with_far_larger_ones():
+    objects = box_set((1400, 80, 80), (100, 32, 32))
+    _, strides = best_anchors(objects, fit_anchors(objects, settings()).anchors)
+    assert not set(strides[objects.labels == 0]) & set(strides[objects.labels == 1])
+
+
 def test_large_objects_need_no_fine_level():
     assert fit_anchors(box_set((300, 220, 160)), settings()).anchors.strides[0] >= 16
 
