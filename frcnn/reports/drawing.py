@@ -12,7 +12,7 @@ from frcnn.data.views import record_pixels
 from frcnn.evaluation.results import Result
 
 SHOWN_SCORE = 0.5
-MAX_CAPTIONS = 40  # more would hide the picture
+CAPTION_ROOM = 16_000  # square pixels for each box; with less, captions would hide the picture
 
 
 def class_color(label: int) -> tuple[int, int, int]:
@@ -27,11 +27,11 @@ def draw_boxes(
     scale = long_side / max(pixels.shape[:2])
     image = Image.fromarray(pixels).resize([max(1, round(side * scale)) for side in pixels.shape[1::-1]])
     canvas, font = ImageDraw.Draw(image), ImageFont.load_default(13)
-    scaled = (boxes * scale).tolist()
+    scaled, roomy = (boxes * scale).tolist(), len(boxes) * CAPTION_ROOM <= long_side**2
     for box, label in zip(scaled, labels.tolist(), strict=True):
-        canvas.rectangle(box, outline=class_color(label), width=2 if len(boxes) <= MAX_CAPTIONS else 1)
+        canvas.rectangle(box, outline=class_color(label), width=2 if roomy else 1)
     for (x, y, _, _), label, caption in zip(scaled, labels.tolist(), captions, strict=True):
-        if len(boxes) <= MAX_CAPTIONS:
+        if roomy:
             text = " ".join(caption.split())[:60]
             corner = (max(0, min(x, image.width - font.getlength(text) - 4)), max(0, y - 16))
             canvas.rectangle(
