@@ -44,13 +44,14 @@ def match(
     top_object = claim_object = torch.zeros(usable.shape, device=usable.device, dtype=torch.long)
     gt_boxes = truth.boxes * truth.valid[..., None]  # an empty box overlaps nothing
     weight = usable[:, None].float()
-    best_ious = []
+    # Filled in place: small results kept between the large temporaries would fragment the heap.
+    best_iou = torch.zeros_like(gt_boxes[..., 0])
     for first, chunk in _chunks(gt_boxes, usable):
         ious = boxes.iou(chunk, candidates).mul_(weight)  # [B, chunk, N]
-        best_ious.append(ious.amax(dim=2))
+        best = best_iou[:, first : first + chunk.shape[1]].copy_(ious.amax(dim=2))
         top_iou, top_object = _keep_better(top_iou, top_object, ious, first)
         if promote_best:
-            claims = ious.masked_fill_(ious < best_ious[-1][..., None] * TIE, 0)
+            claims = ious.masked_fill_(ious < best[..., None] * TIE, 0)
             claim_iou, claim_object = _keep_better(claim_iou, claim_object, claims, first)
 
     claimed = claim_iou > 0
@@ -59,7 +60,7 @@ def match(
     for _, chunk in _chunks(truth.ignore_boxes, usable):
         covered = boxes.intersection(chunk, candidates).amax(dim=1)
         negative = negative & (covered <= ignore_overlap * boxes.area(candidates))
-    return Match(torch.where(claimed, claim_object, top_object), positive, negative, torch.cat(best_ious, 1))
+    return Match(torch.where(claimed, claim_object, top_object), positive, negative, best_iou)
 
 
 def count_by_object(object_index: Tensor, counted: Tensor, truth: GroundTruth) -> Tensor:
