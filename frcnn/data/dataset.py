@@ -1,7 +1,9 @@
 """From `data.root` to a `Dataset`."""
 
+import gc
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -136,6 +138,19 @@ def _open_folder(config: Data) -> Folder:
     return Folder(config.root.resolve())
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles, and every collection would walk them all."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def _read(
     folder: Folder,
     format_name: str,

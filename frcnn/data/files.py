@@ -49,9 +49,9 @@ def read_lines(path: str | Path) -> list[tuple[int, str]]:
     return [(number, line) for number, line in lines if line]
 
 
-def read_json(path: str | Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+def read_json(path: str | Path, parse: Callable[[str], Any] = json.loads) -> Any:
     try:
-        return json.loads(read_text(path, MAX_JSON_BYTES), object_hook=object_hook)
+        return parse(read_text(path, MAX_JSON_BYTES))
     except (ValueError, RecursionError) as error:
         raise BadFile(f"malformed JSON ({error})", "Mend the file, or export it again.") from error
 

@@ -294,3 +294,21 @@ def test_coco_ids_are_kept_for_each_split(tmp_path, load):
     dataset = load()
     assert dataset.classes == ["red", "green", "blue"]
     assert [split.category_ids for split in dataset.splits.values()] == [[0, 5, 9], [3, 2, 1]]
+
+
+@pytest.mark.parametrize("bbox", ["kept", [], None, "absent"])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_coco_masks_change_nothing_and_polygons_stand_in_for_a_missing_box(bbox, indent, tmp_path, load):
+    write_images(tmp_path, TRAIN)
+    document = coco_document(TRAIN)
+    for number, row in enumerate(document["annotations"]):
+        x, y, width, height = row["bbox"]
+        row["segmentation"] = [[x, y, x + width, y, x, y + 1], [x, y + height, x + 1, y + height, x, y]]
+        if number == 0:
+            row["segmentation"] = {"counts": [1, 2], "size": [8, 8]}
+        elif number == 1 and bbox == "absent":
+            del row["bbox"]
+        elif number == 1 and bbox != "kept":
+            row["bbox"] = bbox
+    write(tmp_path / "labels.json", json.dumps(document, indent=indent))
+    assert as_scenes(load()) == TRAIN

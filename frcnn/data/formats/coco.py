@@ -1,7 +1,9 @@
 """COCO: one JSON file for each split, as the official release, Roboflow and CVAT lay it out."""
 
+import json
 import re
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,6 +16,8 @@ from frcnn.data.records import ImageId
 COCO_NAME = re.compile(r"instances_.*|.*\.coco", re.IGNORECASE)
 COCO_CONTENT = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*\{|"supercategory"')
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
+POLYGONS = re.compile(r'"segmentation":\s*\[\s*\[[^"}]*\]')
+EMPTY_BOX = re.compile(r'"bbox"\s*:\s*(null|\[\s*\])')
 EXPORT_AGAIN = "Mend the file, or export it again."
 
 
@@ -58,7 +62,7 @@ def _short_name(folder: Folder, path: str) -> str:
 def _read(folder: Folder, path: str) -> Reading:
     reading = Reading()
     try:
-        document = read_json(path, _without_masks)
+        document = read_json(path, _parse)
         images, annotations, categories = (
             _table(document, key) for key in ("images", "annotations", "categories")
         )
@@ -127,6 +131,14 @@ def _table(document: Any, key: str) -> list[dict[str, Any]]:
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise BadFile(f"has no list of '{key}', so it is not a COCO detection file", EXPORT_AGAIN)
     return rows
+
+
+def _parse(text: str) -> Any:
+    """Polygons are most of a file and of its parsing time. Where every object has a box, they are cut out."""
+    if text.count('"bbox"') >= text.count('"segmentation"') and not EMPTY_BOX.search(text):
+        with suppress(ValueError):  # then the whole text is parsed, for the error's true position
+            return json.loads(POLYGONS.sub('"segmentation":[]', text), object_hook=_without_masks)
+    return json.loads(text, object_hook=_without_masks)
 
 
 def _without_masks(row: dict[str, Any]) -> dict[str, Any]:
