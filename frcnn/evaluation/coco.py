@@ -73,7 +73,7 @@ class SparseEval(COCOeval):
         )
 
         # Each detection's options, best first: objects that count, then by IoU, then the later one.
-        options = defaultdict(list)
+        options: dict[int, list[tuple[bool, float, int]]] = defaultdict(list)
         for d, g in np.argwhere(ious >= thresholds[0]).tolist():
             insort(options[d], (ignored[g], -float(ious[d, g]), -g))
 
