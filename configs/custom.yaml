@@ -12,6 +12,13 @@ anchors: auto
 model:
   backbone: resnet50.tv_in1k
 
+# Small datasets have rare classes and crowded images, so give the box as much training as it can get.
+roi_head:
+  shared_box: true
+
+proposal_target:
+  positive_fraction: 0.5
+
 train:
   epochs: 24
   batch_size: 4
