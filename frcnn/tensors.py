@@ -41,6 +41,13 @@ class Detections(NamedTuple):
     labels: Tensor  # [B, D]
     valid: Tensor  # [B, D]
 
+    @classmethod
+    def for_each_class(cls, boxes: Tensor, scores: Tensor, valid: Tensor) -> Self:
+        """Unordered candidates, from `boxes` `[B, R, K, 4]`, `scores` `[B, R, K]` and `valid` `[B, R]`."""
+        labels = torch.arange(scores.shape[-1], device=scores.device).expand_as(scores)
+        columns = (boxes, scores, labels, valid[..., None].expand_as(scores))
+        return cls(*(column.flatten(1, 2) for column in columns))
+
 
 def constant(values: Sequence[Any], device: torch.device, dtype: torch.dtype) -> Tensor:
     """A few numbers on the device. `torch.tensor(device=...)` would make the host wait for the GPU."""

@@ -1,5 +1,6 @@
 """Writes the tables of docs/config.md from the schema. A test fails when the page is out of date."""
 
+import inspect
 import json
 from pathlib import Path
 
@@ -16,7 +17,7 @@ def section_text(title: str, section: BaseModel) -> str:
     lines = [
         f"## {title}",
         "",
-        type(section).__doc__ or "",
+        inspect.cleandoc(type(section).__doc__ or ""),
         "",
         "| key | default | meaning |",
         "| --- | --- | --- |",

@@ -14,7 +14,7 @@ from frcnn.config import Config
 from frcnn.config.anchors import Anchors
 from frcnn.config.schema import Augment
 
-STRIDES = (4, 8, 16, 32, 64)
+STRIDES, ONE_STAGE_STRIDES = (4, 8, 16, 32, 64), (8, 16, 32, 64, 128)
 SAMPLES = 6000
 # What a level can see, in cells: an anchor's size (the root of its area) and its longer side.
 MIN_SIZE, MAX_SIZE, MAX_SIDE = 3, 12, 32
@@ -35,7 +35,7 @@ def fit_anchors(objects: BoxSet, config: Config) -> Fit:
     """Without a pyramid, only the shapes are fitted, on the one stride."""
     given = config.anchors.model_copy(update={"auto": False})
     sample = _draw_sample(objects, config.augment, np.random.default_rng(config.seed))
-    strides = _pyramid_strides(sample) if config.model.fpn else given.strides[:1]
+    strides = _pyramid_strides(sample, config.model.detector) if config.model.fpn else given.strides[:1]
     chosen = _refine(sample, _choose(sample, strides), strides)
 
     levels = sorted({int(stride) for stride in chosen[:, 2]})
@@ -81,12 +81,16 @@ def _draw_sample(objects: BoxSet, augment: Augment, rng: np.random.Generator) ->
     )
 
 
-def _pyramid_strides(sample: BoxSet) -> tuple[int, ...]:
+def _pyramid_strides(sample: BoxSet, detector: str) -> tuple[int, ...]:
     """The levels to choose from. The finest costs three times all the others, so it has to be needed.
 
     Every object that it can see needs it. On the next level, larger objects would take the top-k from them.
+    RetinaNet's towers make it far dearer still, so there it takes many objects that the next level blurs.
     """
     shapes = sample.shapes
+    if detector == "retinanet":
+        blurred = shapes.min(axis=1) < 1.5 * ONE_STAGE_STRIDES[0]
+        return STRIDES if blurred.mean() > 2 * SMALL_SHARE else ONE_STAGE_STRIDES
     small = np.sqrt(shapes.prod(axis=1)) <= MAX_SIZE * STRIDES[0]
     thin = shapes.min(axis=1) < 2 * STRIDES[1]
     return STRIDES if (small | thin).mean() > NEGLIGIBLE else STRIDES[1:]

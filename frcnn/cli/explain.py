@@ -19,6 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace, progress: Progress) -> None:
     from frcnn.evaluation.explanation import explain
     from frcnn.evaluation.fates import collect_fates, follow_objects, follow_training
+    from frcnn.evaluation.preferences import anchor_preferences
     from frcnn.inference.trained import open_run
     from frcnn.reports.explain_page import explain_page, explain_text
 
@@ -31,7 +32,8 @@ def run(args: Namespace, progress: Progress) -> None:
     training = follow_training(model, split.records, runtime, progress)
     report = explain(split, results, fates, training, dataset.classes, model.config)
 
-    page = explain_page(run_folder.path.resolve().name, report, split, results, fates)
+    preferences = anchor_preferences(model, split.records, runtime)
+    page = explain_page(run_folder.path.resolve().name, report, split, results, fates, preferences)
     path.write_text(page, encoding="utf-8", errors="replace")
     write_json(args.json, report)
     log.info("%s\nThe report is %s", explain_text(report), path)

@@ -74,6 +74,10 @@ class Anchors(Section):
             for sizes in self._level_sizes()
         ]
 
+    def most_shapes(self) -> int:
+        """On one level. The heads have outputs for this many."""
+        return max(map(len, self.level_shapes()))
+
     def _level_sizes(self) -> list[tuple[float, ...]]:
         if self.sizes is None:
             scales = self.scales or (self.octave_base_scale or 8,)

@@ -22,7 +22,9 @@ MAX_CONFIG_BYTES = 1 << 20
 RIVALS = (set(SHAPE_KEYS), {"epochs", "steps"})
 
 
-def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
+def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
+    """`path` is a file, or the name of a shipped config."""
+    path = _or_shipped(Path(path), Path(path))
     return _validate(_apply(_read_with_bases(path, ()), overrides), str(path))
 
 
@@ -96,6 +98,20 @@ def _parse_tree(text: str | bytes, source: str) -> Tree:
     return _fixing_anchors(nested)
 
 
+def shipped_configs() -> dict[str, Path]:
+    """They are inside the package when it was installed from a wheel, and beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def _or_shipped(path: Path, typed: Path) -> Path:
+    """Where there is no such file, `voc`, `voc.yaml` and `configs/voc.yaml` all mean the shipped one."""
+    if path.is_file() or typed.parent not in (Path(), Path("configs")):
+        return path
+    return shipped_configs().get(typed.name.removesuffix(".yaml"), path)
+
+
 def _read_with_bases(path: Path, heirs: tuple[Path, ...]) -> Tree:
     dataset_hint = "To use a dataset, give configs/custom.yaml data.root=FOLDER."
     if path.is_dir():
@@ -103,7 +119,8 @@ def _read_with_bases(path: Path, heirs: tuple[Path, ...]) -> Tree:
     if not path.is_file():
         named = f", the base of {heirs[-1]}," if heirs else ""
         hint = did_you_mean(str(path), map(str, path.parent.glob("*.y*ml")))
-        raise UserError(f"The config file {path}{named} does not exist.{hint}")
+        shipped = f" The shipped configs are {', '.join(shipped_configs())}."
+        raise UserError(f"The config file {path}{named} does not exist.{hint or shipped}")
     if path.resolve() in heirs:
         raise UserError(f"{path} inherits from itself through 'base'. Remove one of the 'base' lines.")
     if path.stat().st_size > MAX_CONFIG_BYTES:
@@ -116,7 +133,8 @@ def _read_with_bases(path: Path, heirs: tuple[Path, ...]) -> Tree:
         return tree
     if not isinstance(base, str):
         raise UserError(f"{path}: 'base' takes one file name.")
-    base_path = path.parent / Path(base.replace("\\", "/")).expanduser()
+    typed = Path(base.replace("\\", "/")).expanduser()
+    base_path = _or_shipped(path.parent / typed, typed)
     return _merge(_read_with_bases(base_path, (*heirs, path.resolve())), tree)
 
 

@@ -13,6 +13,7 @@ from frcnn.config.fields import (
     Fraction,
     Many,
     NonNegative,
+    OpenFraction,
     Pair,
     Positive,
     Section,
@@ -21,7 +22,7 @@ from frcnn.config.fields import (
     UserPath,
     Whole,
 )
-from frcnn.config.stages import AnchorTarget, Detection, Proposal, ProposalTarget
+from frcnn.config.stages import AnchorTarget, Detection, FreeAnchor, Proposal, ProposalTarget
 
 MAX_INPUT_SIDE = 16384
 
@@ -37,7 +38,7 @@ class Data(Section):
     """The split, or list of splits, to train on. `null` finds it by name."""
     val: Some[SplitName] | None = None
     """The split, or list of splits, to score. `null` finds it by name, or else holds images out."""
-    holdout: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    holdout: OpenFraction = 0.2
     """The share of the training images held out when there is no validation split."""
     difficult: Literal["ignore", "train"] = "ignore"
     """Whether training ignores VOC's difficult objects or learns them. Scoring always ignores them."""
@@ -96,8 +97,10 @@ class Augment(Section):
 
 
 class Model(Section):
-    """The backbone and the feature pyramid."""
+    """The kind of detector, its backbone and its feature pyramid."""
 
+    detector: Literal["faster_rcnn", "retinanet"] = "faster_rcnn"
+    """Two stages, or [one](free_anchor.md). For one, start from `configs/retinanet.yaml`."""
     backbone: str = "resnet50.tv_in1k"
     """A timm model name."""
     pretrained: bool = True
@@ -112,6 +115,8 @@ class Model(Section):
     """Build a feature pyramid. Without one, the backbone's map at the one anchor stride is used."""
     fpn_channels: Count = 256
     """The pyramid's width."""
+    fpn_top: Literal["subsample", "conv"] = "subsample"
+    """Levels above the backbone's last are every second cell of the one below, or strided convolutions."""
 
     @property
     def norm_is_frozen(self) -> bool:
@@ -160,6 +165,21 @@ class RoiHead(Section):
     """Smooth-L1's β. 0 is plain L1."""
 
 
+class RetinaNet(Section):
+    """The one-stage head, and its losses under IoU matching."""
+
+    depth: Whole = 4
+    """Convolutions in each of the class and box towers, before the output."""
+    alpha: Fraction = 0.25
+    """The focal loss's weight on positives. Negatives have the rest."""
+    gamma: NonNegative = 2.0
+    """The focal exponent."""
+    box_beta: NonNegative = 0.11
+    """Smooth-L1's β. 0 is plain L1."""
+    prior: OpenFraction = 0.01
+    """Every score starts at this."""
+
+
 class Train(Section):
     """The optimiser and its schedule."""
 
@@ -189,7 +209,7 @@ class Train(Section):
     """See `decay_at`."""
     clip_norm: Positive | None = 10.0
     """The gradient's norm is cut to this. `null` turns clipping off."""
-    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    ema: OpenFraction | None = None
     """Keep a moving average of the weights with this decay, and score and save the average."""
     init_from: UserPath | None = None
     """A run or weights file to [fine-tune](training.md#fine-tuning) from."""
@@ -241,12 +261,23 @@ class Config(Section):
     anchors: Anchors = Anchors()
     rpn: Rpn = Rpn()
     roi_head: RoiHead = RoiHead()
+    retinanet: RetinaNet = RetinaNet()
     proposal: Proposal = Proposal()
     anchor_target: AnchorTarget = AnchorTarget()
+    free_anchor: FreeAnchor = FreeAnchor()
     proposal_target: ProposalTarget = ProposalTarget()
     detection: Detection = Detection()
     train: Train = Train()
     eval: Eval = Eval()
+
+    @property
+    def matches_freely(self) -> bool:
+        return self.anchor_target.matching == "free_anchor"
+
+    @property
+    def anchor_offset_units(self) -> tuple[float, ...]:
+        """The first head predicts offsets with the weights that its loss puts on them."""
+        return self.free_anchor.box_weights if self.matches_freely else (1.0, 1.0, 1.0, 1.0)
 
     @field_validator("device")
     @classmethod

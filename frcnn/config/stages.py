@@ -1,10 +1,10 @@
 """The sections of the stages: every threshold, count and border rule."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import model_validator
 
-from frcnn.config.fields import Count, Fraction, NonNegative, Section
+from frcnn.config.fields import BoxWeights, Count, Fraction, NonNegative, OpenFraction, Positive, Section
 
 
 class Proposal(Section):
@@ -13,7 +13,7 @@ class Proposal(Section):
     pre_nms_train: Count = 2000
     """Best-scoring anchors kept on each level before NMS, in training."""
     pre_nms_test: Count = 1000
-    """The same at inference."""
+    """The same at inference. It is the one key here that RetinaNet reads."""
     min_size: NonNegative = 0.001
     """A box survives when both sides, after clipping, exceed this many pixels."""
     nms_iou: Fraction = 0.7
@@ -25,8 +25,13 @@ class Proposal(Section):
 
 
 class AnchorTarget(Section):
-    """The anchor target layer, which chooses the anchors that the RPN learns from."""
+    """The anchor target layer, which chooses the anchors that the RPN learns from.
 
+    RetinaNet reads the thresholds and samples nothing. FreeAnchor reads only `border` and `ignore_overlap`.
+    """
+
+    matching: Literal["iou", "free_anchor"] = "iou"
+    """Match by the thresholds below, or let the detector [learn which anchors match](free_anchor.md)."""
     samples: Count = 256
     """Anchors sampled from each image."""
     positive_fraction: Fraction = 0.5
@@ -46,6 +51,27 @@ class AnchorTarget(Section):
     def _ordered(self) -> Self:
         _check_sampling(self)
         return self
+
+
+class FreeAnchor(Section):
+    """The loss of `anchor_target.matching: free_anchor`."""
+
+    bag_size: Count = 50
+    """Each object's candidates are this many anchors of highest IoU."""
+    match_iou: Fraction = 0.6
+    """An anchor is wholly background unless its predicted box overlaps an object by more than this."""
+    alpha: Fraction = 0.5
+    """The weight of the bags' term. The background term has the rest."""
+    gamma: NonNegative = 2.0
+    """The focal exponent of the background term."""
+    box_loss_weight: Positive = 0.75
+    """A member's likelihood is its score times exp(−this × its smooth-L1 error)."""
+    box_weights: BoxWeights = (10.0, 10.0, 5.0, 5.0)
+    """Factors on the offsets `dx, dy, dw, dh`."""
+    box_beta: NonNegative = 0.11
+    """Smooth-L1's β."""
+    prior: OpenFraction = 0.02
+    """Every score starts at this."""
 
 
 class ProposalTarget(Section):

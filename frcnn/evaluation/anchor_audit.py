@@ -67,11 +67,9 @@ def _run_matcher(
             torch.from_numpy(objects.labels[own][None]),
         )
         truth = GroundTruth(boxes, labels, torch.ones_like(labels, dtype=torch.bool), boxes[:, :0])
-        targets = layer(
-            grid_for_image(anchors, height, width), truth, torch.tensor([[height, width]]), labels[:, 0]
-        )
-        positives[own] = targets.matched[0].numpy()
-        by_fallback[own] = ((targets.matched > 0) & (targets.best_iou < config.positive_iou))[0].numpy()
+        found = layer.label(grid_for_image(anchors, height, width), truth, torch.tensor([[height, width]]))
+        positives[own] = found.matched[0].numpy()
+        by_fallback[own] = ((found.matched > 0) & (found.match.best_iou < config.positive_iou))[0].numpy()
         if (positives >= 0).sum() >= MATCHED_OBJECTS:
             break
     return positives, by_fallback

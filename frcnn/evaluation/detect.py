@@ -10,14 +10,14 @@ from frcnn.data.plans import Plan, inference_plans
 from frcnn.data.records import ImageId, Record
 from frcnn.data.views import View, view_scale
 from frcnn.evaluation.results import Result
-from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.detector import Detector
 from frcnn.progress import Progress, silent
 from frcnn.runtime import Runtime
 from frcnn.tensors import Batch, Detections
 
 
 def detect_records(
-    model: FasterRCNN, records: Sequence[Record], runtime: Runtime, progress: Progress = silent
+    model: Detector, records: Sequence[Record], runtime: Runtime, progress: Progress = silent
 ) -> list[Result]:
     """One result for each record, in the same order."""
     results: dict[ImageId, Result] = {}
@@ -29,7 +29,7 @@ def detect_records(
 
 
 def inference_batches(
-    model: FasterRCNN, records: Sequence[Record], runtime: Runtime, progress: Progress
+    model: Detector, records: Sequence[Record], runtime: Runtime, progress: Progress
 ) -> Iterator[tuple[Plan, Batch]]:
     """The records' batches. The model is in evaluation mode while they last."""
     config = model.config

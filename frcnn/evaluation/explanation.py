@@ -25,7 +25,7 @@ class Step(NamedTuple):
 STEPS = {
     "anchors": Step(
         "Anchors",
-        "No anchor covers it, even after the RPN's offsets.",
+        "No anchor covers it, even after the predicted offsets.",
         "anchors",
         "Train again with anchors=auto. If they were fitted already, raise input.short_side.",
     ),
@@ -58,7 +58,7 @@ STEPS = {
     ),
     "box": Step(
         "Box",
-        "A proposal covers it, but the head's box does not.",
+        "A proposal or anchor covers it, but the box made from that does not.",
         "input.short_side",
         "Train at a larger size or for longer, and check that the boxes are labelled consistently.",
     ),

@@ -18,7 +18,7 @@ from frcnn.data.views import View, view_scale
 from frcnn.evaluation.detect import inference_batches, to_results
 from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import MATCH_IOU, judge
-from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.detector import Detector
 from frcnn.progress import Progress, silent
 from frcnn.runtime import Runtime
 from frcnn.stages.trace import Trace
@@ -52,7 +52,7 @@ class Followed(NamedTuple):
 
 
 def follow_objects(
-    model: FasterRCNN, records: Sequence[Record], runtime: Runtime, progress: Progress = silent
+    model: Detector, records: Sequence[Record], runtime: Runtime, progress: Progress = silent
 ) -> list[Followed]:
     """`detect_records`, with what became of each object."""
     followed = {}
@@ -78,7 +78,7 @@ def collect_fates(records: Sequence[Record], followed: Sequence[Followed]) -> Fa
 
 
 def follow_training(
-    model: FasterRCNN, records: Sequence[Record], runtime: Runtime, progress: Progress = silent
+    model: Detector, records: Sequence[Record], runtime: Runtime, progress: Progress = silent
 ) -> dict[str, int]:
     """Put the records through the training pass, and count the objects that each of its stages served."""
     counts: dict[str, int] = {}

@@ -10,7 +10,7 @@ from frcnn.data.dataset import load_for_scoring
 from frcnn.data.records import Dataset
 from frcnn.data.splits import NoSuchSplit
 from frcnn.errors import UserError
-from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.detector import Detector
 from frcnn.models.weights import WeightsInfo, load_model, read_info
 from frcnn.progress import Progress
 from frcnn.run_folder import RunFolder, find_weights
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 class Trained(NamedTuple):
     run: RunFolder
-    model: FasterRCNN
+    model: Detector
     runtime: Runtime
     dataset: Dataset  # its classes start with the model's
 

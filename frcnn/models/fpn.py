@@ -1,5 +1,6 @@
 """The feature pyramid (Lin et al., 2017). Only the levels that are asked for are computed."""
 
+import math
 from collections.abc import Collection, Mapping
 
 import torch
@@ -10,8 +11,13 @@ from frcnn.errors import UserError
 
 
 class FeaturePyramid(nn.Module):
-    def __init__(self, in_channels: Mapping[int, int], strides: Collection[int], channels: int) -> None:
-        """`in_channels` gives the backbone's width at each stride, and `strides` the levels wanted."""
+    def __init__(
+        self, in_channels: Mapping[int, int], strides: Collection[int], channels: int, top: str
+    ) -> None:
+        """`in_channels` gives the backbone's width at each stride, and `strides` the levels wanted.
+
+        Levels above the backbone's last are subsampled from the one below or, with `top="conv"`, convolved.
+        """
         super().__init__()
         self.strides = sorted(strides)
         self.top = max(in_channels)
@@ -21,9 +27,15 @@ class FeaturePyramid(nn.Module):
                 f"The pyramid of this backbone has no level at strides {impossible}. "
                 f"Choose anchors.strides and roi_head.strides from {possible}."
             )
-        sources = sorted({min(stride, self.top) for stride in self.strides})
+        self.above = nn.ModuleDict()
+        if top == "conv":
+            for stride in (s for s in possible if self.top < s <= self.strides[-1]):
+                conv = nn.Conv2d(channels if self.above else in_channels[self.top], channels, 3, 2, padding=1)
+                self.above[str(stride)] = nn.Sequential(nn.ReLU(), conv) if self.above else conv
+        sources = sorted({min(stride, self.top) for stride in self.strides if str(stride) not in self.above})
+        finest = min(sources, default=math.inf)
         self.lateral = nn.ModuleDict(
-            {str(s): nn.Conv2d(width, channels, 1) for s, width in in_channels.items() if s >= sources[0]}
+            {str(s): nn.Conv2d(width, channels, 1) for s, width in in_channels.items() if s >= finest}
         )
         self.output = nn.ModuleDict({str(s): nn.Conv2d(channels, channels, 3, padding=1) for s in sources})
         for name, parameter in self.named_parameters():
@@ -40,8 +52,11 @@ class FeaturePyramid(nn.Module):
             merged = lateral if merged is None else lateral + _upsampled(merged, lateral)
             if key in self.output:
                 levels[int(key)] = self.output[key](merged)
+        below = maps[self.top]
+        for key, conv in self.above.items():
+            below = levels[int(key)] = conv(below)
         for stride in self.strides:
-            if stride > self.top:
+            if stride not in levels:
                 step = stride // self.top
                 levels[stride] = levels[self.top][:, :, ::step, ::step]
         return {stride: levels[stride] for stride in self.strides}

@@ -1,14 +1,22 @@
-"""Faster R-CNN's four losses.
+"""The losses under IoU matching: Faster R-CNN's four, and RetinaNet's two.
 
-Each is summed over an image's samples, divided by the number of those samples, and averaged over the
-images. No image's loss depends on another's, so a batch may be run in parts.
+Each is summed over an image's samples, divided by the number of those samples (for RetinaNet, of its
+positives), and averaged over the images. No image's loss depends on another's, so a batch may be run in
+parts.
 """
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from frcnn import boxes
+from frcnn.config.schema import RetinaNet
+from frcnn.models.detector import Dense
 from frcnn.stages.anchor_target import AnchorTargets
+from frcnn.stages.matching import Match
+from frcnn.stages.proposal import ANCHOR_BOX_WEIGHTS
 from frcnn.stages.proposal_target import RoiTargets
+from frcnn.tensors import GroundTruth
 
 
 def rpn_losses(logits: Tensor, offsets: Tensor, targets: AnchorTargets, beta: float) -> dict[str, Tensor]:
@@ -18,8 +26,8 @@ def rpn_losses(logits: Tensor, offsets: Tensor, targets: AnchorTargets, beta: fl
     )
     box = F.smooth_l1_loss(offsets.float(), targets.offsets, beta=beta, reduction="none").sum(-1)
     return {
-        "rpn_objectness": _average(objectness, targets.valid),
-        "rpn_box": _average(box * targets.positive, targets.valid),
+        "objectness": _average(objectness, targets.valid),
+        "box": _average(box * targets.positive, targets.valid),
     }
 
 
@@ -32,6 +40,22 @@ def roi_losses(logits: Tensor, offsets: Tensor, targets: RoiTargets, beta: float
     return {
         "roi_class": _average(classification, targets.valid),
         "roi_box": _average(box * (targets.classes > 0), targets.valid),
+    }
+
+
+def focal_losses(dense: Dense, labels: Match, truth: GroundTruth, config: RetinaNet) -> dict[str, Tensor]:
+    """Over every positive and negative anchor. The focal loss makes light of the many easy ones."""
+    classes = torch.arange(dense.logits.shape[-1], device=dense.logits.device)
+    wanted = (truth.labels.gather(1, labels.object_index)[..., None] == classes) & labels.positive[..., None]
+    wrong = torch.where(wanted, -dense.logits, dense.logits).float()  # the logit of the wrong answer
+    balance = torch.where(wanted, config.alpha, 1 - config.alpha)
+    focal = (balance * (config.gamma * F.logsigmoid(wrong)).exp() * F.softplus(wrong)).sum(-1)
+    targets = boxes.encode(boxes.take(truth.boxes, labels.object_index), dense.grid.boxes, ANCHOR_BOX_WEIGHTS)
+    box = F.smooth_l1_loss(dense.offsets, targets, beta=config.box_beta, reduction="none").sum(-1)
+    positives = labels.positive.sum(1).clamp(min=1)
+    return {
+        "class": ((focal * (labels.positive | labels.negative)).sum(1) / positives).mean(),
+        "box": _average(box, labels.positive),
     }
 
 

@@ -3,7 +3,8 @@
 B images, N anchors, S sampled anchors, A shapes a cell, C channels.
 """
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -13,13 +14,18 @@ from frcnn.anchors.grid import AnchorGrid
 from frcnn.boxes import take
 from frcnn.ops.gather import weighted_gather
 from frcnn.ops.table import FeatureTable
+from frcnn.tensors import constant
 
 
 class RpnHead(nn.Module):
     """Shared by all levels. A level with fewer shapes than the fullest uses the first outputs."""
 
-    def __init__(self, in_channels: int, channels: int, shapes: int) -> None:
+    def __init__(
+        self, in_channels: int, channels: int, shapes: int, prior: float, units: Sequence[float]
+    ) -> None:
+        """Scores start at `prior`. The last layer predicts the offsets times `units`."""
         super().__init__()
+        self.units = units
         self.conv = nn.Conv2d(in_channels, channels, 3, padding=1)
         self.predict = nn.Linear(channels, shapes * 5)  # a 1×1 convolution, as the features are channels-last
         nn.init.normal_(self.conv.weight, std=0.01)
@@ -27,15 +33,15 @@ class RpnHead(nn.Module):
         for name, parameter in self.named_parameters():
             if name.endswith("bias"):
                 nn.init.zeros_(parameter)
+        nn.init.constant_(self.predict.bias[::5], math.log(prior / (1 - prior)))
 
     def forward(self, maps: Mapping[int, Tensor], grid: AnchorGrid) -> tuple[Tensor, Tensor]:
-        """At every anchor: logits `[B, N]` and offsets `[B, N, 4]`."""
+        """At every anchor: logits `[B, N]` and unweighted offsets `[B, N, 4]`."""
         levels = []
         for level in grid.levels:
             hidden = self.conv(maps[level.stride]).relu_().permute(0, 2, 3, 1)
             levels.append(self.predict(hidden).unflatten(-1, (-1, 5))[..., : level.shapes, :].flatten(1, 3))
-        outputs = torch.cat(levels, dim=1)
-        return outputs[..., 0], outputs[..., 1:]
+        return self._split(torch.cat(levels, dim=1))
 
     def at(self, table: FeatureTable, grid: AnchorGrid, index: Tensor) -> tuple[Tensor, Tensor]:
         """The same values at the anchors `index` `[B, S]` alone, from the 3×3 patches under them.
@@ -58,5 +64,7 @@ class RpnHead(nn.Module):
         own_shape = (
             torch.arange(index.shape[1], device=index.device) * (self.predict.out_features // 5) + shape
         )
-        outputs = take(every_shape, own_shape)
-        return outputs[..., 0], outputs[..., 1:]
+        return self._split(take(every_shape, own_shape))
+
+    def _split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        return outputs[..., 0], outputs[..., 1:] / constant(self.units, outputs.device, torch.float32)

@@ -11,7 +11,8 @@ from safetensors.torch import load_file, save
 from frcnn.atomic import write_atomically
 from frcnn.config import Config, dump_config, parse_config
 from frcnn.errors import UserError
-from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.build import build_detector
+from frcnn.models.detector import Detector
 
 FORMAT_VERSION = 1
 
@@ -25,7 +26,7 @@ class WeightsInfo(NamedTuple):
     held_out: Mapping[str, tuple[str, int]]  # the images kept from training for want of a validation split
 
 
-def save_weights(path: Path, model: FasterRCNN, info: WeightsInfo) -> None:
+def save_weights(path: Path, model: Detector, info: WeightsInfo) -> None:
     metadata = {key: json.dumps(value) for key, value in info._asdict().items() if key != "config"}
     metadata |= {"format_version": str(FORMAT_VERSION), "config": dump_config(info.config)}
     tensors = {key: tensor.cpu().contiguous() for key, tensor in model.state_dict().items()}
@@ -46,9 +47,9 @@ def read_info(path: Path) -> WeightsInfo:
     return WeightsInfo(config=parse_config(metadata["config"], str(path)), **fields)
 
 
-def load_model(path: Path, config: Config, classes: int) -> FasterRCNN:
+def load_model(path: Path, config: Config, classes: int) -> Detector:
     """The saved weights in a model of `config`, which may differ from the saved one in its thresholds."""
-    model = FasterRCNN(config, classes, load_pretrained=False)
+    model = build_detector(config, classes, load_pretrained=False)
     try:
         model.load_state_dict(load_file(path))
     except RuntimeError as error:

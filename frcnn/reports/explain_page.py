@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ from frcnn.data.records import Record, Split
 from frcnn.data.views import record_pixels
 from frcnn.evaluation.explanation import STEPS
 from frcnn.evaluation.fates import Fates
+from frcnn.evaluation.preferences import Preference
 from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import Curve, curves
 from frcnn.reports.drawing import spread
 from frcnn.reports.tables import table
 
-CROPS_A_STEP, CROP_SIDE = 12, 144
+CROPS_A_STEP, CROP_SIDE, ANCHOR_CROP_SIDE = 12, 144, 240
 MAX_CLASSES = 30  # in the confusion matrix
 
 
@@ -29,7 +30,12 @@ class Crop(NamedTuple):
 
 
 def explain_page(
-    title: str, report: dict[str, Any], split: Split, results: Sequence[Result], fates: Fates
+    title: str,
+    report: dict[str, Any],
+    split: Split,
+    results: Sequence[Result],
+    fates: Fates,
+    preferences: Sequence[Preference],
 ) -> str:
     classes = report["classes"]
     confusion = np.array(report["confusion"])
@@ -49,6 +55,7 @@ def explain_page(
         report=report,
         steps=STEPS,
         crops={step: _crops(i, fates, split, classes) for i, step in enumerate(fates.steps)},
+        preferences=[_anchor_crops(preference, classes) for preference in preferences],
         curves={name: _points(curve) for name, curve in zip(classes, by_class, strict=True) if curve.objects},
         confused=sorted(present[:MAX_CLASSES]),
         classes_left_out=max(0, len(present) - MAX_CLASSES),
@@ -72,23 +79,43 @@ def _crops(step: int, fates: Fates, split: Split, classes: Sequence[str]) -> lis
     for row in lost[spread(len(lost), CROPS_A_STEP)]:
         record, (width, height) = split.records[fates.image[row]], fates.shapes[row]
         caption = f"{classes[fates.labels[row]]}, {width:.0f}×{height:.0f}"
-        crops.append(Crop(_crop(record, record.objects.boxes[fates.position[row]]), caption, str(record.id)))
+        box = record.objects.boxes[fates.position[row]]
+        crops.append(Crop(_crop(record, box, [], box, CROP_SIDE), caption, str(record.id)))
     return crops
 
 
-def _crop(record: Record, box: np.ndarray) -> str:
-    """A square around the object, with the object outlined."""
-    side = max(1.6 * (box[2:] - box[:2]).max(), 32)
-    corner = (box[:2] + box[2:] - side) / 2
+def _anchor_crops(preference: Preference, classes: Sequence[str]) -> list[Crop]:
+    record, position, by_iou, learnt = preference
+    box, name = record.objects.boxes[position], classes[record.objects.labels[position]]
+    drawn = np.vstack([box, by_iou.boxes, learnt.boxes])
+    frame = np.concatenate([drawn[:, :2].min(0), drawn[:, 2:].max(0)])
+    return [
+        Crop(
+            _crop(record, box, choice.boxes, frame, ANCHOR_CROP_SIDE),
+            f"{title}: IoU {choice.iou:.2f}, likelihood {choice.likelihood:.2f}",
+            f"{name} in {record.id}",
+        )
+        for title, choice in (("By IoU", by_iou), ("Learnt", learnt))
+    ]
+
+
+def _crop(
+    record: Record, box: np.ndarray, anchors: Iterable[np.ndarray], frame: np.ndarray, size: int
+) -> str:
+    """A square around `frame`, with the object outlined in red and the anchors in blue, the first boldest."""
+    side = max((frame[2:] - frame[:2]).max() * 1.05, 1.6 * (box[2:] - box[:2]).max(), 32)
+    corner = (frame[:2] + frame[2:] - side) / 2
     image = Image.fromarray(record_pixels(record)).transform(
-        (CROP_SIDE, CROP_SIDE),
+        (size, size),
         Image.Transform.EXTENT,
         (*corner, *(corner + side)),
         Image.Resampling.BILINEAR,
         fillcolor="#eef1f5",
     )
-    outline = (box - np.tile(corner, 2)) * CROP_SIDE / side
-    ImageDraw.Draw(image).rectangle((outline + np.array([-1, -1, 1, 1])).tolist(), outline="#ff2d55", width=2)
+    outlines = [(box, "#ff2d55", 2), *((each, "#0a84ff", 1 if i else 3) for i, each in enumerate(anchors))]
+    for corners, color, width in outlines:
+        outline = (corners - np.tile(corner, 2)) * size / side + np.array([-1, -1, 1, 1])
+        ImageDraw.Draw(image).rectangle(outline.tolist(), outline=color, width=width)
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=85)
     return base64.b64encode(buffer.getvalue()).decode()

@@ -11,10 +11,20 @@ from torch import Tensor
 from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid
 from frcnn.config.stages import AnchorTarget
-from frcnn.stages.matching import count_by_object, match
-from frcnn.stages.proposal import RPN_BOX_WEIGHTS
+from frcnn.stages.matching import Match, count_by_object, match
+from frcnn.stages.proposal import ANCHOR_BOX_WEIGHTS
 from frcnn.stages.sampling import random_keys, sample
 from frcnn.tensors import GroundTruth
+
+
+class AnchorLabels(NamedTuple):
+    """Every anchor, before sampling."""
+
+    match: Match
+    usable: Tensor  # [B, N]
+    matched: Tensor  # [B, G] each object's positive anchors
+    served: dict[str, Tensor]  # [B, G] masks of the objects that got so far
+    stats: dict[str, Tensor]  # counts for each image, [B]
 
 
 class AnchorTargets(NamedTuple):
@@ -22,10 +32,8 @@ class AnchorTargets(NamedTuple):
     positive: Tensor  # [B, S]
     valid: Tensor  # [B, S]
     offsets: Tensor  # [B, S, 4] zero unless positive
-    best_iou: Tensor  # [B, G] each object's IoU with its best usable anchor
-    matched: Tensor  # [B, G] each object's positive anchors
-    sampled: Tensor  # [B, G] how many of those were drawn
-    stats: dict[str, Tensor]  # counts for each image, [B]
+    served: dict[str, Tensor]
+    stats: dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -35,10 +43,29 @@ class AnchorTargetLayer:
     def __call__(
         self, grid: AnchorGrid, truth: GroundTruth, image_sizes: Tensor, seeds: Tensor
     ) -> AnchorTargets:
+        labels, usable, _, served, stats = self.label(grid, truth, image_sizes)
+        keys = random_keys(seeds, usable.cumsum(dim=1))  # a count that the batch's padding cannot change
+        index, positive, valid = sample(
+            labels.positive, labels.negative, keys, self.config.samples, self.config.positive_fraction
+        )
+        object_index = labels.object_index.gather(1, index)
+        gt_boxes = boxes.take(truth.boxes, object_index)
+        offsets = boxes.encode(gt_boxes, boxes.take(grid.boxes, index), ANCHOR_BOX_WEIGHTS)
+        offsets = offsets.masked_fill(~positive[..., None], 0)
+
+        sampled = count_by_object(object_index, positive, truth) > 0
+        stats = stats | {
+            "sampled_positive": positive.sum(1),
+            "sampled_negative": (valid & ~positive).sum(1),
+            "objects_sampled": sampled.sum(1),
+        }
+        return AnchorTargets(
+            index, positive, valid, offsets, served | {"sampled_for_the_RPN": sampled}, stats
+        )
+
+    def label(self, grid: AnchorGrid, truth: GroundTruth, image_sizes: Tensor) -> AnchorLabels:
         config = self.config
-        usable = grid.over_image(image_sizes)
-        if config.border is not None:
-            usable = usable & _inside(grid.boxes, image_sizes, config.border)
+        usable = usable_anchors(grid, image_sizes, config.border)
         labels = match(
             grid.boxes,
             usable,
@@ -48,32 +75,26 @@ class AnchorTargetLayer:
             ignore_overlap=config.ignore_overlap,
             promote_best=config.promote_best,
         )
-        keys = random_keys(seeds, usable.cumsum(dim=1))  # a count that the batch's padding cannot change
-        index, positive, valid = sample(
-            labels.positive, labels.negative, keys, config.samples, config.positive_fraction
-        )
-        object_index = labels.object_index.gather(1, index)
-        gt_boxes = boxes.take(truth.boxes, object_index)
-        offsets = boxes.encode(gt_boxes, boxes.take(grid.boxes, index), RPN_BOX_WEIGHTS)
-
         matched = count_by_object(labels.object_index, labels.positive, truth)
-        sampled = count_by_object(object_index, positive, truth)
+        served = {
+            "matched_to_an_anchor": matched > 0,
+            "matched_without_the_fallback": (matched > 0) & (labels.best_iou >= config.positive_iou),
+        }
         stats = {
             "anchors": usable.sum(1),
             "positive": labels.positive.sum(1),
             "negative": labels.negative.sum(1),
-            "sampled_positive": positive.sum(1),
-            "sampled_negative": (valid & ~positive).sum(1),
             "objects": truth.valid.sum(1),
             "objects_matched": (matched > 0).sum(1),
-            "objects_sampled": (sampled > 0).sum(1),
         }
-        offsets = offsets.masked_fill(~positive[..., None], 0)
-        return AnchorTargets(index, positive, valid, offsets, labels.best_iou, matched, sampled, stats)
+        return AnchorLabels(labels, usable, matched, served, stats)
 
 
-def _inside(anchors: Tensor, image_sizes: Tensor, margin: float) -> Tensor:
-    """`[B, N]`: whether an anchor lies within `margin` pixels of its own image."""
-    x1, y1, x2, y2 = anchors.unbind(-1)
+def usable_anchors(grid: AnchorGrid, image_sizes: Tensor, border: float | None) -> Tensor:
+    """`[B, N]`: the anchors over an image that cross its edge by no more than `border` pixels."""
+    usable = grid.over_image(image_sizes)
+    if border is None:
+        return usable
+    x1, y1, x2, y2 = grid.boxes.unbind(-1)
     height, width = image_sizes[:, :1], image_sizes[:, 1:]
-    return (x1 >= -margin) & (y1 >= -margin) & (x2 <= width + margin) & (y2 <= height + margin)
+    return usable & (x1 >= -border) & (y1 >= -border) & (x2 <= width + border) & (y2 <= height + border)

@@ -46,21 +46,28 @@ def match(
     weight = usable[:, None].float()
     # Filled in place: small results kept between the large temporaries would fragment the heap.
     best_iou = torch.zeros_like(gt_boxes[..., 0])
-    for first, chunk in _chunks(gt_boxes, usable):
-        ious = boxes.iou(chunk, candidates).mul_(weight)  # [B, chunk, N]
-        best = best_iou[:, first : first + chunk.shape[1]].copy_(ious.amax(dim=2))
-        top_iou, top_object = _keep_better(top_iou, top_object, ious, first)
+    for span in chunks(gt_boxes, usable):
+        ious = boxes.iou(gt_boxes[:, span], candidates).mul_(weight)  # [B, chunk, N]
+        best = best_iou[:, span].copy_(ious.amax(dim=2))
+        top_iou, top_object = _keep_better(top_iou, top_object, ious, span.start)
         if promote_best:
             claims = ious.masked_fill_(ious < best[..., None] * TIE, 0)
-            claim_iou, claim_object = _keep_better(claim_iou, claim_object, claims, first)
+            claim_iou, claim_object = _keep_better(claim_iou, claim_object, claims, span.start)
 
     claimed = claim_iou > 0
     positive = claimed | ((top_iou >= positive_iou) & (top_iou > 0))
-    negative = usable & ~positive & (top_iou < negative_iou)
-    for _, chunk in _chunks(truth.ignore_boxes, usable):
-        covered = boxes.intersection(chunk, candidates).amax(dim=1)
-        negative = negative & (covered <= ignore_overlap * boxes.area(candidates))
+    ignored = in_ignored_region(candidates, usable, truth, ignore_overlap)
+    negative = usable & ~positive & ~ignored & (top_iou < negative_iou)
     return Match(torch.where(claimed, claim_object, top_object), positive, negative, best_iou)
+
+
+def in_ignored_region(candidates: Tensor, usable: Tensor, truth: GroundTruth, share: float) -> Tensor:
+    """`[B, N]`: whether more than `share` of a candidate lies in one crowd or difficult object."""
+    ignored = torch.zeros_like(usable)
+    for span in chunks(truth.ignore_boxes, usable):
+        covered = boxes.intersection(truth.ignore_boxes[:, span], candidates).amax(dim=1)
+        ignored |= covered > share * boxes.area(candidates)
+    return ignored
 
 
 def count_by_object(object_index: Tensor, counted: Tensor, truth: GroundTruth) -> Tensor:
@@ -68,10 +75,11 @@ def count_by_object(object_index: Tensor, counted: Tensor, truth: GroundTruth) -
     return torch.zeros_like(truth.labels).scatter_add(1, object_index, counted.long())
 
 
-def _chunks(gt_boxes: Tensor, usable: Tensor) -> Iterator[tuple[int, Tensor]]:
+def chunks(gt_boxes: Tensor, usable: Tensor) -> Iterator[slice]:
+    """Runs of objects, few enough to compare with every candidate at once."""
     size = max(1, (GPU_PAIRS if usable.is_cuda else CPU_PAIRS) // usable.numel())
     for first in range(0, gt_boxes.shape[1], size):
-        yield first, gt_boxes[:, first : first + size]
+        yield slice(first, first + size)
 
 
 def _keep_better(best: Tensor, best_object: Tensor, ious: Tensor, first: int) -> tuple[Tensor, Tensor]:

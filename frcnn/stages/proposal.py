@@ -16,7 +16,7 @@ from frcnn.ops.nms import nms
 from frcnn.ops.top_k import top_k
 from frcnn.stages.trace import Survivors
 
-RPN_BOX_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
+ANCHOR_BOX_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
 
 
 class Proposals(NamedTuple):
@@ -41,7 +41,7 @@ class ProposalLayer:
         post_nms = config.post_nms_train if training else config.post_nms_test
 
         over_image = grid.over_image(image_sizes)
-        index, level, in_top_k = _top_k_by_level(logits.detach(), over_image, grid, pre_nms)
+        index, level, in_top_k = top_k_by_level(logits.detach(), over_image, grid, pre_nms)
         scores = logits.detach().gather(1, index).float()
         candidates = predicted_boxes(boxes.take(offsets, index), boxes.take(grid.boxes, index), image_sizes)
         large_enough = in_top_k & boxes.larger_than(candidates, config.min_size)
@@ -62,10 +62,10 @@ class ProposalLayer:
 
 
 def predicted_boxes(offsets: Tensor, anchors: Tensor, image_sizes: Tensor) -> Tensor:
-    return boxes.clip(boxes.decode(offsets.detach(), anchors, RPN_BOX_WEIGHTS), image_sizes)
+    return boxes.clip(boxes.decode(offsets.detach(), anchors, ANCHOR_BOX_WEIGHTS), image_sizes)
 
 
-def _top_k_by_level(
+def top_k_by_level(
     logits: Tensor, eligible: Tensor, grid: AnchorGrid, k: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The index, level and validity of each level's best `k` anchors, all `[B, K]`."""

@@ -43,7 +43,7 @@ def most_objects(records: Iterable[Record]) -> int:
 def raised_limits(config: Config, objects: int) -> dict[str, int]:
     """The limits that the config leaves to the default and that `objects` in one image would exceed."""
     # Before NMS, a clear object fills places with every shape at several cells, and crowds out faint ones.
-    shapes = max(map(len, config.anchors.level_shapes()))
+    shapes = config.anchors.most_shapes()
     wanted = {
         "proposal.pre_nms_train": 8 * objects,
         "proposal.pre_nms_test": max(8 * objects, min(5 * shapes * objects, CLASSIC_PRE_NMS)),

@@ -1,20 +1,30 @@
 """Starting from an earlier run's weights, on other classes or anchors."""
 
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from safetensors.torch import load_file
 
-from frcnn.config import Config
 from frcnn.config.anchors import Anchors
 from frcnn.errors import UserError
-from frcnn.models.faster_rcnn import FasterRCNN
-from frcnn.models.weights import WeightsInfo, read_info
+from frcnn.models.build import detector_class
+from frcnn.models.detector import Detector, OutputRows
+from frcnn.models.weights import read_info
 
 Rows = dict[int, int]  # for a row of the new tensor, the row of the old one
 
 
-def start_from(weights: Path, model: FasterRCNN, classes: Sequence[str]) -> str:
+class Axis(NamedTuple):
+    """Anchor shapes, classes or values, of which an output layer has a row for each combination."""
+
+    kept: Rows
+    before: int  # its length
+    now: int
+
+
+def start_from(weights: Path, model: Detector, classes: Sequence[str]) -> str:
     """Load every tensor and row that still applies, and return a sentence on what starts fresh."""
     info, saved, state = read_info(weights), load_file(weights), model.state_dict()
     was, now = (config.model.backbone for config in (info.config, model.config))
@@ -23,15 +33,21 @@ def start_from(weights: Path, model: FasterRCNN, classes: Sequence[str]) -> str:
             f"train.init_from: {weights} has the backbone {was}, not {now}. Set model.backbone={was}."
         )
 
-    by_rows = _output_rows(info, model.config, classes)
+    labels = {new: info.classes.index(name) for new, name in enumerate(classes) if name in info.classes}
+    by_class = Axis(labels, len(info.classes), len(classes))
+    by_shape = _matching_shapes(info.config.anchors, model.config.anchors)
+    had = detector_class(info.config).output_layers(info.config)
+    outputs = {layer: rows for layer, rows in model.output_layers(model.config).items() if layer in had}
+    kept_rows = {layer: _kept_rows(had[layer], rows, by_shape, by_class) for layer, rows in outputs.items()}
+
     layers = []
     for key, tensor in state.items():
         layer = key.rpartition(".")[0]
-        skip = 1 if layer in by_rows else 0  # these layers may have another number of rows
+        skip = 1 if layer in outputs else 0  # these layers may have another number of rows
         if key not in saved or saved[key].shape[skip:] != tensor.shape[skip:]:
             layers.append(layer)
-        elif layer in by_rows:
-            tensor[list(by_rows[layer])] = saved[key][list(by_rows[layer].values())]
+        elif layer in outputs:
+            tensor[list(kept_rows[layer])] = saved[key][list(kept_rows[layer].values())]
         else:
             tensor.copy_(saved[key])
     model.load_state_dict(state)  # refreshes what is derived from the weights
@@ -43,38 +59,36 @@ def start_from(weights: Path, model: FasterRCNN, classes: Sequence[str]) -> str:
         )
 
     new_classes = [name for name in classes if name not in info.classes]
-    new_shapes = (len(state["rpn_head.predict.bias"]) - len(by_rows["rpn_head.predict"])) // 5
+    new_shapes = by_shape.now - len(by_shape.kept)
     fresh = [
         *([f"the classes {', '.join(new_classes)}"] if new_classes else []),
-        *([f"the RPN's outputs for {new_shapes} anchor shapes"] if new_shapes else []),
-        *(
-            []
-            if by_rows["roi_head.regress"] or len(new_classes) == len(classes)
-            else ["the head's box outputs"]
-        ),
+        *([f"the outputs for {new_shapes} anchor shapes"] if new_shapes else []),
+        *(f"the offsets of {layer}" for layer, rows in outputs.items() if rows.units != had[layer].units),
         *dict.fromkeys(layers),
     ]
     return f"Starting from {weights}. What starts fresh: {'; '.join(fresh) or 'nothing'}."
 
 
-def _output_rows(info: WeightsInfo, config: Config, classes: Sequence[str]) -> dict[str, Rows]:
-    """Class rows are matched by name, and the RPN's rows by anchor shape."""
-    labels = {new: info.classes.index(name) for new, name in enumerate(classes) if name in info.classes}
-    same_units = info.config.roi_head.box_weights == config.roi_head.box_weights
-    if info.config.roi_head.shared_box:
-        boxes = dict.fromkeys(range(1 if config.roi_head.shared_box else len(classes)), 0)
-    elif config.roi_head.shared_box:
-        boxes = {0: next(iter(labels.values()), 0)}  # any class's box is a better start than none
-    else:
-        boxes = labels
-    return {
-        "roi_head.classify": {0: 0} | {new + 1: old + 1 for new, old in labels.items()},
-        "roi_head.regress": _widened(boxes, 4) if same_units else {},
-        "rpn_head.predict": _widened(_matching_slots(info.config.anchors, config.anchors), 5),
-    }
+def _kept_rows(before: OutputRows, now: OutputRows, shapes: Axis, classes: Axis) -> Rows:
+    single = Axis({0: 0}, 1, 1)
+    if now.background:
+        kept = {0: 0} | {new + 1: old + 1 for new, old in classes.kept.items()}
+        classes = Axis(kept, classes.before + 1, classes.now + 1)
+    elif not before.by_class:
+        classes = Axis(dict.fromkeys(range(classes.now), 0), 1, classes.now) if now.by_class else single
+    elif not now.by_class:  # any class's box is a better start than none
+        classes = Axis({0: next(iter(classes.kept.values()), 0)}, classes.before, 1)
+    same_unit = {i: i for i, unit in enumerate(now.units) if unit == before.units[i]}
+    axes = shapes if now.by_shape else single, classes, Axis(same_unit, len(now.units), len(now.units))
+
+    rows = {0: 0}
+    for axis in axes:
+        pairs = product(rows.items(), axis.kept.items())
+        rows = {new * axis.now + i: old * axis.before + j for (new, old), (i, j) in pairs}
+    return rows
 
 
-def _matching_slots(before: Anchors, now: Anchors) -> Rows:
+def _matching_shapes(before: Anchors, now: Anchors) -> Axis:
     """An output of the shared head applies if it stands for the same shape on every level that both use."""
 
     def slots(anchors: Anchors) -> list[dict[int, tuple[float, float]]]:
@@ -85,16 +99,13 @@ def _matching_slots(before: Anchors, now: Anchors) -> Rows:
                 for s, shapes in levels.items()
                 if i < len(shapes)
             }
-            for i in range(max(map(len, levels.values())))
+            for i in range(anchors.most_shapes())
         ]
 
-    return {
+    kept = {
         new: old
         for new, wanted in enumerate(slots(now))
         for old, had in enumerate(slots(before))
         if (shared := wanted.keys() & had.keys()) and all(wanted[stride] == had[stride] for stride in shared)
     }
-
-
-def _widened(rows: Rows, width: int) -> Rows:
-    return {new * width + i: old * width + i for new, old in rows.items() for i in range(width)}
+    return Axis(kept, before.most_shapes(), now.most_shapes())

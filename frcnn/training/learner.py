@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.detector import Detector
 from frcnn.runtime import Runtime
 from frcnn.tensors import Batch
 from frcnn.training.optimizer import learning_rate, make_optimizer, step_unless, update_average
@@ -20,9 +20,7 @@ TOTAL, SKIPPED = "loss/total", "train/skipped"
 
 
 class Learner:
-    def __init__(
-        self, model: FasterRCNN, runtime: Runtime, total_steps: int, team: Team | None = None
-    ) -> None:
+    def __init__(self, model: Detector, runtime: Runtime, total_steps: int, team: Team | None = None) -> None:
         self.model, self.runtime, self.total_steps = model.to(runtime.device), runtime, total_steps
         self.config, self.team = model.config.train, team or Team()
         self.optimizer = make_optimizer(model, self.config)
@@ -43,7 +41,7 @@ class Learner:
             self.parallel = DistributedDataParallel(model, broadcast_buffers=False)
 
     @property
-    def product(self) -> FasterRCNN:
+    def product(self) -> Detector:
         """The model that is scored and saved."""
         return self.average or self.model
 
@@ -65,9 +63,9 @@ class Learner:
         statistics = [buffer.clone() for buffer in self.statistics]
 
         self.optimizer.zero_grad()
-        readings = [
-            self._backward(batch, last=i == config.accumulate) for i, batch in enumerate(parts, start=1)
-        ]
+        batches = list(parts)
+        objects = self._objects_in_a_part(batches)
+        readings = [self._backward(batch, objects, last=batch is batches[-1]) for batch in batches]
         reading = dict(zip(readings[0], self.team.mean(stack_readings(readings).mean(0)), strict=True))
 
         self.scaler.unscale_(self.optimizer)
@@ -106,10 +104,15 @@ class Learner:
         }
         return {name: part for name, part in parts.items() if part is not None}
 
-    def _backward(self, batch: Batch, last: bool) -> dict[str, Tensor]:
+    def _objects_in_a_part(self, batches: list[Batch]) -> Tensor:
+        """The mean over all ranks' parts, with the whole batch counted as at least one object."""
+        counts = torch.stack([batch.truth.valid.sum() for batch in batches]).float()
+        return self.team.mean(counts.mean()).clamp(min=1 / (len(batches) * self.team.size))
+
+    def _backward(self, batch: Batch, objects: Tensor, last: bool) -> dict[str, Tensor]:
         with nullcontext() if last or self.parallel is None else self.parallel.no_sync():
             with self.runtime.autocast():
-                terms, stats, _ = (self.parallel or self.model)(batch)
+                terms, stats, _ = (self.parallel or self.model)(batch, objects)
             total = torch.stack(list(terms.values())).sum()
             self.scaler.scale(total / self.config.accumulate).backward()
         reading = {TOTAL: total.detach()} | {f"loss/{name}": loss.detach() for name, loss in terms.items()}

@@ -18,7 +18,7 @@ from frcnn.data.plans import steps_per_epoch
 from frcnn.data.problems import summarise
 from frcnn.data.records import Dataset
 from frcnn.errors import UserError
-from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.build import build_detector
 from frcnn.models.timm_models import check_backbone_name
 from frcnn.progress import Progress
 from frcnn.run_folder import RunFolder, find_resumable, find_weights, require_free
@@ -83,7 +83,7 @@ def prepare(request: Request, runtime: Runtime, team: Team, progress: Progress, 
         "data": data,
     }
     start = team.from_leader(lambda: _start(request, earlier, dataset, record, stack))
-    model = FasterRCNN(start.config, len(dataset.classes), load_pretrained=False)
+    model = build_detector(start.config, len(dataset.classes), load_pretrained=False)
     model.load_state_dict(start.model_state)
     epoch_steps = steps_per_epoch(len(dataset.splits["train"].records), settings.batch_size)
     learner = Learner(model, runtime, settings.steps or settings.epochs * epoch_steps, team)
@@ -171,7 +171,7 @@ def _checkpoint_of(run: RunFolder) -> dict[str, Any] | None:
 def _initial_weights(config: Config, classes: list[str]) -> tuple[dict[str, torch.Tensor], str]:
     torch.manual_seed(config.seed)
     source = config.train.init_from and find_weights(config.train.init_from)
-    model = FasterRCNN(config, len(classes), load_pretrained=source is None)
+    model = build_detector(config, len(classes), load_pretrained=source is None)
     note = start_from(source, model, classes) if source else ""
     return model.state_dict(), note
 

@@ -26,6 +26,6 @@ targets = AnchorTargetLayer(config.anchor_target)(
     grid, GroundTruth(boxes, labels, labels == 0, boxes[:, :0]), torch.tensor([[800, 1333]]), labels[:, 0]
 )
 seconds = time.perf_counter() - start
-extra, matched = megabytes("VmHWM") - before, int((targets.matched > 0).sum())
+extra, matched = megabytes("VmHWM") - before, int(targets.stats["objects_matched"])
 print(f"{len(grid.boxes):,} anchors, {matched} objects matched: {extra:.0f} MB, {seconds:.1f} s")
 sys.exit(extra >= LIMIT_MB)

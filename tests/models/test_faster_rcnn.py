@@ -28,7 +28,7 @@ def test_the_sampled_rpn_head_matches_the_dense_one_at_every_anchor():
     anchors = Anchors(strides=[4, 8], shapes=[[(4, 4), (2, 8)], [(8, 8), (4, 16), (16, 4)]])
     maps = {4: torch.randn(2, 6, 5, 7, requires_grad=True), 8: torch.randn(2, 6, 3, 1, requires_grad=True)}
     grid = make_grid(anchors, [(5, 7), (3, 1)], torch.device("cpu"))
-    head = RpnHead(6, 8, 3)
+    head = RpnHead(6, 8, 3, prior=0.5, units=(1, 2, 3, 4))
     for parameter in head.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     index = torch.stack([torch.randperm(len(grid.boxes)) for _ in range(2)])
@@ -108,7 +108,7 @@ def test_the_head_losses_match_torchvision():
 def test_the_rpn_losses_by_hand_with_each_images_own_normaliser():
     positive = torch.tensor([[True, False, False, False], [True, False, False, False]])
     valid = torch.tensor([[True, True, True, True], [True, True, False, False]])
-    targets = AnchorTargets(None, positive, valid, torch.zeros(2, 4, 4), None, None, None, None)
+    targets = AnchorTargets(None, positive, valid, torch.zeros(2, 4, 4), None, None)
     got = rpn_losses(torch.zeros(2, 4), torch.ones(2, 4, 4), targets, beta=0)
-    assert got["rpn_objectness"].item() == pytest.approx(0.693147)
-    assert got["rpn_box"].item() == pytest.approx((4 / 4 + 4 / 2) / 2)
+    assert got["objectness"].item() == pytest.approx(0.693147)
+    assert got["box"].item() == pytest.approx((4 / 4 + 4 / 2) / 2)

@@ -5,7 +5,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_map
 
-from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.build import build_detector
 from frcnn.runtime import Runtime
 from frcnn.training.learner import Learner
 from tests.helpers import random_batch, tiny_config
@@ -14,6 +14,9 @@ LAYOUTS = [
     [],
     ["model.fpn=false", "anchors.strides=[16]", "roi_head.kind=conv5", "anchor_target.border=0"],
     ["model.pretrained=true"],
+    ["anchor_target.matching=free_anchor"],
+    ["model.detector=retinanet", "model.fpn_top=conv", "anchors=retinanet"],
+    ["model.detector=retinanet", "anchor_target.matching=free_anchor"],
 ]
 
 
@@ -25,7 +28,7 @@ def batch_with_a_crowd():
 @pytest.mark.skipif(not torch.version.cuda, reason="fake CUDA tensors need a CUDA build of torch")
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_both_passes_run_on_fake_cuda_tensors(layout):
-    model, batch = FasterRCNN(tiny_config(*layout), 3, load_pretrained=False), batch_with_a_crowd()
+    model, batch = build_detector(tiny_config(*layout), 3, load_pretrained=False), batch_with_a_crowd()
 
     def on_cuda(tensor):
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cuda")
@@ -37,7 +40,7 @@ def test_both_passes_run_on_fake_cuda_tensors(layout):
         terms = model(batch).terms
         detections = model.eval().detect(batch.images, batch.sizes)
         with pytest.raises(Exception, match="_local_scalar_dense"):
-            terms["roi_box"].item()  # so this mode does catch a wait
+            sum(terms.values()).item()  # so this mode does catch a wait
 
     assert {loss.device.type for loss in terms.values()} == {"cuda"}
     assert detections.boxes.shape == (2, 100, 4)
@@ -46,7 +49,9 @@ def test_both_passes_run_on_fake_cuda_tensors(layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_whole_step_runs_on_meta(layout):
     meta = torch.device("meta")
-    learner = Learner(FasterRCNN(tiny_config(*layout, "train.ema=0.9"), 3, False), Runtime(meta, "fp32"), 10)
+    learner = Learner(
+        build_detector(tiny_config(*layout, "train.ema=0.9"), 3, False), Runtime(meta, "fp32"), 10
+    )
     reading = learner.step([batch_with_a_crowd().to(meta)])
     assert {value.device for value in reading.values()} == {meta}
     assert all(p.grad.shape == p.shape for p in learner.model.parameters() if p.requires_grad)

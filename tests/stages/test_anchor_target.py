@@ -60,8 +60,8 @@ def test_agrees_with_a_loop_over_each_image(seed, monkeypatch):
         np.testing.assert_allclose(
             got.offsets[image][got.positive[image]], np.reshape(expected, (-1, 4)), atol=1e-5
         )
-        assert got.matched[image, : len(own)].tolist() == [
-            list(positive.values()).count(g) for g in range(len(own))
+        assert got.served["matched_to_an_anchor"][image, : len(own)].tolist() == [
+            g in positive.values() for g in range(len(own))
         ]
         assert (got.stats["positive"][image], got.stats["negative"][image]) == (len(positive), len(negative))
 
@@ -78,13 +78,13 @@ def test_a_promoted_anchor_regresses_to_the_object_that_promoted_it():
     grid, got = run(SPARSE, ground_truth([[large, small]]), [(32, 64)])
     offsets = got.offsets[0][got.indices[0] == 1][0]
     np.testing.assert_allclose(offsets, references.encode(small, grid.boxes[1].tolist()), atol=1e-6)
-    assert got.matched.tolist() == [[1, 1]]
+    assert got.served["matched_to_an_anchor"].all()
 
 
 def test_no_object_of_a_crowded_image_is_dropped():
     objects = [[x + 8.0, y + 8, x + 24, y + 24] for x in range(0, 640, 32) for y in range(0, 640, 32)]
     _, got = run(SPARSE, ground_truth([objects]), [(640, 640)])
-    assert got.matched.tolist() == [[1] * 400]
+    assert got.stats["objects_matched"] == got.stats["positive"] == 400
 
 
 def test_anchors_in_a_crowd_are_neither_positive_nor_negative():

@@ -31,7 +31,7 @@ def test_rows_follow_class_names_and_anchor_shapes_and_the_rest_is_listed(traine
             assert torch.equal(got[key][list(new)], saved.pop(key)[list(old)])
             assert torch.equal(got[key][list(fresh)], initial[key][list(fresh)])
     assert all(torch.equal(got[key], tensor) for key, tensor in saved.items())
-    assert note.endswith("the classes purple; the RPN's outputs for 1 anchor shapes; fpn.output.16.")
+    assert note.endswith("the classes purple; the outputs for 1 anchor shapes; fpn.output.16.")
 
 
 def test_a_run_that_starts_from_a_trained_one_is_good_at_once(trained, tmp_path):

@@ -1,0 +1,71 @@
+"""FreeAnchor's loss (Zhang et al., 2019), for a one-stage head and for the RPN alike.
+
+Each object asks that some anchor of its bag both scores it and boxes it well. Every other score is pushed
+down, unless its box is on an object. All is in float32 and in logs: the likelihoods themselves underflow.
+
+B images, G objects, N anchors, M anchors in a bag, K classes.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from frcnn import boxes
+from frcnn.config import Config
+from frcnn.config.stages import FreeAnchor
+from frcnn.models.detector import Dense, Losses
+from frcnn.stages.anchor_bags import AnchorBagLayer, Bags
+from frcnn.stages.anchor_target import usable_anchors
+from frcnn.stages.proposal import ANCHOR_BOX_WEIGHTS
+from frcnn.tensors import Batch, GroundTruth, constant
+
+EMPTY = -1e30  # the log of nothing; -inf would make NaN of an empty bag's gradient
+
+
+def free_anchor_losses(dense: Dense, batch: Batch, objects: Tensor | None, config: Config) -> Losses:
+    """`objects` is as in `Detector.forward`. With one score an anchor, every object is of one class."""
+    settings, classes = config.free_anchor, dense.logits.shape[-1]
+    truth = batch.truth._replace(labels=batch.truth.labels.clamp(max=classes - 1))
+    usable = usable_anchors(dense.grid, batch.sizes, config.anchor_target.border)
+    predicted = boxes.decode(dense.offsets.detach(), dense.grid.boxes, ANCHOR_BOX_WEIGHTS)
+    layer = AnchorBagLayer(settings, config.anchor_target)
+    bags, on_object, counted, stats = layer(dense.grid.boxes, usable, predicted, truth, classes)
+
+    in_bags = _mean_max_loss(member_log_odds(dense, bags, truth, settings), bags.valid)
+    background = _background_loss(dense.logits.float(), on_object, settings.gamma) * counted[..., None]
+    objects = truth.valid.sum().clamp(min=1) if objects is None else objects
+    terms = {
+        "bags": settings.alpha * in_bags.sum() / objects,
+        "background": (1 - settings.alpha) * background.sum() / (settings.bag_size * objects),
+    }
+    return Losses(terms, {"anchor_target": stats}, {"overlapped_by_its_bag": bags.ious[..., 0] > 0})
+
+
+def member_log_odds(dense: Dense, bags: Bags, truth: GroundTruth, config: FreeAnchor) -> Tensor:
+    """`[B, G, M]`: log(x / (1 - x)) of each member's likelihood x = sigmoid(logit) · exp(-box error)."""
+    own_class = bags.indices * dense.logits.shape[-1] + truth.labels[..., None]
+    logits = dense.logits.flatten(1).gather(1, own_class.flatten(1)).view_as(own_class).float()
+    offsets = boxes.take(dense.offsets, bags.indices.flatten(1)).view_as(bags.offsets)
+    weighted = offsets * constant(config.box_weights, offsets.device, torch.float32)
+    error = F.smooth_l1_loss(weighted, bags.offsets, beta=config.box_beta, reduction="none").sum(-1)
+    error = (config.box_loss_weight * error).clamp(min=1e-20)
+    # x / (1 - x) = exp(-error) / (exp(-logit) + 1 - exp(-error))
+    log_odds = -error - torch.logaddexp(-logits, (-torch.expm1(-error)).log())
+    return log_odds.masked_fill(~bags.valid, EMPTY)
+
+
+def _mean_max_loss(log_odds: Tensor, valid: Tensor) -> Tensor:
+    """`[B, G]`: -log of the mean of x weighted by 1 / (1 - x), which nears the maximum as a member nears 1.
+
+    For n members whose odds add up to S, that mean is S / (S + n).
+    """
+    members = valid.sum(-1)
+    loss = F.softplus(members.clamp(min=1).log() - log_odds.logsumexp(-1))
+    return loss.masked_fill(members == 0, 0)
+
+
+def _background_loss(logits: Tensor, on_object: Tensor, gamma: float) -> Tensor:
+    """`[B, N, K]`: the focal loss -p^γ log(1 - p) of p = sigmoid(logit) · (1 - on_object)."""
+    # 1 - p = (1 + on_object · exp(logit)) / (1 + exp(logit))
+    surprise = F.softplus(logits) - F.softplus(logits + on_object.log())
+    return (gamma * F.logsigmoid(logits)).exp() * (1 - on_object) ** gamma * surprise

@@ -1,0 +1,61 @@
+"""The one-stage head: a tower of convolutions for the classes, and another for the box.
+
+B images, N anchors, K classes.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from frcnn.anchors.grid import AnchorGrid
+from frcnn.tensors import constant
+
+
+class Towers(nn.Module):
+    """Shared by all levels. A level with fewer shapes than the fullest uses the first outputs."""
+
+    def __init__(
+        self, channels: int, depth: int, shapes: int, classes: int, prior: float, units: Sequence[float]
+    ) -> None:
+        """Scores start at `prior`. The last layer predicts the offsets times `units`."""
+        super().__init__()
+        self.classes, self.units = classes, units
+        self.class_tower, self.box_tower = _tower(channels, depth), _tower(channels, depth)
+        self.classify = _output(channels, shapes * classes, bias=math.log(prior / (1 - prior)))
+        self.regress = _output(channels, shapes * 4, bias=0)
+
+    def forward(self, maps: Mapping[int, Tensor], grid: AnchorGrid) -> tuple[Tensor, Tensor]:
+        """Logits `[B, N, K]` and unweighted offsets `[B, N, 4]`."""
+
+        def run(tower: nn.Module, output: nn.Module, values: int) -> Tensor:
+            levels = []
+            for level in grid.levels:
+                cells = output(tower(maps[level.stride])).permute(0, 2, 3, 1).unflatten(-1, (-1, values))
+                levels.append(cells[..., : level.shapes, :].flatten(1, 3))
+            return torch.cat(levels, dim=1)
+
+        offsets = run(self.box_tower, self.regress, 4)
+        return (
+            run(self.class_tower, self.classify, self.classes),
+            offsets / constant(self.units, offsets.device, torch.float32),
+        )
+
+
+def _tower(channels: int, depth: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for _ in range(depth):
+        conv = nn.Conv2d(channels, channels, 3, padding=1)
+        # Scaled to the width. The paper's fixed 0.01 lets next to nothing through a narrow tower.
+        nn.init.kaiming_uniform_(conv.weight, a=1)
+        nn.init.zeros_(conv.get_parameter("bias"))
+        layers += [conv, nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers)
+
+
+def _output(channels: int, outputs: int, bias: float) -> nn.Conv2d:
+    conv = nn.Conv2d(channels, outputs, 3, padding=1)
+    nn.init.normal_(conv.weight, std=0.01)
+    nn.init.constant_(conv.get_parameter("bias"), bias)
+    return conv

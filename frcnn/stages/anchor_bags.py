@@ -1,0 +1,86 @@
+"""FreeAnchor's stand-in for the anchor target layer: a bag of candidate anchors for each object.
+
+B images, G objects, N anchors, M anchors in a bag, K classes. No G × N matrix is ever whole in memory.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from frcnn import boxes
+from frcnn.config.stages import AnchorTarget, FreeAnchor
+from frcnn.stages.matching import chunks, in_ignored_region
+from frcnn.tensors import GroundTruth
+
+
+class Bags(NamedTuple):
+    indices: Tensor  # [B, G, M] into the anchors, by falling IoU
+    valid: Tensor  # [B, G, M]
+    ious: Tensor  # [B, G, M]
+    offsets: Tensor  # [B, G, M, 4] from each member to its object, weighted
+
+
+class BagTargets(NamedTuple):
+    bags: Bags
+    on_object: Tensor  # [B, N, K] the probability that the anchor's box is on an object of the class
+    counted: Tensor  # [B, N] whether the anchor enters the background term
+    stats: dict[str, Tensor]  # counts for each image, [B]
+
+
+@dataclass(frozen=True)
+class AnchorBagLayer:
+    config: FreeAnchor
+    anchor_target: AnchorTarget
+
+    def __call__(
+        self, anchors: Tensor, usable: Tensor, predicted: Tensor, truth: GroundTruth, classes: int
+    ) -> BagTargets:
+        """`anchors` is `[N, 4]`, `usable` `[B, N]`, and `predicted` `[B, N, 4]` the anchors as moved."""
+        bags = fill_bags(anchors, usable, truth, self.config.bag_size, self.config.box_weights)
+        on_object, best_iou = _match_probability(predicted, usable, truth, classes, self.config.match_iou)
+        counted = usable & ~in_ignored_region(anchors, usable, truth, self.anchor_target.ignore_overlap)
+        stats = {
+            "anchors": usable.sum(1),
+            "in_bags": bags.valid.sum((1, 2)),
+            "on_an_object": (on_object.amax(-1) > 0).sum(1),
+            "objects": truth.valid.sum(1),
+            "objects_matched": (best_iou > self.config.match_iou).sum(1),
+        }
+        return BagTargets(bags, on_object, counted, stats)
+
+
+def fill_bags(
+    anchors: Tensor, usable: Tensor, truth: GroundTruth, size: int, box_weights: Sequence[float]
+) -> Bags:
+    """Each object's `size` usable anchors of highest IoU, or as many as there are."""
+    size = min(size, len(anchors))
+    ious = anchors.new_empty(*truth.valid.shape, size)
+    indices = torch.empty_like(ious, dtype=torch.long)
+    penalty = 2 * (~usable[:, None]).float()  # puts an anchor below all the usable ones
+    for span in chunks(truth.boxes, usable):
+        ious[:, span], indices[:, span] = boxes.iou(truth.boxes[:, span], anchors).sub_(penalty).topk(size)
+    valid = truth.valid[..., None] & (ious >= 0)
+    offsets = boxes.encode(truth.boxes[:, :, None], anchors[indices], box_weights)
+    return Bags(indices, valid, ious * valid, offsets.masked_fill(~valid[..., None], 0))
+
+
+def _match_probability(
+    predicted: Tensor, usable: Tensor, truth: GroundTruth, classes: int, floor: float
+) -> tuple[Tensor, Tensor]:
+    """A ramp from 0 at IoU `floor` to 1 at the object's best IoU, and that best `[B, G]`."""
+    predicted = predicted * usable[..., None]  # an empty box overlaps nothing
+    gt_boxes = truth.boxes * truth.valid[..., None]
+    by_class = predicted.new_zeros(len(usable), classes, usable.shape[1])
+    best_iou = torch.zeros_like(gt_boxes[..., 0])
+    for span in chunks(gt_boxes, usable):
+        ious = boxes.iou(gt_boxes[:, span], predicted)  # [B, chunk, N]
+        best = best_iou[:, span].copy_(ious.amax(dim=2))
+        ramp = ious.sub_(floor).div_((best[..., None] - floor).clamp(min=1e-9))  # below 0 loses to the zeros
+        if classes == 1:
+            torch.maximum(by_class, ramp.amax(dim=1, keepdim=True), out=by_class)
+        else:
+            by_class.scatter_reduce_(1, truth.labels[:, span, None].expand_as(ramp), ramp, "amax")
+    return by_class.mT, best_iou

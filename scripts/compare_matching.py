@@ -1,0 +1,102 @@
+"""Trains RetinaNet and Faster R-CNN, each with IoU matching and with FreeAnchor, and prints one table.
+
+All four get the same anchors, budget and settings. Finished runs in --out are reused.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from itertools import product
+from pathlib import Path
+
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from frcnn.cli.terminal import open_terminal
+from frcnn.config import Config, load_config, override_config
+from frcnn.data.batches import make_batch
+from frcnn.data.dataset import load_for_training
+from frcnn.data.plans import training_plans
+from frcnn.data.records import Record
+from frcnn.errors import UserError
+from frcnn.models.weights import load_model, read_info
+from frcnn.progress import Progress
+from frcnn.reports.tables import table
+from frcnn.run_folder import RunFolder
+from frcnn.runtime import choose_runtime
+from frcnn.training.adapt import with_anchors_for
+from frcnn.training.learner import TOTAL, Learner
+from frcnn.training.loop import train
+
+TIMED_STEPS = 8
+
+
+def variants(overrides: list[str]) -> dict[str, Config]:
+    recipes = {"retinanet": "retinanet", "rpn": "custom"}
+    return {
+        f"{name}-{matching}": load_config(recipe, [*overrides, f"anchor_target.matching={matching}"])
+        for (name, recipe), matching in product(recipes.items(), ("iou", "free_anchor"))
+    }
+
+
+def proposal_recall(run: RunFolder) -> float:
+    """The share of the objects that is left in the funnel when classes begin to matter."""
+    events = EventAccumulator(str(run.path)).Reload()
+    funnel = sorted(tag for tag in events.Tags()["scalars"] if tag.startswith("funnel/"))
+    first_with_classes = next(i for i, tag in enumerate(funnel) if tag.endswith("_class"))
+    return events.Scalars(funnel[first_with_classes - 1])[-1].value
+
+
+def step_seconds(runs: list[RunFolder], records: list[Record]) -> list[float]:
+    """The trained models take turns on the same batches, so that a drift in speed falls on all alike."""
+    learners = []
+    for run in runs:
+        info = read_info(run.weights)
+        config = override_config(info.config, ["train.lr=1e-9", "train.accumulate=1"])
+        model = load_model(run.weights, config, len(info.classes)).train()
+        learners.append(Learner(model, choose_runtime(config), TIMED_STEPS + 1))
+    times: list[list[float]] = [[] for _ in runs]
+    for plan in training_plans(records, config, range(TIMED_STEPS + 1)):
+        batch = make_batch(plan, with_difficult=False).to(learners[0].runtime.device)
+        for learner, own in zip(learners, times, strict=True):
+            start = time.perf_counter()
+            learner.step([batch])[TOTAL].item()
+            own.append(time.perf_counter() - start)
+    return [statistics.mean(own[1:]) for own in times]
+
+
+def compare(overrides: list[str], seeds: list[int], out: Path, progress: Progress) -> str:
+    configs = variants(overrides)
+    records = load_for_training(configs["rpn-iou"]).splits["train"].records
+    anchors = with_anchors_for(configs["rpn-iou"], records)[0].anchors
+    runs: dict[str, list[RunFolder]] = {name: [] for name in configs}
+    for seed, (name, config) in product(seeds, configs.items()):
+        config = config.model_copy(update={"anchors": anchors, "seed": seed})
+        runs[name].append(train(config, out / f"{name}-{seed}", progress=progress, resume=True))
+
+    rows = []
+    seconds = step_seconds([own[0] for own in runs.values()], records)
+    for (name, own), step in zip(runs.items(), seconds, strict=True):
+        metrics = [json.loads(run.metrics.read_bytes()) for run in own]
+        columns = [[m["ap"] for m in metrics], [m["ap50"] for m in metrics], list(map(proposal_recall, own))]
+        rows.append([name, *(", ".join(f"{value:.3f}" for value in column) for column in columns), step])
+    return table([f"seeds {seeds}", "AP", "AP50", "proposal recall", "s a step"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="+", metavar="key=value", help="data.root=PATH, and the budget")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the runs")
+    args = parser.parse_args()
+    try:
+        with open_terminal() as terminal:
+            text = compare(args.overrides, args.seeds, args.out, terminal)
+    except UserError as error:
+        sys.exit(f"error: {error}")
+    print(text)
+
+
+if __name__ == "__main__":
+    main()
