@@ -20,7 +20,7 @@ from frcnn.data.dataset import load_for_training
 from frcnn.data.plans import training_plans
 from frcnn.data.records import Record
 from frcnn.errors import UserError
-from frcnn.models.weights import load_model, read_info
+from frcnn.models.weights import load_model, read_weights
 from frcnn.progress import Progress
 from frcnn.reports.tables import table
 from frcnn.run_folder import RunFolder
@@ -52,9 +52,9 @@ def step_seconds(runs: list[RunFolder], records: list[Record]) -> list[float]:
     """The trained models take turns on the same batches, so that a drift in speed falls on all alike."""
     learners = []
     for run in runs:
-        info = read_info(run.weights)
+        info, tensors = read_weights(run.weights)
         config = override_config(info.config, ["train.lr=1e-9", "train.accumulate=1"])
-        model = load_model(run.weights, config, len(info.classes)).train()
+        model = load_model(tensors, config, len(info.classes)).train()
         learners.append(Learner(model, choose_runtime(config), TIMED_STEPS + 1))
     times: list[list[float]] = [[] for _ in runs]
     for plan in training_plans(records, config, range(TIMED_STEPS + 1)):

@@ -12,7 +12,7 @@ import numpy as np
 from frcnn.anchors.reach import BoxSet, Reach, grid_ious, reach
 from frcnn.config import Config
 from frcnn.config.anchors import Anchors
-from frcnn.config.schema import Augment
+from frcnn.config.schema import Augment, Input
 
 STRIDES, ONE_STAGE_STRIDES = (4, 8, 16, 32, 64), (8, 16, 32, 64, 128)
 SAMPLES = 6000
@@ -51,16 +51,18 @@ def fit_anchors(objects: BoxSet, config: Config) -> Fit:
     return Fit(given, before, before, changed=False)
 
 
-def size_advice(objects: BoxSet, short_side: int) -> str | None:
+def size_advice(objects: BoxSet, config: Input) -> str | None:
     """Whether many objects are too small for any anchor, and the input size that would do."""
     sides = objects.shapes.min(axis=1)
     share = float((sides < SMALL_SIDE).mean())
     if share <= SMALL_SHARE:
         return None
-    enough = math.ceil(short_side * SMALL_SIDE / np.quantile(sides, SMALL_SHARE) / 32) * 32
+    key, step = ("short_side", 32) if config.tile is None else ("tile_zoom", 0.25)
+    now = getattr(config, key)
+    enough = math.ceil(now * SMALL_SIDE / np.quantile(sides, SMALL_SHARE) / step) * step
     return (
-        f"{share:.0%} of the objects are under {SMALL_SIDE} px across at input.short_side={short_side}, "
-        f"or two cells of the finest level. input.short_side={enough} would bring that to {SMALL_SHARE:.0%}."
+        f"{share:.0%} of the objects are under {SMALL_SIDE} px across at input.{key}={now}, "
+        f"or two cells of the finest level. input.{key}={enough} would bring that to {SMALL_SHARE:.0%}."
     )
 
 

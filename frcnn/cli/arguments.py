@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 import json
+import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from frcnn.run_folder import RUNS
 
 
 def add_config(parser: ArgumentParser) -> None:
-    parser.add_argument("config", type=Path, help="a YAML file, such as configs/voc.yaml")
+    parser.add_argument("config", type=Path, help="a YAML file, or a shipped config's name, such as voc")
     _add_overrides(parser)
 
 
@@ -30,16 +31,20 @@ def run_and_overrides(args: Namespace) -> tuple[Path | None, list[str]]:
     """The run may be left out, and then the first word is an override."""
     if args.run is None:
         return None, args.overrides
-    if "=" in args.run and not Path(args.run).exists():
+    if is_override(args.run):
         return None, [args.run, *args.overrides]
     return Path(args.run), args.overrides
+
+
+def is_override(word: str) -> bool:
+    return bool(re.match(r"\s*[\w.]+\s*=", word)) and not Path(word).exists()
 
 
 def check_outputs(args: Namespace) -> None:
     """Before the work, not after it."""
     if (path := getattr(args, "json", None)) and path.is_dir():
         raise UserError(f"--json takes a file name, and {path} is a folder.")
-    if args.out and args.out.is_file():
+    if getattr(args, "out", None) and args.out.is_file():
         raise UserError(f"--out takes a folder, and {args.out} is a file.")
 
 

@@ -41,7 +41,7 @@ def run(args: Namespace, progress: Progress) -> None:
 def _score_run(
     path: Path | None, overrides: list[str], out: Path | None, progress: Progress
 ) -> dict[str, Any]:
-    from frcnn.evaluation.detect import detect_records
+    from frcnn.evaluation.detect import detect_records, detection_limit
     from frcnn.evaluation.metrics import score
     from frcnn.evaluation.result_files import write_coco_results, write_devkit_files
     from frcnn.inference.trained import open_run
@@ -53,7 +53,7 @@ def _score_run(
     run_folder, model, runtime, dataset = open_run(path, overrides, progress)
     split, classes = dataset.splits["val"], dataset.classes
     results = detect_records(model, split.records, runtime, progress)
-    metrics = score(split, results, classes, model.config.detection.max_detections)
+    metrics = score(split, results, classes, detection_limit(split.records, model.config))
     log.info("%s", metrics_table(metrics))
 
     variant = f"-{zlib.crc32(ascii(sorted(overrides)).encode()):08x}" if overrides else ""
@@ -70,6 +70,7 @@ def _score_run(
 
 def _score_files(path: Path, overrides: list[str], detections: Path, progress: Progress) -> dict[str, Any]:
     from frcnn.data.dataset import load_for_scoring
+    from frcnn.evaluation.detect import detection_limit
     from frcnn.evaluation.metrics import score
     from frcnn.evaluation.result_files import read_results
     from frcnn.models.weights import read_info
@@ -86,6 +87,6 @@ def _score_files(path: Path, overrides: list[str], detections: Path, progress: P
     if note:
         log.info("%s", note)
     results = read_results(detections, split, dataset.classes)
-    metrics = score(split, results, dataset.classes, config.detection.max_detections)
+    metrics = score(split, results, dataset.classes, detection_limit(split.records, config))
     log.info("%s", metrics_table(metrics))
     return metrics

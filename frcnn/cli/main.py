@@ -4,18 +4,26 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from frcnn.cli import anchors, check, evaluate, explain, train
+from frcnn.cli import anchors, check, evaluate, explain, export, predict, train
 from frcnn.cli.arguments import check_outputs
 from frcnn.cli.terminal import open_terminal, printable
 from frcnn.errors import RunStopped, UserError
 
-COMMANDS = {"train": train, "eval": evaluate, "check": check, "anchors": anchors, "explain": explain}
+COMMANDS = {
+    "train": train,
+    "eval": evaluate,
+    "check": check,
+    "anchors": anchors,
+    "explain": explain,
+    "predict": predict,
+    "export": export,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0, 1 after an error, or 128 plus the number of a signal."""
     words = list(sys.argv[1:] if argv is None else argv)
-    chooser = ArgumentParser(prog="frcnn", description="Train and evaluate Faster R-CNN.")
+    chooser = ArgumentParser(prog="frcnn", description="Train, evaluate and use Faster R-CNN.")
     subparsers = chooser.add_subparsers(dest="command", required=True)
     parsers = {
         name: subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)

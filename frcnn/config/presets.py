@@ -15,6 +15,7 @@ def presets() -> dict[str, Anchors]:
     ]
     layouts: dict[str, dict[str, Any]] = {
         "fpn": {"scales": [8]},
+        "torchvision": {"shapes": [_whole_corners(8 * stride) for stride in Anchors().strides]},
         "paper": {"strides": [16], "sizes": [128, 256, 512], "center_offset": 0.5},
         "retinanet": {"strides": [8, 16, 32, 64, 128], "octave_base_scale": 4, "scales_per_octave": 3},
         "ssd300": _ssd300([30, 60, 111, 162, 213, 264, 315]),
@@ -22,6 +23,10 @@ def presets() -> dict[str, Anchors]:
         "yolov3": {"strides": [8, 16, 32], "shapes": yolo, "center_offset": 0.5},
     }
     return {name: Anchors(**layout) for name, layout in layouts.items()}
+
+
+def _whole_corners(size: int) -> list[tuple[int, int]]:
+    return [(2 * round(size / 2 / ratio**0.5), 2 * round(size / 2 * ratio**0.5)) for ratio in (0.5, 1, 2)]
 
 
 def _ssd300(sizes: Sequence[float]) -> dict[str, Any]:

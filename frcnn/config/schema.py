@@ -1,5 +1,6 @@
 """The whole configuration. The docstrings here are the text of docs/config.md."""
 
+import math
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -63,6 +64,28 @@ class Input(Section):
     """A cap on the longer side. `null` is 5/3 of `short_side`: 1000 for 600, and 1333 for 800."""
     pad_multiple: Count = 32
     """Batches are padded to a multiple of this."""
+    resize: Literal["antialias", "torchvision"] = "antialias"
+    """Both are bilinear. `torchvision` does not antialias, and rounds sizes down."""
+    tile: Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE)] | None = None
+    """Work on [tiles](inference.md#large-images) of this side at native resolution, in place of resizing."""
+    tile_overlap: Annotated[float, Field(gt=0, le=0.5)] = 0.25
+    """The share of a tile's side that it has in common with the next."""
+    tile_zoom: Annotated[float, Field(gt=0, le=8)] = 1.0
+    """Tiles are enlarged by this factor."""
+
+    @property
+    def longest(self) -> int:
+        return self.long_side or round(self.short_side * 5 / 3)
+
+    @property
+    def overlap(self) -> int:
+        """In pixels."""
+        return math.ceil((self.tile or 0) * self.tile_overlap)
+
+    @property
+    def usual_side(self) -> float:
+        """The shorter side of what the network sees."""
+        return self.short_side if self.tile is None else self.tile * self.tile_zoom
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -111,6 +134,8 @@ class Model(Section):
     """Early backbone stages that do not learn. `null` is up to 2 when pretrained, as far as stride 4."""
     frozen_norm: bool | None = None
     """Keep BatchNorm's statistics and scales fixed. `null` does so when pretrained."""
+    norm_eps: NonNegative | None = None
+    """BatchNorm's ε. `null` is the backbone's own."""
     fpn: bool = True
     """Build a feature pyramid. Without one, the backbone's map at the one anchor stride is used."""
     fpn_channels: Count = 256
@@ -128,6 +153,8 @@ class Model(Section):
             for key in ("pretrained_file", "frozen_stages", "frozen_norm"):
                 if getattr(self, key):
                     raise ValueError(f"{key} needs pretrained weights; set {key}: null or pretrained: true")
+        if self.norm_eps == 0 and not self.norm_is_frozen:
+            raise ValueError("norm_eps: 0 is for frozen norms; set norm_eps: null")
         return self
 
 
@@ -212,7 +239,7 @@ class Train(Section):
     ema: OpenFraction | None = None
     """Keep a moving average of the weights with this decay, and score and save the average."""
     init_from: UserPath | None = None
-    """A run or weights file to [fine-tune](training.md#fine-tuning) from."""
+    """A run, weights file or torchvision state dict to [fine-tune](training.md#fine-tuning) from."""
     compile: bool = False
     """Run `torch.compile` on the backbone, the pyramid and the heads. The first steps take minutes."""
     checkpoint_epochs: Count = 1

@@ -10,6 +10,8 @@ from frcnn.config.fields import BoxWeights, Count, Fraction, NonNegative, OpenFr
 class Proposal(Section):
     """The proposal layer, from every anchor's prediction to the RoI head's input."""
 
+    from_padding: bool = False
+    """Anchors over a batch's padding may propose too, as in torchvision."""
     pre_nms_train: Count = 2000
     """Best-scoring anchors kept on each level before NMS, in training."""
     pre_nms_test: Count = 1000
@@ -104,7 +106,7 @@ class Detection(Section):
     nms_iou: Fraction = 0.5
     """A box is suppressed by a better one of its class that it overlaps by more than this."""
     max_detections: Count = 100
-    """Detections kept for each image. COCO AP uses the same limit."""
+    """Detections kept for each image or tile. COCO AP uses the same limit."""
 
 
 def _check_sampling(section: AnchorTarget | ProposalTarget) -> None:

@@ -3,7 +3,7 @@
 import gc
 import os
 import signal
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -15,7 +15,8 @@ from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from frcnn.config.schema import Data
 from frcnn.data.plans import Plan
-from frcnn.data.views import view_boxes, view_pixels
+from frcnn.data.records import Record
+from frcnn.data.views import record_pixels, view_boxes, view_pixels
 from frcnn.errors import UserError
 from frcnn.tensors import Batch, GroundTruth
 
@@ -45,10 +46,13 @@ def load_batches(plans: Iterable[Plan], config: Data, device: torch.device) -> G
                 worker.kill()
 
 
-def make_batch(plan: Plan, with_difficult: bool) -> Batch:
-    images = torch.zeros(len(plan.views), *plan.canvas, 3, dtype=torch.uint8)
+def make_batch(
+    plan: Plan, with_difficult: bool, read: Callable[[Record], np.ndarray] = record_pixels
+) -> Batch:
+    dtype = torch.float32 if plan.views[0].exact else torch.uint8
+    images = torch.zeros(len(plan.views), *plan.canvas, 3, dtype=dtype)
     for image, view in zip(images, plan.views, strict=True):
-        image[: view.size[0], : view.size[1]] = view_pixels(view)
+        image[: view.size[0], : view.size[1]] = view_pixels(view, read(view.record))
     boxes, labels, ignored = zip(*(view_boxes(view, with_difficult) for view in plan.views), strict=True)
     valid = [np.ones(len(image_labels), bool) for image_labels in labels]
     return Batch(
@@ -70,12 +74,19 @@ def _pad(arrays: Sequence[np.ndarray], at_least: int) -> Tensor:
 @dataclass
 class _Loader(Dataset[Batch | UserError]):
     with_difficult: bool
+    last: tuple[str | None, np.ndarray] | None = None  # an image's tiles follow each other
 
     def __getitem__(self, plan: Plan) -> Batch | UserError:
         try:
-            return make_batch(plan, self.with_difficult)
+            return make_batch(plan, self.with_difficult, self._read)
         except UserError as error:
             return error  # raised in a worker, it would arrive wrapped in a traceback
+
+    def _read(self, record: Record) -> np.ndarray:
+        if self.last is None or self.last[0] != record.path:
+            self.last = None  # frees it before the next is decoded
+            self.last = record.path, record_pixels(record)
+        return self.last[1]
 
 
 def _workers(config: Data, device: torch.device) -> int:

@@ -1,4 +1,4 @@
-"""Fetching VOC and BCCD into their default folders."""
+"""Fetching VOC, BCCD and torchvision's COCO weights into their default places."""
 
 import hashlib
 import tarfile
@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchvision.datasets.voc import DATASET_YEAR_DICT
+from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
+from frcnn.atomic import atomically
 from frcnn.config.schema import Data
 from frcnn.errors import UserError
 from frcnn.progress import Progress
 
 VOC_ROOT, BCCD_ROOT = Path("data/VOCdevkit"), Path("data/BCCD")
 BCCD_COMMIT = "d272fb14cdff6e473fafeeeba32aba5f560e9e43"
+COCO_WEIGHTS_URL = FasterRCNN_ResNet50_FPN_Weights.COCO_V1.url
 TIMEOUT_SECONDS = 8
 
 
@@ -65,6 +68,25 @@ def fetch_missing(archives: Sequence[Archive], progress: Progress) -> None:
             except (OSError, HTTPException) as error:
                 raise UserError(_offline_message(archives, error)) from error
             _unpack(archive, file, Path(scratch))
+
+
+def fetch_coco_weights(path: Path | None, progress: Progress, url: str = COCO_WEIGHTS_URL) -> None:
+    """Only when `path` is their absent default. The file's name ends in the start of its SHA-256."""
+    default = Path("data", url.rpartition("/")[2])
+    if path is None or path.exists() or path.resolve() != default.resolve():
+        return
+    default.parent.mkdir(exist_ok=True)
+    try:
+        with atomically(default) as file:
+            _download(url, file, progress)
+            if not hashlib.sha256(file.read_bytes()).hexdigest().startswith(default.stem.rpartition("-")[2]):
+                raise ConnectionError("the copy is damaged")
+    except (OSError, HTTPException) as error:
+        raise UserError(
+            f"The COCO weights could not be downloaded ({getattr(error, 'reason', error)}). Set "
+            f"train.init_from=PATH to a copy that you have, or fetch this elsewhere:"
+            f"\n  {url}\n    as {default}"
+        ) from error
 
 
 def _download(url: str, file: Path, progress: Progress) -> None:

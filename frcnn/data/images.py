@@ -32,6 +32,7 @@ MAX_PIXELS = 500_000_000
 MAX_IMAGE_BYTES = 2 << 30
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse real aerial images
 
+FROM_BGR = {3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGRA2RGBA}
 REPLACE = "Replace the image, or remove it and its labels."
 UPRIGHT: dict[int, Callable[[np.ndarray], np.ndarray]] = {
     1: lambda pixels: pixels,
@@ -80,7 +81,11 @@ def read_image(path: str, orientation: int) -> np.ndarray:
     pixels = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if data.size else None
     if pixels is None:
         raise BadFile("unreadable image (damaged, cut short or not an image)", REPLACE)
-    return np.ascontiguousarray(UPRIGHT[orientation](_to_rgb(pixels)))
+    if pixels.ndim == 3 and pixels.shape[2] in FROM_BGR:
+        in_place = pixels.dtype == np.uint8  # which spares a large image a copy
+        order = [2, 1, 0, 3][: pixels.shape[2]]
+        pixels = cv2.cvtColor(pixels, FROM_BGR[pixels.shape[2]], pixels) if in_place else pixels[..., order]
+    return to_rgb(UPRIGHT[orientation](pixels))
 
 
 def _orientation(image: Image.Image) -> int:
@@ -107,13 +112,14 @@ def _looks_whole(image: Image.Image, path: str) -> bool:
     return False
 
 
-def _to_rgb(pixels: np.ndarray) -> np.ndarray:
+def to_rgb(pixels: np.ndarray) -> np.ndarray:
+    """`[H, W, 3]` uint8, from grey, RGB or RGBA of any depth."""
     if pixels.ndim == 2 or pixels.shape[2] < 3:
-        return cv2.cvtColor(_to_8_bits(np.atleast_3d(pixels)[..., 0]), cv2.COLOR_GRAY2RGB)
-    rgb = cv2.cvtColor(_to_8_bits(pixels[..., :3]), cv2.COLOR_BGR2RGB)
+        return _to_8_bits(np.atleast_3d(pixels)[..., :1]).repeat(3, axis=2)
+    rgb = _to_8_bits(pixels[..., :3])
     if pixels.shape[2] == 4 and (alpha := _to_8_bits(pixels[..., 3:])).min() < alpha.max():
-        return (255 - (255 - rgb).astype(np.uint16) * alpha // 255).astype(np.uint8)  # shown on white
-    return rgb
+        rgb = (255 - (255 - rgb).astype(np.uint16) * alpha // 255).astype(np.uint8)  # shown on white
+    return np.require(rgb, requirements=["C", "W"])
 
 
 def _to_8_bits(pixels: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ import numpy as np
 from frcnn.config import Config
 from frcnn.config.schema import Input
 from frcnn.data.records import Record
-from frcnn.data.views import Size, View, plain_view, random_view
+from frcnn.data.tiles import tiles
+from frcnn.data.views import Size, View, random_view
 
 ORDER, SCALE, VIEW = range(3)  # separate streams of random numbers
 
@@ -25,16 +26,17 @@ class Plan(NamedTuple):
         return Plan(self.views[index * size : (index + 1) * size], self.canvas)
 
 
-def steps_per_epoch(images: int, batch_size: int) -> int:
-    return -(-images // batch_size)
+def steps_per_epoch(records: Sequence[Record], config: Config) -> int:
+    return -(-len(_once_a_tile(records, config.input)) // config.train.batch_size)
 
 
 def training_plans(records: Sequence[Record], config: Config, steps: range) -> Iterator[Plan]:
-    seed, batch_size = config.seed, config.train.batch_size
+    seed, batch_size, epoch_steps = config.seed, config.train.batch_size, steps_per_epoch(records, config)
+    records = _once_a_tile(records, config.input)
     upright = np.array([record.height > record.width for record in records])
     batches = None
     for step in steps:
-        epoch, position = divmod(step, steps_per_epoch(len(records), batch_size))
+        epoch, position = divmod(step, epoch_steps)
         if batches is None or position == 0:
             batches = epoch_batches(upright, batch_size, np.random.default_rng([seed, ORDER, epoch]))
         factor = float(np.random.default_rng([seed, SCALE, step]).choice(config.augment.multi_scale))
@@ -63,17 +65,21 @@ def epoch_batches(upright: np.ndarray, batch_size: int, rng: np.random.Generator
     return rng.permutation(filled.reshape(-1, batch_size))
 
 
-def inference_plans(records: Sequence[Record], config: Input, batch_size: int) -> list[Plan]:
+def inference_plans(views: Sequence[View], config: Input, batch_size: int) -> list[Plan]:
     """Only images with the same padded size share a batch, so none is changed by its neighbours."""
     by_canvas = defaultdict(list)
-    for record in records:
-        view = plain_view(record, config)
+    for view in views:
         by_canvas[_padded(view.size, config)].append(view)
     return [
-        Plan(views[first : first + batch_size], canvas)
-        for canvas, views in by_canvas.items()
-        for first in range(0, len(views), batch_size)
+        Plan(alike[first : first + batch_size], canvas)
+        for canvas, alike in by_canvas.items()
+        for first in range(0, len(alike), batch_size)
     ]
+
+
+def _once_a_tile(records: Sequence[Record], config: Input) -> list[Record]:
+    """An epoch crops a tiled image as many times as it has tiles."""
+    return [record for record in records for _ in tiles(record.height, record.width, config)]
 
 
 def _training_canvas(views: Sequence[View], config: Input, factor: float) -> Size:
@@ -81,7 +87,7 @@ def _training_canvas(views: Sequence[View], config: Input, factor: float) -> Siz
 
     That leaves few shapes for kernels to be chosen or compiled for.
     """
-    unit = config.short_side * factor / 6
+    unit = config.usual_side * factor / 6
     sides = (max(view.size[axis] for view in views) for axis in (0, 1))
     height, width = (max(side, int(unit * math.ceil((side - 1) / unit))) for side in sides)
     return _padded((height, width), config)

@@ -26,6 +26,9 @@ class Objects(NamedTuple):
         return ~(self.difficult | self.crowd)
 
 
+NO_OBJECTS = Objects(np.zeros((0, 4)), np.zeros(0, np.int64), np.zeros(0), *np.zeros((3, 0), bool))
+
+
 class TrainingBoxes(NamedTuple):
     boxes: np.ndarray  # [G, 4] float32, inside the image
     labels: np.ndarray  # [G]

@@ -1,8 +1,9 @@
-"""How one image is shown to the network: its size, crop, flips and colours.
+"""How one image is shown to the network: which window of it, at what size, with which flips and colours.
 
 A view is decided from the record alone, so a batch's shape is known before any image is decoded.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,53 +15,94 @@ from frcnn.config.schema import Augment, Input
 from frcnn.data.images import read_image
 from frcnn.data.problems import BadFile
 from frcnn.data.records import Record, TrainingBoxes
+from frcnn.data.tiles import EVERYWHERE, Region, Window, tiles
 from frcnn.errors import UserError
 
 Size = tuple[int, int]  # height, width
 MIN_VISIBLE = 0.3  # an object that a crop leaves less of becomes an ignored region
+NEAR_AN_OBJECT = 0.5  # the share of training tiles that are placed on an object
+MAX_EXACT_PIXELS = 50_000_000  # a larger window is not widened to float32
 
 
 class View(NamedTuple):
     record: Record
-    resized: Size  # of the whole image
-    size: Size  # of the window that is cut from it
-    corner: tuple[int, int] = (0, 0)  # the window's top and left
+    window: Window
+    size: Size  # that the window is resized to
+    antialias: bool = True
+    exact: bool = False  # resize without rounding to 8 bits, as other runtimes can do too
+    core: Region = EVERYWHERE  # objects that are centred here are this view's to find
     flip: bool = False
     vertical_flip: bool = False
     colors: tuple[float, ...] | None = None  # brightness, contrast and saturation
     seed: int = 0
 
+    def from_image(self, boxes: np.ndarray) -> np.ndarray:
+        """From the image's pixels to the view's, before any flip."""
+        return (boxes - self.window[:2] * 2) * self._scale()
+
+    def to_image(self, boxes: np.ndarray) -> np.ndarray:
+        return (boxes / self._scale() + self.window[:2] * 2).clip(self.window[:2] * 2, self.window[2:] * 2)
+
+    def _scale(self) -> np.ndarray:
+        x1, y1, x2, y2 = self.window
+        return np.array([self.size[1] / (x2 - x1), self.size[0] / (y2 - y1)] * 2)
+
 
 def input_size(height: int, width: int, config: Input, factor: float = 1.0) -> Size:
-    long_side = config.long_side or round(config.short_side * 5 / 3)
-    scale = factor * min(config.short_side / min(height, width), long_side / max(height, width))
-    return max(1, round(height * scale)), max(1, round(width * scale))
+    """Of an image, or of one of its tiles."""
+    fitting = min(config.short_side / min(height, width), config.longest / max(height, width))
+    scale = factor * (fitting if config.tile is None else config.tile_zoom)
+    whole = int if config.resize == "torchvision" else round
+    return max(1, whole(height * scale)), max(1, whole(width * scale))
 
 
-def plain_view(record: Record, config: Input) -> View:
-    size = input_size(record.height, record.width, config)
-    return View(record, size, size)
+def plain_views(records: Iterable[Record], config: Input) -> list[View]:
+    """The views of inference: one for each image, or for each of its tiles."""
+    views = []
+    for record in records:
+        for window, core in tiles(record.height, record.width, config):
+            size = input_size(window[3] - window[1], window[2] - window[0], config)
+            views.append(View(record, window, size, config.resize == "antialias", exact=True, core=core))
+    return views
 
 
 def random_view(
     record: Record, config: Input, augment: Augment, factor: float, rng: np.random.Generator
 ) -> View:
-    window = input_size(record.height, record.width, config, factor)
+    """A zoom above 1 shows less of the image at the usual size. One below 1 shows it smaller."""
     zoom = rng.uniform(*augment.scale_jitter) if augment.scale_jitter else 1.0
-    resized = input_size(record.height, record.width, config, factor * zoom)
-    size = min(window[0], resized[0]), min(window[1], resized[1])
-    top, left = (int(rng.integers(whole - part + 1)) for whole, part in zip(resized, size, strict=True))
+    whole = np.array([record.width, record.height])
+    usual = whole.clip(max=config.tile) if config.tile else whole
+    sides = (usual / zoom).round().clip(1, whole).astype(int)
+    full_size = np.array(input_size(int(usual[1]), int(usual[0]), config, factor))
+    height, width = (
+        (full_size * (sides * zoom / usual).clip(max=1)[::-1]).round().clip(1).astype(int).tolist()
+    )
+    left, top = (
+        _tile_corner(record, sides, rng) if config.tile else rng.integers((whole - sides + 1)[::-1])[::-1]
+    ).tolist()
     jitter = augment.color_jitter
     return View(
         record,
-        resized,
-        size,
-        corner=(top, left),
+        (left, top, left + int(sides[0]), top + int(sides[1])),
+        (height, width),
+        config.resize == "antialias",
         flip=bool(rng.random() < augment.flip),
         vertical_flip=bool(rng.random() < augment.vertical_flip),
         colors=tuple(rng.uniform(1 - jitter, 1 + jitter, 3).tolist()) if jitter else None,
         seed=int(rng.integers(1 << 32)),
     )
+
+
+def _tile_corner(record: Record, sides: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Objects may be few in a large image, so some tiles are put on one. A tile that juts out moves in."""
+    whole, objects = np.array([record.width, record.height]), record.objects.boxes[record.learnt(False)]
+    centre = rng.uniform(0, whole)
+    if len(objects) and rng.random() < NEAR_AN_OBJECT:
+        box = rng.choice(objects)
+        room = (sides - (box[2:] - box[:2])).clip(min=0)
+        centre = (box[:2] + box[2:]) / 2 + room * rng.uniform(-0.5, 0.5, 2)
+    return (centre - sides / 2).round().clip(0, whole - sides).astype(int)
 
 
 def record_pixels(record: Record) -> np.ndarray:
@@ -76,11 +118,13 @@ def record_pixels(record: Record) -> np.ndarray:
     return pixels
 
 
-def view_pixels(view: View) -> Tensor:
-    """`[h, w, 3]` uint8."""
-    image = torch.from_numpy(record_pixels(view.record)).permute(2, 0, 1)
-    image = transforms.resize(image, list(view.resized), antialias=True)
-    image = transforms.crop(image, *view.corner, *view.size)
+def view_pixels(view: View, pixels: np.ndarray) -> Tensor:
+    """`[h, w, 3]` from 0 to 255, out of the whole image's `pixels`."""
+    x1, y1, x2, y2 = view.window
+    image = torch.from_numpy(pixels[y1:y2, x1:x2]).permute(2, 0, 1)
+    if view.exact and image[0].numel() <= MAX_EXACT_PIXELS:
+        image = image.float()
+    image = transforms.resize(image, list(view.size), antialias=view.antialias)
     if view.flip:
         image = transforms.horizontal_flip(image)
     if view.vertical_flip:
@@ -95,22 +139,16 @@ def view_pixels(view: View) -> Tensor:
 def view_boxes(view: View, with_difficult: bool) -> TrainingBoxes:
     boxes, labels, ignore_boxes = view.record.training_boxes(with_difficult)
     boxes, visible = _move(boxes, view)
-    ignore_boxes, _ = _move(ignore_boxes, view)
+    ignore_boxes, ignored_share = _move(ignore_boxes, view)
     kept = visible >= MIN_VISIBLE
-    return TrainingBoxes(
-        boxes[kept], labels[kept], np.concatenate([ignore_boxes, boxes[~kept & (visible > 0)]])
-    )
-
-
-def view_scale(view: View) -> np.ndarray:
-    """The factors from the record's `x1, y1, x2, y2` to the resized image's."""
-    return np.array([view.resized[1] / view.record.width, view.resized[0] / view.record.height] * 2)
+    ignored = np.concatenate([ignore_boxes[ignored_share > 0], boxes[~kept & (visible > 0)]])
+    return TrainingBoxes(boxes[kept], labels[kept], ignored)
 
 
 def _move(boxes: np.ndarray, view: View) -> tuple[np.ndarray, np.ndarray]:
     """The boxes in the view, and the share of each that is left."""
-    (height, width), (top, left) = view.size, view.corner
-    whole = boxes * view_scale(view) - [left, top, left, top]
+    height, width = view.size
+    whole = view.from_image(boxes)
     cut = whole.clip(0, [width, height] * 2)
     visible = (cut[:, 2:] - cut[:, :2]).prod(1) / np.maximum((whole[:, 2:] - whole[:, :2]).prod(1), 1e-12)
     if view.flip:

@@ -8,6 +8,7 @@ import numpy as np
 
 from frcnn.config import Config
 from frcnn.data.records import Split
+from frcnn.evaluation.detect import detection_limit
 from frcnn.evaluation.fates import Fates
 from frcnn.evaluation.groups import standard_groups
 from frcnn.evaluation.metrics import score
@@ -82,7 +83,7 @@ STEPS = {
     ),
     "neighbour": Step(
         "Matching",
-        "A detection covers it, but counts for an object that it overlaps more.",
+        "A detection covers it, but counts for an object that it overlaps more, or was lost at a seam.",
         "detection.nms_iou",
         "Raise it, and check for objects that are labelled twice.",
     ),
@@ -115,7 +116,7 @@ def explain(
         "false_positives": false_positives,
         "classes": list(classes),
         "confusion": confusion.tolist(),
-        "metrics": score(split, results, classes, config.detection.max_detections),
+        "metrics": score(split, results, classes, detection_limit(split.records, config)),
         "missed": [
             {
                 "image": split.records[image].id,

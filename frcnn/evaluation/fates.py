@@ -13,9 +13,10 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from frcnn import boxes
-from frcnn.data.records import Record
-from frcnn.data.views import View, view_scale
-from frcnn.evaluation.detect import inference_batches, to_results
+from frcnn.data.records import Objects, Record
+from frcnn.data.tiles import centred_in
+from frcnn.data.views import View, plain_views
+from frcnn.evaluation.detect import inference_batches, results_by_image, to_results
 from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import MATCH_IOU, judge
 from frcnn.models.detector import Detector
@@ -55,16 +56,27 @@ def follow_objects(
     model: Detector, records: Sequence[Record], runtime: Runtime, progress: Progress = silent
 ) -> list[Followed]:
     """`detect_records`, with what became of each object."""
-    followed = {}
-    for plan, batch in inference_batches(model, records, runtime, progress):
+    found: list[tuple[View, Result]] = []
+    steps: tuple[str, ...] = ()
+    passed = {record.id: np.zeros(len(record.objects.boxes), int) for record in records}
+    shapes = {record.id: np.zeros((len(record.objects.boxes), 2)) for record in records}
+    for plan, batch in inference_batches(model, plain_views(records, model.config.input), runtime, progress):
         with runtime.autocast():
             trace = model.trace(batch.images, batch.sizes)
+        steps = (*trace.steps, *LAST_STEPS)
         for position, (view, result) in enumerate(to_results(plan, trace.filtered.detections)):
-            passed = _steps_passed(view, result, tree_map(itemgetter(position), trace))
-            corners = view.record.objects.boxes * view_scale(view)
-            steps = (*trace.steps, *LAST_STEPS)
-            followed[view.record.id] = Followed(result, steps, passed, corners[:, 2:] - corners[:, :2])
-    return [followed[record.id] for record in records]
+            found.append((view, result))
+            own = centred_in(view.record.objects.boxes, view.core)
+            passed[view.record.id][own] = _steps_passed(
+                view, own, result, tree_map(itemgetter(position), trace)
+            )
+            corners = view.from_image(view.record.objects.boxes[own])
+            shapes[view.record.id][own] = corners[:, 2:] - corners[:, :2]
+
+    results = results_by_image(found, model.config)
+    for record in records:  # the evaluator alone decides what was found
+        passed[record.id][_found(results[record.id], record.objects)] = len(steps)
+    return [Followed(results[record.id], steps, passed[record.id], shapes[record.id]) for record in records]
 
 
 def collect_fates(records: Sequence[Record], followed: Sequence[Followed]) -> Fates:
@@ -82,7 +94,7 @@ def follow_training(
 ) -> dict[str, int]:
     """Put the records through the training pass, and count the objects that each of its stages served."""
     counts: dict[str, int] = {}
-    for _, batch in inference_batches(model, records, runtime, progress):
+    for _, batch in inference_batches(model, plain_views(records, model.config.input), runtime, progress):
         with torch.no_grad(), runtime.autocast():
             known = batch.truth._replace(labels=batch.truth.labels.clamp(max=model.classes - 1))
             served = {"objects": known.valid, **model(batch._replace(truth=known)).served}
@@ -92,21 +104,25 @@ def follow_training(
     return counts
 
 
-def _steps_passed(view: View, result: Result, trace: Trace) -> np.ndarray:
-    """`[G]`. The evaluator alone decides what was found. A miss stops at the first step that failed it."""
-    objects = view.record.objects
+def _found(result: Result, objects: Objects) -> np.ndarray:
     verdicts = judge(result, objects)
-    passed = np.full(len(objects.boxes), len(trace.steps) + len(LAST_STEPS))
-    missed = np.setdiff1d(np.flatnonzero(objects.scored), verdicts.object_index[verdicts.true])
+    return verdicts.object_index[verdicts.true]
+
+
+def _steps_passed(view: View, own: np.ndarray, result: Result, trace: Trace) -> np.ndarray:
+    """For the view's `own` objects. A miss stops at the first step that failed it, and others at the last."""
+    objects = view.record.objects
+    passed = np.full(len(objects.boxes), len(trace.steps) + len(LAST_STEPS) - 1)
+    missed = np.setdiff1d(np.flatnonzero(own & objects.scored), _found(result, objects))
 
     device = trace.origins.device
     most = max(len(trace.origins), *(len(step.boxes) for step in trace.steps.values()))
     at_once = max(1, PAIRS // most)
     for chunk in (missed[first : first + at_once] for first in range(0, len(missed), at_once)):
-        gt_boxes = torch.from_numpy(objects.boxes[chunk] * view_scale(view)).float().to(device)
+        gt_boxes = torch.from_numpy(view.from_image(objects.boxes[chunk])).float().to(device)
         checks = _checks(gt_boxes, torch.from_numpy(objects.labels[chunk]).to(device), trace)
         passed[chunk] = torch.stack(checks).cumprod(dim=0).sum(dim=0).cpu().numpy()
-    return passed
+    return passed[own]
 
 
 def _checks(gt_boxes: Tensor, gt_labels: Tensor, trace: Trace) -> list[Tensor]:

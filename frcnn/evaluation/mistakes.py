@@ -47,7 +47,7 @@ def mistakes(
     confusion = np.zeros((classes + 1, classes + 1), int)
     for record, result in zip(records, results, strict=True):
         order = np.argsort(-result.scores, kind="stable")[: (result.scores >= score).sum()]
-        kept, objects = Result(*(column[order] for column in result)), record.objects
+        kept, objects = result.subset(order), record.objects
         verdicts = judge(kept, objects)
         np.add.at(confusion, (kept.labels[verdicts.true], kept.labels[verdicts.true]), 1)
         missed = objects.scored.copy()

@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from frcnn.config.stages import FreeAnchor
 from frcnn.data.records import Record
-from frcnn.data.views import View, view_scale
+from frcnn.data.tiles import centred_in
+from frcnn.data.views import View, plain_views
 from frcnn.evaluation.detect import inference_batches
 from frcnn.models.detector import Dense, Detector
 from frcnn.models.free_anchor import member_log_odds
@@ -36,36 +39,38 @@ class Preference(NamedTuple):
 
 def anchor_preferences(model: Detector, records: Sequence[Record], runtime: Runtime) -> list[Preference]:
     """The most slender object of a few images: that is where the two differ most."""
-    known = [record for record in records if _candidates(record, model.classes).any()]
+    views = [view for view in plain_views(records, model.config.input) if _slenderness(view, model).any()]
     preferences = []
-    for plan, batch in inference_batches(model, known[:: -(-len(known) // OBJECTS) or 1], runtime, silent):
+    for plan, batch in inference_batches(model, views[:: -(-len(views) // OBJECTS) or 1], runtime, silent):
         with torch.no_grad(), runtime.autocast():
             grid, logits, offsets = model.at_anchors(*model.features(batch.images, batch.sizes))
         for i, view in enumerate(plan.views):
-            preferences.append(_preference(model, view, Dense(grid, logits[i, None], offsets[i, None])))
+            position = int(_slenderness(view, model).argmax())
+            dense = Dense(grid, logits[i, None], offsets[i, None])
+            preferences.append(_preference(view, position, dense, model.config.free_anchor))
     return preferences
 
 
-def _candidates(record: Record, classes: int) -> np.ndarray:
-    return record.learnt(with_difficult=False) & (record.objects.labels < classes)
-
-
-def _preference(model: Detector, view: View, dense: Dense) -> Preference:
-    record, config, device = view.record, model.config.free_anchor, dense.logits.device
-    corners = record.clipped_boxes()
+def _slenderness(view: View, model: Detector) -> np.ndarray:
+    """The longer side over the shorter, or 0 for an object that is not for this view or model to find."""
+    record, corners = view.record, view.record.clipped_boxes()
     sides = (corners[:, 2:] - corners[:, :2]).clip(min=1e-6)
-    position = int((sides.max(axis=1) / sides.min(axis=1) * _candidates(record, model.classes)).argmax())
+    own = record.learnt(False) & (record.objects.labels < model.classes) & centred_in(corners, view.core)
+    return sides.max(axis=1) / sides.min(axis=1) * own
 
-    box = torch.tensor(corners[position] * view_scale(view), dtype=torch.float32, device=device)[None, None]
+
+def _preference(view: View, position: int, dense: Dense, config: FreeAnchor) -> Preference:
+    record, device = view.record, dense.logits.device
+    box = torch.tensor(view.from_image(record.clipped_boxes()[None, None, position]), device=device).float()
     label = torch.tensor([[min(record.objects.labels[position], dense.logits.shape[-1] - 1)]], device=device)
     truth = GroundTruth(box, label, label >= 0, box[:, :0])
     usable = dense.grid.over_image(torch.tensor([view.size], device=device))
     bags = fill_bags(dense.grid.boxes, usable, truth, config.bag_size, config.box_weights)
     ious, log_odds = bags.ious[0, 0], member_log_odds(dense, bags, truth, config)[0, 0]
 
-    def best_by(merit: torch.Tensor) -> Choice:
+    def best_by(merit: Tensor) -> Choice:
         members = merit.argsort(descending=True, stable=True)[:SHOWN]
-        anchors = dense.grid.boxes[bags.indices[0, 0, members]].cpu().numpy() / view_scale(view)
+        anchors = view.to_image(dense.grid.boxes[bags.indices[0, 0, members]].cpu().numpy())
         return Choice(anchors, float(ious[members[0]]), float(log_odds[members[0]].sigmoid()))
 
     return Preference(record, position, best_by(ious), best_by(log_odds))

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -35,16 +36,22 @@ def write_devkit_files(folder: Path, split: Split, results: Sequence[Result], cl
 
 def write_coco_results(path: Path, split: Split, results: Sequence[Result]) -> None:
     rows = [
+        {"image_id": record.id} | row
+        for record, result in zip(split.records, results, strict=True)
+        for row in coco_rows(result, split.category_ids)
+    ]
+    path.write_text(json.dumps(rows))
+
+
+def coco_rows(result: Result, category_ids: Sequence[int]) -> list[dict[str, Any]]:
+    return [
         {
-            "image_id": record.id,
-            "category_id": split.category_ids[label],
+            "category_id": category_ids[label],
             "bbox": [round(value, 4) for value in (x1, y1, x2 - x1, y2 - y1)],
             "score": score,
         }
-        for record, result in zip(split.records, results, strict=True)
         for (x1, y1, x2, y2), score, label in zip(*(column.tolist() for column in result), strict=True)
     ]
-    path.write_text(json.dumps(rows))
 
 
 def read_results(path: Path, split: Split, classes: Sequence[str]) -> list[Result]:

@@ -13,6 +13,9 @@ class Result(NamedTuple):
     scores: np.ndarray  # [D]
     labels: np.ndarray  # [D] indices into the dataset's classes
 
+    def subset(self, index: np.ndarray) -> "Result":
+        return Result(*(column[index] for column in self))
+
 
 def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The IoU of each pair, `[A, B]`."""

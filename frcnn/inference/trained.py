@@ -1,4 +1,4 @@
-"""Opening a trained run together with the data to score it on."""
+"""Opening trained weights, alone or with the data to score them on."""
 
 import logging
 from collections.abc import Sequence
@@ -11,12 +11,19 @@ from frcnn.data.records import Dataset
 from frcnn.data.splits import NoSuchSplit
 from frcnn.errors import UserError
 from frcnn.models.detector import Detector
-from frcnn.models.weights import WeightsInfo, load_model, read_info
+from frcnn.models.weights import WeightsInfo, load_model, read_weights
 from frcnn.progress import Progress
 from frcnn.run_folder import RunFolder, find_weights
 from frcnn.runtime import Runtime, choose_runtime
 
 log = logging.getLogger(__name__)
+
+
+class Opened(NamedTuple):
+    weights: Path
+    info: WeightsInfo
+    model: Detector
+    runtime: Runtime
 
 
 class Trained(NamedTuple):
@@ -26,10 +33,10 @@ class Trained(NamedTuple):
     dataset: Dataset  # its classes start with the model's
 
 
-def open_run(path: Path | None, overrides: Sequence[str], progress: Progress) -> Trained:
+def open_weights(path: Path | None, overrides: Sequence[str]) -> Opened:
     """`path` is a run folder, a weights file, or None for the newest run."""
     weights = find_weights(path)
-    run, info = RunFolder(weights.parent), read_info(weights)
+    run, (info, tensors) = RunFolder(weights.parent), read_weights(weights)
     log.info(
         "Using %s%s", "the newest run, " * (path is None), run.path if weights == run.weights else weights
     )
@@ -40,8 +47,17 @@ def open_run(path: Path | None, overrides: Sequence[str], progress: Progress) ->
     config = override_config(_on_any_machine(info.config), overrides)
     for section in ("model", "anchors", "roi_head"):
         if getattr(config, section).model_dump() != getattr(info.config, section).model_dump():
-            log.warning("The weights were trained with other '%s' settings, so expect low scores.", section)
+            log.warning("The weights came with other '%s' settings, so expect low scores.", section)
+    if config.anchor_offset_units != info.config.anchor_offset_units:
+        raise UserError("The matching is part of the weights. Remove that override, or train again with it.")
     runtime = choose_runtime(config)
+    return Opened(weights, info, load_model(tensors, config, len(info.classes)).to(runtime.device), runtime)
+
+
+def open_run(path: Path | None, overrides: Sequence[str], progress: Progress) -> Trained:
+    """`open_weights`, with the data to score them on."""
+    weights, info, model, runtime = open_weights(path, overrides)
+    config = model.config
     dataset = _load_data(config, info, progress)
     log.info("Scoring '%s' of %s", dataset.splits["val"].name, config.data.root)
 
@@ -54,8 +70,7 @@ def open_run(path: Path | None, overrides: Sequence[str], progress: Progress) ->
                 f"It has {', '.join(info.classes)}; the data has {', '.join(unknown)}."
             )
         log.warning("The model does not know these classes, which will score 0: %s", ", ".join(unknown))
-    model = load_model(weights, config, len(info.classes)).to(runtime.device)
-    return Trained(run, model, runtime, dataset)
+    return Trained(RunFolder(weights.parent), model, runtime, dataset)
 
 
 def _load_data(config: Config, info: WeightsInfo, progress: Progress) -> Dataset:

@@ -15,7 +15,7 @@ from frcnn.config import Config
 from frcnn.errors import UserError
 from frcnn.models.backbone import PROBE_SIZE, Backbone
 from frcnn.models.fast_conv import use_fast_convs
-from frcnn.models.folding import fold_frozen_norms
+from frcnn.models.folding import fold_frozen_norms, set_eps
 from frcnn.models.fpn import FeaturePyramid
 from frcnn.stages.detection import DetectionLayer
 from frcnn.stages.proposal import predicted_boxes
@@ -116,11 +116,15 @@ class Detector(nn.Module, ABC):
 
     def _finish(self, probe_heads: Callable[[], list[Tensor]] = list) -> None:
         """Freeze the norms and switch on the fast paths. `probe_heads` runs any head that has norms."""
-        if self.config.model.norm_is_frozen:
+        config = self.config.model
+        if config.norm_is_frozen:
             for norm in self._batch_norms():
                 norm.requires_grad_(False)
             image, size = torch.zeros(1, *PROBE_SIZE, 3, requires_grad=True), torch.tensor([PROBE_SIZE])
             fold_frozen_norms(self.eval(), lambda: [*self.backbone(image, size).values(), *probe_heads()])
+        if config.norm_eps is not None:
+            for norm in self._batch_norms():
+                set_eps(norm, config.norm_eps)
         use_fast_convs(self)
         self.to(memory_format=torch.channels_last).train()
 

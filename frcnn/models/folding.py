@@ -54,6 +54,14 @@ def fold_frozen_norms(model: nn.Module, probe: Callable[[], Sequence[Tensor]]) -
         norm.refresh()
 
 
+def set_eps(norm: nn.BatchNorm2d, eps: float) -> None:
+    if isinstance(norm, FoldedNorm):
+        norm.eps = eps
+        norm.refresh()
+    else:
+        norm.eps = max(eps, 1e-30)  # PyTorch's own kernel refuses 0
+
+
 def _pairs(model: nn.Module, probe: Callable[[], Sequence[Tensor]]) -> Iterator[tuple[Any, Any]]:
     """The convolutions whose output goes to one frozen norm and nowhere else, with that norm."""
     convs: dict[Any, nn.Module] = {}  # by the autograd node of their output

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
+from torch import Tensor
 
 from frcnn.atomic import write_atomically
 from frcnn.config import Config, dump_config, parse_config
 from frcnn.errors import UserError
 from frcnn.models.build import build_detector
 from frcnn.models.detector import Detector
+from frcnn.models.torchvision_weights import read_torchvision
 
 FORMAT_VERSION = 1
 
@@ -47,13 +49,21 @@ def read_info(path: Path) -> WeightsInfo:
     return WeightsInfo(config=parse_config(metadata["config"], str(path)), **fields)
 
 
-def load_model(path: Path, config: Config, classes: int) -> Detector:
+def read_weights(path: Path) -> tuple[WeightsInfo, dict[str, Tensor]]:
+    """A file of frcnn's, or a state dict of torchvision's."""
+    if path.suffix.lower() not in (".pt", ".pth"):
+        return read_info(path), load_file(path)
+    config, classes, tensors = read_torchvision(path)
+    return WeightsInfo(config, classes, list(range(1, len(classes) + 1)), 0, 0, {}), tensors
+
+
+def load_model(tensors: Mapping[str, Tensor], config: Config, classes: int) -> Detector:
     """The saved weights in a model of `config`, which may differ from the saved one in its thresholds."""
     model = build_detector(config, classes, load_pretrained=False)
     try:
-        model.load_state_dict(load_file(path))
+        model.load_state_dict(tensors)
     except RuntimeError as error:
         raise UserError(
-            f"The weights in {path} do not fit these settings. Remove the overrides that change the network."
+            "The weights do not fit these settings. Remove any overrides that change the network."
         ) from error
     return model.eval()

@@ -1,5 +1,6 @@
 """Weighted sums of table rows: the one operation under RoIAlign and the sampled RPN."""
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -13,6 +14,10 @@ def weighted_gather(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     `table` is `[cells, C]`; `rows` and `weights` are `[..., taps]`. Only the table gets a gradient.
     """
     taps = rows.shape[-1]
+    if torch.compiler.is_exporting():  # in ONNX, `embedding_bag` becomes a slow loop over the sums
+        return reduce(
+            torch.add, (F.embedding(rows[..., i], table) * weights[..., i, None] for i in range(taps))
+        )
     sums = _WeightedGather.apply(table, rows.reshape(-1, taps), weights.reshape(-1, taps).to(table.dtype))
     return sums.view(*rows.shape[:-1], table.shape[1])
 

@@ -13,7 +13,7 @@ from frcnn.config import Config
 from frcnn.config.anchors import Anchors
 from frcnn.data.box_sets import training_box_set
 from frcnn.data.records import Dataset, Record
-from frcnn.data.views import plain_view, view_pixels
+from frcnn.data.views import plain_views, record_pixels, view_pixels
 from frcnn.errors import UserError
 from frcnn.evaluation.anchor_audit import audit_anchors
 from frcnn.reports import anchor_plots
@@ -39,7 +39,7 @@ def anchor_report(
     space = "normalised" if normalised else "pixels"
     clusters = {count: cluster(spaces[space], count, config.seed) for count in sorted({*CURVE, k})}
     curve = {count: found.mean_iou for count, found in clusters.items()}
-    advice = size_advice(objects, config.input.short_side)
+    advice = size_advice(objects, config.input)
 
     anchor_plots.plot_shapes(folder / "shapes.png", objects, layouts)
     anchor_plots.plot_histograms(folder / "histograms.png", objects)
@@ -61,8 +61,10 @@ def anchor_report(
         },
         "size_advice": advice,
     }
+    tile = config.input.tile
+    size = f"input.tile={tile}" if tile else f"input.short_side={config.input.short_side}"
     paragraphs = [
-        f"{len(objects.boxes):,} boxes in {split.name}, at input.short_side={config.input.short_side}. "
+        f"{len(objects.boxes):,} boxes in {split.name}, at {size}. "
         f"The median h/w is {ratios['pixels']:.2f} in pixels, and {ratios['normalised']:.2f} once boxes "
         "are normalised by their image's sides or images are squashed to a square.",
         cluster_table(clusters[k], k, "fractions of the image" if normalised else "pixels at the input size"),
@@ -82,12 +84,13 @@ def _plot_example(
 ) -> str | None:
     """Draws on an image with a typical number of objects, or returns why it could not."""
     images, counts = np.unique(objects.images, return_counts=True)
-    present = [image for image in images[np.argsort(counts, kind="stable")] if records[image].path]
+    views = plain_views(records, config.input)
+    present = [image for image in images[np.argsort(counts, kind="stable")] if views[image].record.path]
     if not present:
         return "There are no image files, so the anchors were not drawn on one."
     image = present[len(present) // 2]
     try:
-        pixels = view_pixels(plain_view(records[image], config.input)).numpy()
+        pixels = view_pixels(views[image], record_pixels(views[image].record)).byte().numpy()
     except UserError as error:
         return f"The anchors were not drawn on an image. {error}"
     anchor_plots.plot_on_image(path, pixels, objects.boxes[objects.images == image], layouts)

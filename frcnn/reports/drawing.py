@@ -1,9 +1,12 @@
 """Boxes drawn on images."""
 
 import colorsys
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
+import cv2
+import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -11,6 +14,7 @@ from frcnn.data.records import Record
 from frcnn.data.views import record_pixels
 from frcnn.evaluation.results import Result
 
+FONT = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")  # Pillow's own has few letters
 SHOWN_SCORE = 0.5
 CAPTION_ROOM = 16_000  # square pixels for each box; with less, captions would hide the picture
 
@@ -21,31 +25,42 @@ def class_color(label: int) -> tuple[int, int, int]:
 
 
 def draw_boxes(
-    pixels: np.ndarray, boxes: np.ndarray, labels: np.ndarray, captions: Sequence[str], long_side: int = 800
+    pixels: np.ndarray, boxes: np.ndarray, labels: np.ndarray, captions: Sequence[str], long_side: int
 ) -> Image.Image:
     """The image at `long_side`, whatever its own size, so that lines and text are always readable."""
     scale = long_side / max(pixels.shape[:2])
-    image = Image.fromarray(pixels).resize([max(1, round(side * scale)) for side in pixels.shape[1::-1]])
-    canvas, font = ImageDraw.Draw(image), ImageFont.load_default(13)
-    scaled, roomy = (boxes * scale).tolist(), len(boxes) * CAPTION_ROOM <= long_side**2
-    for box, label in zip(scaled, labels.tolist(), strict=True):
-        canvas.rectangle(box, outline=class_color(label), width=2 if roomy else 1)
-    for (x, y, _, _), label, caption in zip(scaled, labels.tolist(), captions, strict=True):
-        if roomy:
-            text = " ".join(caption.split())[:60]
-            corner = (max(0, min(x, image.width - font.getlength(text) - 4)), max(0, y - 16))
-            canvas.rectangle(
-                [corner, (corner[0] + font.getlength(text) + 4, corner[1] + 16)], class_color(label)
-            )
-            canvas.text((corner[0] + 2, corner[1]), text, fill="black", font=font)
+    size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
+    image = Image.fromarray(
+        cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
+    )
+    room = math.sqrt(long_side**2 / max(1, len(boxes)) / CAPTION_ROOM)
+    unit = max(1, round(min(long_side / 1000, room)))  # of lines and letters
+    canvas, font = ImageDraw.Draw(image), ImageFont.truetype(FONT, 12 * unit)
+    drawn = list(zip((boxes * scale).tolist(), map(class_color, labels.tolist()), captions, strict=True))
+    for box, color, _ in drawn:
+        canvas.rectangle(box, outline=color, width=2 * unit if room >= 1 else 1)
+    for (x, y, _, _), color, caption in reversed(drawn) if room >= 1 else ():  # the first ends up on top
+        text = " ".join(caption.split())[:60]
+        width, height = font.getlength(text) + 4 * unit, 16 * unit
+        left, top = max(0, min(x, image.width - width)), max(0, y - height)
+        canvas.rectangle([left, top, left + width, top + height], color)
+        canvas.text((left + 2 * unit, top + unit), text, fill="black", font=font)
     return image
+
+
+def draw_detections(
+    pixels: np.ndarray, result: Result, classes: Sequence[str], long_side: int
+) -> Image.Image:
+    captions = [
+        f"{classes[label]} {score:.2f}" for label, score in zip(result.labels, result.scores, strict=True)
+    ]
+    return draw_boxes(pixels, result.boxes, result.labels, captions, long_side)
 
 
 def draw_result(record: Record, result: Result, classes: Sequence[str]) -> Image.Image:
     """The confident detections or, while a young model has none, its best three."""
     shown = np.argsort(-result.scores)[: int((result.scores >= SHOWN_SCORE).sum()) or 3]
-    captions = [f"{classes[result.labels[i]]} {result.scores[i]:.2f}" for i in shown]
-    return draw_boxes(record_pixels(record), result.boxes[shown], result.labels[shown], captions)
+    return draw_detections(record_pixels(record), result.subset(shown), classes, long_side=800)
 
 
 def draw_examples(

@@ -40,8 +40,8 @@ class ProposalLayer:
         pre_nms = config.pre_nms_train if training else config.pre_nms_test
         post_nms = config.post_nms_train if training else config.post_nms_test
 
-        over_image = grid.over_image(image_sizes)
-        index, level, in_top_k = top_k_by_level(logits.detach(), over_image, grid, pre_nms)
+        eligible = grid.over_image(image_sizes) | config.from_padding
+        index, level, in_top_k = top_k_by_level(logits.detach(), eligible, grid, pre_nms)
         scores = logits.detach().gather(1, index).float()
         candidates = predicted_boxes(boxes.take(offsets, index), boxes.take(grid.boxes, index), image_sizes)
         large_enough = in_top_k & boxes.larger_than(candidates, config.min_size)
@@ -55,7 +55,7 @@ class ProposalLayer:
             "nms": Survivors(candidates, survives_nms),
             "post_nms_top_k": Survivors(proposals, valid),
         }
-        stats = {"anchors": over_image.sum(1)} | {
+        stats = {"anchors": eligible.sum(1)} | {
             f"after_{name}": step.alive.sum(1) for name, step in steps.items()
         }
         return Proposals(proposals, scores.gather(1, best), valid, index.gather(1, best), steps, stats)

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from frcnn.anchors.fit import fit_anchors, size_advice
 from frcnn.anchors.reach import reach
 from frcnn.config import Config, override_config
+from frcnn.config.schema import Input
 from frcnn.data.box_sets import training_box_set
 from frcnn.data.records import Record
+from frcnn.data.tiles import tiles
 
 POOR_REACH = 0.8
 CLASSIC_PRE_NMS = 12000  # NMS is quadratic, so a limit passes this only for want of room
@@ -33,11 +35,21 @@ def with_anchors_for(config: Config, records: Sequence[Record]) -> tuple[Config,
             f"The anchors reach only {reached:.0%} of the objects at IoU 0.5. Add anchors=auto to fit "
             "them, or see why with tools/anchors.py."
         )
-    return config, " ".join([*notes, size_advice(objects, config.input.short_side) or ""]).strip()
+    if tile := config.input.tile:
+        boxes = [record.training_boxes(config.data.difficult == "train").boxes for record in records]
+        if larger := sum(int((each[:, 2:] - each[:, :2] > tile).any(axis=1).sum()) for each in boxes):
+            notes.append(f"{larger} objects are longer than a tile, and never seen whole. Raise input.tile.")
+    return config, " ".join([*notes, size_advice(objects, config.input) or ""]).strip()
 
 
-def most_objects(records: Iterable[Record]) -> int:
-    return max((int((~record.objects.crowd).sum()) for record in records), default=0)
+def most_objects(records: Iterable[Record], config: Input) -> int:
+    """In one image, or in one tile."""
+    most = 0
+    for record in records:
+        boxes = record.objects.boxes[~record.objects.crowd]
+        for window, _ in tiles(record.height, record.width, config) if len(boxes) > most else ():
+            most = max(most, int(((boxes[:, 2:] >= window[:2]) & (boxes[:, :2] <= window[2:])).all(1).sum()))
+    return most
 
 
 def raised_limits(config: Config, objects: int) -> dict[str, int]:
@@ -62,7 +74,7 @@ def raised_limits(config: Config, objects: int) -> dict[str, int]:
 
 def with_limits_for(config: Config, records: Iterable[Record]) -> tuple[Config, str]:
     """The config with its limits raised, and a sentence on what changed or is too low, if anything."""
-    objects = most_objects(records)
+    objects = most_objects(records, config.input)
     changes = [f"{key}={value}" for key, value in raised_limits(config, objects).items()]
     config = override_config(config, changes)
     notes = [f"Raised the limits: {', '.join(changes)}."] if changes else []
@@ -70,4 +82,6 @@ def with_limits_for(config: Config, records: Iterable[Record]) -> tuple[Config, 
         notes.append(
             f"detection.max_detections is set to {config.detection.max_detections}, so some must be missed."
         )
-    return config, " ".join([f"One image holds {objects} objects.", *notes]) if notes else ""
+    return config, " ".join(
+        [f"One {'tile' if config.input.tile else 'image'} holds {objects} objects.", *notes]
+    ) if notes else ""

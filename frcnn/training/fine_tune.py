@@ -5,13 +5,11 @@ from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
-from safetensors.torch import load_file
-
 from frcnn.config.anchors import Anchors
 from frcnn.errors import UserError
 from frcnn.models.build import detector_class
 from frcnn.models.detector import Detector, OutputRows
-from frcnn.models.weights import read_info
+from frcnn.models.weights import read_weights
 
 Rows = dict[int, int]  # for a row of the new tensor, the row of the old one
 
@@ -26,14 +24,20 @@ class Axis(NamedTuple):
 
 def start_from(weights: Path, model: Detector, classes: Sequence[str]) -> str:
     """Load every tensor and row that still applies, and return a sentence on what starts fresh."""
-    info, saved, state = read_info(weights), load_file(weights), model.state_dict()
+    (info, saved), state = read_weights(weights), model.state_dict()
     was, now = (config.model.backbone for config in (info.config, model.config))
     if was.partition(".")[0] != now.partition(".")[0]:
         raise UserError(
             f"train.init_from: {weights} has the backbone {was}, not {now}. Set model.backbone={was}."
         )
 
-    labels = {new: info.classes.index(name) for new, name in enumerate(classes) if name in info.classes}
+    known = {name.casefold(): old for old, name in enumerate(info.classes)}
+    known |= {name: old for old, name in enumerate(info.classes)}  # the very name wins over its other cases
+    labels = {
+        new: known.get(name, known.get(name.casefold(), 0))
+        for new, name in enumerate(classes)
+        if name.casefold() in known
+    }
     by_class = Axis(labels, len(info.classes), len(classes))
     by_shape = _matching_shapes(info.config.anchors, model.config.anchors)
     had = detector_class(info.config).output_layers(info.config)
@@ -58,7 +62,7 @@ def start_from(weights: Path, model: Detector, classes: Sequence[str]) -> str:
             f"train.init_from: {weights} has no weights for {lost[0]}. Use that run's model settings."
         )
 
-    new_classes = [name for name in classes if name not in info.classes]
+    new_classes = [name for new, name in enumerate(classes) if new not in labels]
     new_shapes = by_shape.now - len(by_shape.kept)
     fresh = [
         *([f"the classes {', '.join(new_classes)}"] if new_classes else []),

@@ -14,6 +14,7 @@ from frcnn.atomic import write_atomically
 from frcnn.config import Config
 from frcnn.data.batches import load_batches
 from frcnn.data.plans import training_plans
+from frcnn.evaluation.detect import detection_limit
 from frcnn.evaluation.fates import Followed, collect_fates, follow_objects
 from frcnn.evaluation.metrics import score
 from frcnn.models.weights import WeightsInfo, save_weights
@@ -145,7 +146,7 @@ def _validate(job: Job, monitor: Monitor, stop: StopRequest) -> None:
 def _report(job: Job, followed: list[Followed], monitor: Monitor) -> None:
     config, classes, split = job.learner.model.config, job.dataset.classes, job.dataset.splits["val"]
     results = [image.result for image in followed]
-    metrics = score(split, results, classes, config.detection.max_detections)
+    metrics = score(split, results, classes, detection_limit(split.records, config))
     pictures = draw_examples(split.records, results, classes, config.eval.pictures)
     monitor.validation(metrics, collect_fates(split.records, followed).funnel(), pictures)
     if job.learner.steps_done == job.learner.total_steps:

@@ -12,7 +12,7 @@ import torch
 from frcnn.atomic import write_atomically
 from frcnn.config import Config, dump_config, load_config
 from frcnn.data.dataset import load_for_training
-from frcnn.data.download import archives_for, fetch_missing
+from frcnn.data.download import archives_for, fetch_coco_weights, fetch_missing
 from frcnn.data.holdout import HeldOut, remember
 from frcnn.data.plans import steps_per_epoch
 from frcnn.data.problems import summarise
@@ -69,6 +69,7 @@ def prepare(request: Request, runtime: Runtime, team: Team, progress: Progress, 
     check_backbone_name(request.config.model.backbone)
     earlier = team.from_leader(lambda: _open_earlier(request, stack))
     team.from_leader(lambda: fetch_missing(archives_for(request.config.data), progress))
+    team.from_leader(lambda: None if earlier else fetch_coco_weights(settings.init_from, progress))
     dataset = team.together(lambda: load_for_training(request.config, progress))
     data = fingerprint(dataset)
     if len(set(team.from_each(lambda: zlib.crc32(json.dumps(data).encode())))) > 1:
@@ -85,7 +86,7 @@ def prepare(request: Request, runtime: Runtime, team: Team, progress: Progress, 
     start = team.from_leader(lambda: _start(request, earlier, dataset, record, stack))
     model = build_detector(start.config, len(dataset.classes), load_pretrained=False)
     model.load_state_dict(start.model_state)
-    epoch_steps = steps_per_epoch(len(dataset.splits["train"].records), settings.batch_size)
+    epoch_steps = steps_per_epoch(dataset.splits["train"].records, start.config)
     learner = Learner(model, runtime, settings.steps or settings.epochs * epoch_steps, team)
     if start.checkpoint is not None:
         learner.load_state_dict(start.checkpoint)

@@ -61,7 +61,7 @@ def load(root: Path) -> str:
 def worker_memory(root: Path, epochs: int = 3) -> str:
     config = settings(root)
     records = load_for_training(config).splits["train"].records
-    steps, readings = steps_per_epoch(len(records), config.train.batch_size), []
+    steps, readings = steps_per_epoch(records, config), []
     plans = training_plans(records, config, range(epochs * steps))
     for step, _ in enumerate(load_batches(plans, config.data, torch.device("cpu")), start=1):
         if step == 10 or step % steps == 0:

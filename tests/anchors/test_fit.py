@@ -12,6 +12,7 @@ from frcnn.anchors.reach import BoxSet, best_anchors, reach
 from frcnn.cli.main import main
 from frcnn.config import load_config
 from frcnn.config.presets import presets
+from frcnn.config.schema import Input
 from frcnn.errors import UserError
 from frcnn.evaluation.anchor_audit import audit_anchors
 from frcnn.models.weights import read_info
@@ -102,9 +103,12 @@ def test_anchors_that_are_as_good_are_kept():
 
 def test_the_advised_input_size_is_enough():
     small = box_set((100, 4, 4))
-    enough = int(size_advice(small, 400).rpartition("input.short_side=")[2].split()[0])
-    assert size_advice(small._replace(boxes=small.boxes * enough / 400), enough) is None
-    assert size_advice(small._replace(boxes=small.boxes * (enough - 32) / 400), enough - 32) is not None
+    enough = int(size_advice(small, Input(short_side=400)).rpartition("input.short_side=")[2].split()[0])
+    assert size_advice(small._replace(boxes=small.boxes * enough / 400), Input(short_side=enough)) is None
+    assert (
+        size_advice(small._replace(boxes=small.boxes * (enough - 32) / 400), Input(short_side=enough - 32))
+        is not None
+    )
 
 
 def test_clustering_finds_planted_shapes_and_is_seeded():

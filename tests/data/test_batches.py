@@ -7,7 +7,7 @@ import torch
 from frcnn.data.batches import load_batches, make_batch
 from frcnn.data.dataset import load_for_training
 from frcnn.data.plans import Plan, epoch_batches, inference_plans, training_plans
-from frcnn.data.views import View, input_size, view_boxes
+from frcnn.data.views import View, input_size, plain_views, view_boxes
 from frcnn.errors import UserError
 from tests.helpers import record, settings, tiny_config
 
@@ -24,8 +24,9 @@ def test_the_short_side_is_met_unless_the_long_side_is_capped():
     assert input_size(500, 100, settings().input) == (1333, 267)
 
 
-def test_boxes_stay_on_their_objects_through_every_augmentation(records):
-    for plan in training_plans(records, tiny_config(*AUGMENT), range(20)):
+@pytest.mark.parametrize("tiling", [[], ["input.tile=40", "input.tile_zoom=1.5"]])
+def test_boxes_stay_on_their_objects_through_every_augmentation(records, tiling):
+    for plan in training_plans(records, tiny_config(*AUGMENT, *tiling), range(20)):
         batch = make_batch(plan, False)
         for image, boxes, valid, ignored in zip(
             batch.images, batch.truth.boxes, batch.truth.valid, batch.truth.ignore_boxes, strict=True
@@ -47,13 +48,13 @@ def test_colour_jitter_changes_the_pixels_alone(records):
 
 
 def test_a_crop_keeps_ignores_or_drops_an_object_by_what_is_left_of_it():
-    view = View(record([[0, 0, 10, 10], [48, 0, 68, 10], [70, 0, 80, 10]]), (100, 100), (50, 50))
+    view = View(record([[0, 0, 10, 10], [48, 0, 68, 10], [70, 0, 80, 10]]), (0, 0, 50, 50), (50, 50))
     boxes, _, ignored = view_boxes(view, False)
     assert (boxes.tolist(), ignored.tolist()) == ([[0, 0, 10, 10]], [[48, 0, 50, 10]])
 
 
 def test_crowds_are_ignored_regions_and_difficult_objects_as_configured():
-    view = View(record([[0, 0, 9, 9]] * 3, difficult=[1], crowd=[2]), (100, 100), (100, 100))
+    view = View(record([[0, 0, 9, 9]] * 3, difficult=[1], crowd=[2]), (0, 0, 100, 100), (100, 100))
     assert [len(each) for each in view_boxes(view, with_difficult=False)] == [1, 1, 2]
     assert [len(each) for each in view_boxes(view, with_difficult=True)] == [2, 2, 1]
 
@@ -80,12 +81,12 @@ def test_a_batch_depends_on_the_seed_and_step_but_not_on_workers_or_earlier_step
 
 def test_inference_batches_give_each_image_its_own_padding(records):
     config = tiny_config().input
-    for plan in inference_plans(records, config, 3):
-        assert {inference_plans([view.record], config, 1)[0].canvas for view in plan.views} == {plan.canvas}
+    for plan in inference_plans(plain_views(records, config), config, 3):
+        assert {inference_plans([view], config, 1)[0].canvas for view in plan.views} == {plan.canvas}
 
 
 def test_an_image_that_goes_bad_in_a_worker_is_a_short_error(tmp_path):
-    plan = Plan([View(record([], path=str(tmp_path / "gone.png")), (8, 8), (8, 8))], (8, 8))
+    plan = Plan([View(record([], path=str(tmp_path / "gone.png")), (0, 0, 8, 8), (8, 8))], (8, 8))
     with pytest.raises(UserError, match=r"^\S+gone\.png: cannot be read"):
         list(load_batches([plan], settings("data.workers=1").data, torch.device("cpu")))
 
@@ -98,7 +99,7 @@ def test_training_pads_to_a_small_set_of_shapes():
 
 
 def test_no_worker_outlives_an_unexpected_error():
-    broken = Plan([View(None, (8, 8), (8, 8))], (8, 8))
+    broken = Plan([View(None, (0, 0, 8, 8), (8, 8))], (8, 8))
     with pytest.raises(AttributeError) as error:  # whose traceback keeps the loader alive
         list(load_batches([broken] * 9, settings("data.workers=1").data, torch.device("cpu")))
     assert "in DataLoader worker" in str(error.value)

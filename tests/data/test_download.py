@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from frcnn.config import load_config
-from frcnn.data.download import Archive, archives_for, fetch_missing
+from frcnn.data.download import Archive, archives_for, fetch_coco_weights, fetch_missing
 from frcnn.errors import UserError
 from frcnn.progress import silent
 from tests.helpers import ROOT, write
@@ -82,3 +82,15 @@ def test_offline_the_error_says_what_to_put_where_and_that_works(unreachable):
 def test_what_each_config_downloads(name, overrides, files):
     config = load_config(ROOT / "configs" / f"{name}.yaml", overrides)
     assert [archive.local.name for archive in archives_for(config.data)] == files
+
+
+def test_coco_weights_are_fetched_only_to_their_default_and_only_whole(archive):
+    right, wrong = f"coco-{hashlib.sha256(b'weights').hexdigest()[:8]}.pth", "coco-00000000.pth"
+    urls = {name: archive.url.replace("kit.tar", name) for name in (right, wrong)}
+    for name in urls:
+        write(Path("served", name), "weights")
+    fetch_coco_weights(Path("elsewhere", right), silent, urls[right])
+    fetch_coco_weights(Path("data", right), silent, urls[right])
+    with pytest.raises(UserError, match="damaged"):
+        fetch_coco_weights(Path("data", wrong), silent, urls[wrong])
+    assert list(Path().glob("[de]*/*")) == [Path("data", right)]

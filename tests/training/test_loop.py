@@ -78,7 +78,8 @@ def test_every_shipped_config_takes_steps(path, devkit, tmp_path):
     data = [f"data.root={devkit}"]
     if not path.name.startswith("voc"):
         data += ["data.train=VOC2007/trainval", "data.val=VOC2007/test"]
-    config = load_config(path, [*TINY, *data, f"model.backbone={backbone}", "train.steps=2"])
+    offline = [f"model.backbone={backbone}", "train.init_from=null", "model.norm_eps=null"]
+    config = load_config(path, [*TINY, *data, *offline, "train.steps=2"])
     run = train(config, tmp_path / "run")
     assert "step 2/2" in run.log.read_text()
     assert json.loads(run.metrics.read_text())["images"] == 5

@@ -1,0 +1,43 @@
+"""Cutting a large image into overlapping tiles. Without `input.tile`, an image is its own one tile."""
+
+from itertools import pairwise
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from frcnn.config.schema import Input
+
+Window = tuple[int, int, int, int]  # x1, y1, x2, y2 in the image's own pixels
+Region = tuple[float, float, float, float]
+EVERYWHERE = (-inf, -inf, inf, inf)
+
+
+class Tile(NamedTuple):
+    window: Window
+    core: Region  # reaches to the middle of each overlap, so every point is in the core of one tile
+
+
+def tiles(height: int, width: int, config: Input) -> list[Tile]:
+    if config.tile is None:
+        return [Tile((0, 0, width, height), EVERYWHERE)]
+    rows, columns = (_along(length, config.tile, config.overlap) for length in (height, width))
+    return [
+        Tile((x1, y1, x2, y2), (left, top, right, bottom))
+        for y1, y2, top, bottom in rows
+        for x1, x2, left, right in columns
+    ]
+
+
+def centred_in(boxes: np.ndarray, region: Region, margin: float = 0) -> np.ndarray:
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    return ((centres + margin >= region[:2]) & (centres - margin < region[2:])).all(axis=1)
+
+
+def _along(length: int, side: int, overlap: int) -> list[tuple[int, int, float, float]]:
+    """The fewest evenly spaced tiles that overlap enough: the start and end of each, and of its core."""
+    side = min(side, length)
+    count = -(-(length - overlap) // (side - overlap)) if length > side else 1
+    starts = [(length - side) * i // max(1, count - 1) for i in range(count)]
+    seams = [-inf, *((first + side + second) / 2 for first, second in pairwise(starts)), inf]
+    return [(start, start + side, *core) for start, core in zip(starts, pairwise(seams), strict=True)]

@@ -1,0 +1,65 @@
+"""Joining the detections of an image's tiles. docs/inference.md explains the rule."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from frcnn.config.schema import Input
+from frcnn.data.tiles import centred_in
+from frcnn.data.views import View
+from frcnn.evaluation.results import Result, overlaps
+
+SAME_IOU = 0.5
+MARGIN = 1 / 8  # of the overlap: two tiles may place an object's centre on different sides of their seam
+
+
+def merge_tiles(views: Sequence[View], results: Sequence[Result], config: Input) -> Result:
+    """`results` are in the image's pixels, one for each of its `views`."""
+    if len(views) == 1:
+        return results[0]
+    kept = [
+        result.subset(centred_in(result.boxes, view.core, MARGIN * config.overlap))
+        for view, result in zip(views, results, strict=True)
+    ]
+    windows = np.array([view.window for view in views], float)
+    boxes, scores, labels = (np.concatenate(column) for column in zip(*kept, strict=True))
+    leader = _leaders(scores, _twins(kept, windows))
+
+    # An object that reaches out of its leader's tile was seen in pieces, and is their union.
+    union = boxes.copy()
+    np.minimum.at(union[:, :2], leader, boxes[:, :2])
+    np.maximum.at(union[:, 2:], leader, boxes[:, 2:])
+    own = windows.repeat([len(result.scores) for result in kept], axis=0)
+    in_pieces = ((union[:, :2] < own[:, :2]) | (union[:, 2:] > own[:, 2:])).any(axis=1, keepdims=True)
+    order = np.argsort(-scores, kind="stable")
+    return Result(np.where(in_pieces, union, boxes), scores, labels).subset(order[leader[order] == order])
+
+
+def _twins(results: Sequence[Result], windows: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Pairs from two tiles that are each other's best match in the strip that both tiles see."""
+    starts = list(accumulate((len(result.scores) for result in results), initial=0))
+    for i, first in enumerate(results):
+        low, high = np.maximum(windows[i, :2], windows[:i, :2]), np.minimum(windows[i, 2:], windows[:i, 2:])
+        for j in np.flatnonzero((low < high).all(axis=1)).tolist():
+            second, strip = results[j], (np.tile(low[j], 2), np.tile(high[j], 2))
+            ious = overlaps(first.boxes.clip(*strip), second.boxes.clip(*strip))
+            ious *= first.labels[:, None] == second.labels
+            for a, b in zip(*np.nonzero(ious > SAME_IOU), strict=True):
+                if ious[a].argmax() == b and ious[:, b].argmax() == a:
+                    yield starts[i] + int(a), starts[j] + int(b)
+
+
+def _leaders(scores: np.ndarray, pairs: Iterator[tuple[int, int]]) -> np.ndarray:
+    """For each detection, the best-scoring one that a chain of pairs joins it to."""
+    parent = list(range(len(scores)))
+
+    def root(index: int) -> int:
+        while parent[index] != index:
+            index = parent[index]
+        return index
+
+    for pair in pairs:
+        worse, better = sorted(map(root, pair), key=lambda index: scores[index])
+        parent[worse] = better
+    return np.array([root(index) for index in range(len(scores))], int)

@@ -1,0 +1,89 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from frcnn.cli.main import main
+from tests.helpers import paint, scenes, write, write_images
+
+
+@pytest.fixture
+def predict(trained):
+    def run(*words, out, status=0):
+        assert main(["predict", str(trained.path), *map(str, words), "--out", str(out)]) == status
+        return json.loads((out / "detections.json").read_text())
+
+    return run
+
+
+def contents(folder):
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("[!.]*.*")}
+
+
+def test_its_json_scores_as_the_run_does(predict, trained, devkit, tmp_path):
+    predict(*(devkit / "VOC2007/JPEGImages").glob("test*"), out=tmp_path)
+    words = ["eval", trained.path, "--detections", tmp_path / "detections.json", "--json", tmp_path / "m"]
+    assert main(list(map(str, words))) == 0
+    scored, own = (json.loads(path.read_text())["ap"] for path in (tmp_path / "m", trained.metrics))
+    assert scored == pytest.approx(own) and own > 0.3
+
+
+def test_files_of_one_name_do_not_collide_and_a_bad_one_stops_nothing(predict, tmp_path, capsys):
+    for folder, suffix in (("a", ".png"), ("a", ".jpg"), ("b/deep", ".png")):
+        write_images(tmp_path / folder, scenes(1), suffix)
+    write(tmp_path / "a/broken.jpg", b"no image")
+    write(tmp_path / "a/broken.mp4", b"no video")
+    write(tmp_path / "a/notes.txt", "not looked at")
+    inputs = [tmp_path / name for name in ("a", "b", "a/im0.png", "gone.png")]
+
+    rows = predict(*inputs, "detection.max_detections=1", out=tmp_path / "out", status=1)
+
+    assert [row["image_id"] for row in rows] == ["a/im0.jpg", "a/im0.png", "b/deep/im0.png"]
+    assert set(contents(tmp_path / "out")) == {
+        "a/im0.jpg",
+        "a/im0.png.jpg",
+        "b/deep/im0.png.jpg",
+        "detections.json",
+    }
+    shown = capsys.readouterr()
+    assert all(name in shown.out for name in ("broken.jpg", "broken.mp4", "gone.png"))
+    assert "3 of the 6" in shown.err
+
+
+def test_inputs_and_strangers_are_never_overwritten_and_drawings_are_no_inputs(predict, tmp_path):
+    write_images(tmp_path, scenes(2), ".jpg")
+    before = contents(tmp_path)
+    assert predict(tmp_path, out=tmp_path) == predict(tmp_path, out=tmp_path)
+    assert set(contents(tmp_path)) == {*before, "im0-2.jpg", "im1-2.jpg", "detections.json"}
+
+    before["im0-2.jpg"] = (tmp_path / "im0-2.jpg").read_bytes()
+    predict(tmp_path / "im0.jpg", tmp_path / "im0-2.jpg", "--draw-from=0", out=tmp_path)
+    assert before.items() <= contents(tmp_path).items()
+
+    write(tmp_path / "mine/detections.json", '["mine"]')
+    assert predict(tmp_path / "im0.jpg", out=tmp_path / "mine", status=1) == ["mine"]
+
+
+def test_a_video_is_drawn_and_listed_frame_by_frame(predict, tmp_path):
+    writer = cv2.VideoWriter(str(tmp_path / "clip.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 7, (96, 64))
+    for frame in range(4):
+        writer.write(
+            np.array(paint((64, 96), [("red", (8 + 15 * frame, 10, 32 + 15 * frame, 40))]))[..., ::-1].copy()
+        )
+    writer.release()
+
+    rows = predict(tmp_path / "clip.avi", "detection.max_detections=1", out=tmp_path / "out")
+
+    assert [(row["frame"], row["category_name"]) for row in rows] == [(frame, "red") for frame in range(4)]
+    assert [row["bbox"][0] for row in rows] == pytest.approx([8, 23, 38, 53], abs=5)
+    drawn = cv2.VideoCapture(str(tmp_path / "out/clip.avi.mp4"))
+    assert (drawn.get(cv2.CAP_PROP_FRAME_COUNT), drawn.get(cv2.CAP_PROP_FPS)) == (4, 7)
+
+
+def test_only_confident_boxes_are_drawn(predict, tmp_path):
+    write_images(tmp_path / "in", scenes(1))
+    for score in "01":
+        predict(tmp_path / "in", "--draw-from", score, out=tmp_path / score)
+    assert len({Image.open(tmp_path / score / "im0.png.jpg").tobytes() for score in "01"}) == 2

@@ -1,0 +1,83 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import ExifTags, Image
+
+import frcnn
+from frcnn.evaluation.results import overlaps
+from tests.helpers import TINY, paint
+
+SCENE = (64, 96), [("red", (8, 10, 32, 40)), ("blue", (56, 20, 80, 50))]
+
+
+@pytest.fixture(scope="module")
+def detector(trained, tmp_path_factory):
+    """From the weights file alone."""
+    return frcnn.load(shutil.copy(trained.weights, tmp_path_factory.mktemp("alone")))
+
+
+def test_boxes_are_in_the_images_own_pixels(detector):
+    found = detector(paint(*SCENE).resize((480, 320)))
+    for name, box in SCENE[1]:
+        assert overlaps(found.boxes, 5.0 * np.array([box]))[found.names.index(name)] > 0.6
+    assert found.scores.tolist() == sorted(found.scores, reverse=True)
+
+
+def test_every_form_of_an_image_gives_the_same(detector, tmp_path):
+    image, exif = paint(*SCENE), Image.Exif()
+    array = np.asarray(image)  # which is read-only
+    exif[ExifTags.Base.Orientation] = 6
+    image.save(tmp_path / "图.png")
+    image.rotate(90, expand=True).save(tmp_path / "turned.png", exif=exif)
+    forms = [
+        *(tmp_path / "图.png", str(tmp_path / "turned.png"), Image.open(tmp_path / "turned.png")),
+        *(
+            image.convert("RGBA"),
+            image.quantize(),
+            array,
+            array / 255,
+            array.astype(float),
+            array.astype(int),
+        ),
+        *(
+            array.astype(np.uint16) * 257,
+            array[..., ::-1].copy()[..., ::-1],
+            torch.tensor(array).permute(2, 0, 1),
+        ),
+    ]
+    expected = detector(image)
+    assert len(expected.names) >= 2
+    for found in detector(iter(forms)):
+        np.testing.assert_equal(tuple(found), tuple(expected))
+    grey = image.convert("L")
+    np.testing.assert_equal(tuple(detector(np.asarray(grey))), tuple(detector(grey.convert("RGB"))))
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        ("nowhere.jpg", "nowhere.jpg: unreadable"),
+        (np.zeros((2, 9, 9, 3)), "as a list"),
+        (np.zeros((0, 9, 3)), "shape"),
+        (None, "NoneType"),
+        (np.linspace(-2, 2, 243).reshape(9, 9, 3), "normalised"),
+    ],
+)
+def test_what_is_no_image_is_named(detector, image, message):
+    with pytest.raises(frcnn.UserError, match=message):
+        detector(image)
+
+
+def test_nothing_found_and_odd_sizes_keep_their_shapes(trained):
+    strict = frcnn.load(trained.path, "detection.score_threshold=1")
+    for found in strict([np.zeros((1, 1), np.uint8), np.zeros((5, 900, 3), np.uint8)]):
+        assert (found.boxes.shape, found.names) == ((0, 4), [])
+
+
+def test_training_from_python_by_a_shipped_name(devkit, tmp_path):
+    run = frcnn.train("custom", *TINY, f"data.root={devkit / 'VOC2007'}", "train.steps=1", out=str(tmp_path))
+    assert json.loads((run / "metrics.json").read_text())["images"] == 5
+    assert frcnn.load(run).classes == ["blue", "green", "red"]

@@ -1,0 +1,97 @@
+import json
+
+import numpy as np
+import pytest
+
+from frcnn.cli.main import main
+from frcnn.data.plans import steps_per_epoch, training_plans
+from frcnn.data.tiles import centred_in, tiles
+from frcnn.data.views import plain_views, view_boxes
+from frcnn.evaluation.results import Result
+from frcnn.evaluation.seams import merge_tiles
+from frcnn.training.loop import train
+from tests.helpers import record, scenes, settings, tiny_config, write_voc
+
+TILED = settings("input.tile=100").input
+
+
+def mosaic(seed):
+    """Wide scenes, four by four."""
+    wide = [objects for size, objects in scenes(24, seed).values() if size == (64, 96)]
+    shifts = [(96 * (i % 4), 64 * (i // 4)) * 2 for i in range(16)]
+    moved = [
+        (name, tuple(np.add(box, by))) for own, by in zip(wide, shifts, strict=True) for name, box in own
+    ]
+    return (256, 384), moved
+
+
+@pytest.mark.parametrize("size", [(30, 100), (101, 175), (176, 999)])
+def test_tiles_cover_the_image_and_each_point_is_in_one_core(size):
+    made = tiles(*size, TILED)
+    points = np.tile(np.indices(size[::-1]).reshape(2, -1).T + 0.5, 2)
+    owned = [centred_in(points, core) for _, core in made]
+    assert (np.sum(owned, axis=0) == 1).all()
+    assert all(centred_in(points[own], window).all() for own, (window, _) in zip(owned, made, strict=True))
+    assert (np.diff(sorted({window[0] for window, _ in made})) <= 75).all()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_what_each_tile_sees_of_the_objects_merges_into_the_objects(seed):
+    """One object in each cell of a grid, from small ones to some that are three tiles long."""
+    rng = np.random.default_rng(seed)
+    cells = np.array([(x, y) for x in range(0, 640, 320) for y in range(0, 480, 60)])
+    sides = rng.uniform(5, [300, 55], (len(cells), 2)) * rng.choice([0.2, 1], (len(cells), 1))
+    corners = cells + rng.random(sides.shape) * ([320, 60] - sides)
+    objects = np.hstack([corners, corners + sides])[:, [1, 0, 3, 2] if seed % 2 else slice(None)]
+    views, results = plain_views([record([], size=(640, 640))], TILED), []
+    for view in views:
+        seen = view.to_image(view.from_image(objects))
+        seen = seen[(seen[:, 2:] > seen[:, :2]).all(axis=1)]
+        results.append(Result(seen, rng.random(len(seen)), np.zeros(len(seen), int)))
+    merged = merge_tiles(views, results, TILED)
+    np.testing.assert_allclose(
+        sorted(merged.boxes.round(6).tolist()), sorted(objects.round(6).tolist()), atol=1e-5
+    )
+
+
+def test_a_seam_joins_neither_two_classes_nor_two_objects_of_one_tile():
+    views = plain_views([record([], size=(100, 175))], TILED)
+    seen = Result(
+        np.array([[80.0, 0, 95, 20], [80, 0, 95, 20], [80, 3, 95, 23]]), np.ones(3), np.array([0, 1, 1])
+    )
+    assert sorted(merge_tiles(views, [seen, seen], TILED).labels) == [0, 1, 1]
+
+
+def test_training_crops_are_tiles_at_native_resolution_and_find_a_lone_object():
+    config, records = tiny_config("input.tile=100"), [record([[900, 40, 920, 70]], size=(1000, 1000))]
+    assert steps_per_epoch(records, config) == (13 * 13 + 1) // 2
+    views = [view for plan in training_plans(records, config, range(50)) for view in plan.views]
+    assert {view.size for view in views} == {(100, 100)}
+    sides = [(box[2:] - box[:2]).tolist() for view in views for box in view_boxes(view, False).boxes]
+    assert 35 < sides.count([20, 30]) < 65
+
+
+def test_tiles_find_what_the_resized_image_loses_and_the_limit_is_for_each_tile(trained, tmp_path):
+    write_voc(tmp_path / "big", tmp_path / "big", {"big": mosaic(5)})
+
+    def run(command, *overrides):
+        words = [command, trained.path, f"data.root={tmp_path / 'big'}", "data.val=all", *overrides]
+        assert main([*map(str, words), "--out", str(tmp_path / "o"), "--json", str(tmp_path / "m")]) == 0
+        return json.loads((tmp_path / "m").read_text())
+
+    tiling = ["input.tile=96", "input.tile_overlap=0.4", "detection.max_detections=10"]
+    tiled = run("eval", *tiling)
+    assert run("eval")["ap50"] < 0.2 and tiled["ap50"] > 0.7
+    assert run("explain", *tiling)["found"] == tiled["true_positives"] > 25
+
+
+def test_a_tiled_run_learns_and_fits_anchors_at_native_size(tmp_path):
+    write_voc(tmp_path / "data", tmp_path / "data", {f"m{seed}": mosaic(seed) for seed in range(3)})
+    recipe = ["input.tile=96", "anchors=auto", "train.steps=150", "train.optimizer=adamw", "train.lr=0.003"]
+    data = [f"data.root={tmp_path / 'data'}", "eval.every=0"]
+    run = train(tiny_config(*data, *recipe), tmp_path / "run")
+    assert json.loads(run.metrics.read_text())["ap50"] > 0.6
+    assert (
+        main(["anchors", str(run.config), "--out", str(tmp_path / "a"), "--json", str(tmp_path / "j")]) == 0
+    )
+    assert json.loads((tmp_path / "j").read_text())["current"]["reach70"] > 0.8
