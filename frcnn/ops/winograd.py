@@ -58,30 +58,32 @@ class _Winograd(torch.autograd.Function):
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     (images, channels, height, width), outputs = x.shape, weight.shape[0]
-    to_input, to_output = _both_axes(INPUT), _both_axes(OUTPUT)
-    kernels = (_both_axes(KERNEL) @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36, outputs, channels).mT
+    to_input, to_output = x.new_tensor(INPUT), x.new_tensor(OUTPUT)
+    kernels = (_kernel_transform() @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(6, 6, outputs, channels)
     result = torch.empty(images, outputs, height, width, memory_format=torch.channels_last)
     for block in _blocks(x):
-        products = _transformed(_tiles(x, block, margin=1), to_input) @ kernels  # [36, T, K]
-        if bias is not None:
-            products[7] += bias  # the product that reaches all 16 outputs with weight 1
         target = result[block[0], :, block[1]].permute(0, 2, 3, 1)
-        tiles = (to_output @ products.view(36, -1)).view(4, 4, len(target), -1, -(-width // 4), outputs)
-        pixels = tiles.permute(2, 3, 0, 4, 1, 5)
-        if target.numel() == pixels.numel():
-            target.view(pixels.shape).copy_(pixels)
-        else:
-            target.copy_(pixels.flatten(3, 4).flatten(1, 2)[:, : target.shape[1], :width])
+        rows = len(target) * -(-target.shape[1] // 4)
+        tiles = rows * _pitch(width) // 4
+        along_x = x.new_empty(6, tiles, 4, outputs)
+        for i, transformed in enumerate(_transformed(x, block, to_input)):
+            products = transformed @ kernels[i].mT  # [6, T, K]
+            if bias is not None and i == 1:
+                products[1] += bias  # the product that reaches all 16 outputs with weight 1
+            torch.bmm(to_output.expand(tiles, 4, 6), products.transpose(0, 1), out=along_x[i])
+        pixels = torch.bmm(to_output.expand(rows, 4, 6), along_x.view(6, rows, -1).transpose(0, 1))
+        target.copy_(pixels.view(len(target), -1, _pitch(width), outputs)[:, : target.shape[1], :width])
     return result
 
 
 def _weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
-    to_input, from_output = _both_axes(INPUT), _both_axes(OUTPUT).T
-    total = x.new_zeros(36, gradient.shape[1], x.shape[1])
+    to_input, from_output = x.new_tensor(INPUT), x.new_tensor(OUTPUT).T.contiguous()
+    total = x.new_zeros(6, 6, gradient.shape[1], x.shape[1])
     for block in _blocks(x):
-        by_product = _transformed(_tiles(gradient, block, margin=0), from_output)
-        total.baddbmm_(by_product.mT, _transformed(_tiles(x, block, margin=1), to_input))
-    return (_both_axes(KERNEL).T @ total.view(36, -1)).view(3, 3, *total.shape[1:]).permute(2, 3, 0, 1)
+        pairs = zip(_transformed(gradient, block, from_output), _transformed(x, block, to_input), strict=True)
+        for i, (by_product, transformed) in enumerate(pairs):
+            total[i].baddbmm_(by_product.mT, transformed)
+    return (_kernel_transform().T @ total.view(36, -1)).view(3, 3, *total.shape[2:]).permute(2, 3, 0, 1)
 
 
 def _blocks(x: Tensor) -> Iterator[tuple[slice, slice]]:
@@ -95,20 +97,34 @@ def _blocks(x: Tensor) -> Iterator[tuple[slice, slice]]:
             yield slice(image, image + together), slice(top, min(top + rows, height))
 
 
-def _tiles(x: Tensor, block: tuple[slice, slice], margin: int) -> Tensor:
-    """The block's 4×4 tiles with `margin` pixels around each: `[side, side, B, rows, columns, C]`."""
-    (images, rows), (height, width) = block, x.shape[2:]
+def _transformed(x: Tensor, block: tuple[slice, slice], transform: Tensor) -> Iterator[Tensor]:
+    """The block's tiles under `transform` along both axes, as six parts of `[6, T, C]`.
+
+    Overlapping views stand for the tiles, so none is copied.
+    """
+    (images, rows), (_, channels, height, width), side = block, x.shape, transform.shape[1]
+    margin = (side - 4) // 2
     top, bottom = rows.start - margin, rows.stop + -rows.stop % 4 + margin
-    band = x[images, :, max(top, 0) : bottom].permute(0, 2, 3, 1)
-    padded = F.pad(band, (0, 0, margin, -width % 4 + margin, max(-top, 0), max(bottom - height, 0)))
-    return padded.unfold(1, 4 + 2 * margin, 4).unfold(2, 4 + 2 * margin, 4).permute(4, 5, 0, 1, 2, 3)
+    padding = (0, 0, margin, _pitch(width) - width - margin, max(-top, 0), max(bottom - height, 0))
+    bands = F.pad(x[images, :, max(top, 0) : bottom].permute(0, 2, 3, 1), padding).flatten(2)
+    strips = bands.unfold(1, side, 4).mT  # [B, rows of tiles, side, pixels × C]
+
+    # The rows lie end to end, so that the zero before each is also the one after the last.
+    tiles = strips.shape[:2].numel() * _pitch(width) // 4
+    along_y = x.new_empty(6, (4 * tiles + 2 * margin) * channels)
+    along_y[:, 4 * tiles * channels :] = 0
+    by_strip = along_y[:, : 4 * tiles * channels].unflatten(1, (*strips.shape[:2], -1)).permute(1, 2, 0, 3)
+    for image, out in zip(strips, by_strip, strict=True):
+        torch.bmm(transform.expand(len(image), 6, side), image, out=out)
+    for part in along_y:
+        windows = part.view(-1, channels).unfold(0, side, 4).mT
+        yield torch.bmm(transform.expand(tiles, 6, side), windows).transpose(0, 1)
 
 
-def _transformed(tiles: Tensor, transform: Tensor) -> Tensor:
-    """`[36, T, C]`."""
-    return (transform @ tiles.reshape(transform.shape[1], -1)).view(36, -1, tiles.shape[-1])
+def _pitch(width: int) -> int:
+    """A row of whole tiles, with room for one pixel of padding."""
+    return 4 * (width // 4 + 1)
 
 
-def _both_axes(transform: tuple[tuple[float, ...], ...]) -> Tensor:
-    one_axis = torch.tensor(transform, dtype=torch.float32)
-    return torch.kron(one_axis, one_axis)
+def _kernel_transform() -> Tensor:
+    return torch.kron(torch.tensor(KERNEL), torch.tensor(KERNEL))

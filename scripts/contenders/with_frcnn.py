@@ -21,7 +21,7 @@ from frcnn.tensors import Batch, GroundTruth
 from frcnn.training.learner import Learner
 from scripts.contenders.task import BACKGROUND_BIAS, RATE, Task
 
-DENSE = ("convolution", "::mm", "::addmm", "::bmm", "::baddbmm", "::linear")
+DENSE = ("convolution", "::mm", "::addmm", "::bmm", "::baddbmm", "::linear", "_Winograd")
 
 
 class Contender:
@@ -71,13 +71,21 @@ class Contender:
                 if event.device_type == torch.autograd.DeviceType.CPU
             }
         )
-        dense = sum(spent for name, spent in operators.items() if any(word in name for word in DENSE))
+        dense = sum(self._dense_seconds(event) for event in profiler.events() or () if not event.cpu_parent)
         return {
             "stages": self._stages(),
             "operators": dict(operators.most_common(14)),
             "dense_share": dense / elapsed,
             "host_waits": self._host_waits() if self.task.on_gpu else None,
         }
+
+    def _dense_seconds(self, event: Any) -> float:
+        """Each convolution or matrix product counts whole, with the copies that it makes of its operands."""
+        if event.device_type != torch.autograd.DeviceType.CPU:
+            return 0
+        if any(word in event.name for word in DENSE):
+            return (event.device_time_total if self.task.on_gpu else event.cpu_time_total) / 1e6
+        return sum(map(self._dense_seconds, event.cpu_children))
 
     def _stages(self, steps: int = 3) -> dict[str, float]:
         model, times = self.model, defaultdict(list)
