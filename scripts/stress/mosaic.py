@@ -1,0 +1,46 @@
+"""A run's AP50 on its validation images one by one, and on one mosaic of them by tiles.
+
+Arguments: the run, then settings for the tiles, such as input.tile=384. The images must be of one size.
+"""
+
+import math
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import frcnn
+from frcnn.data.records import Objects
+from frcnn.data.views import record_pixels
+from frcnn.evaluation.detect import detect_records, detection_limit
+from frcnn.evaluation.metrics import score
+from frcnn.inference.trained import open_run
+from frcnn.progress import silent
+from scripts.stress.common import megabytes, reset_peak
+
+TOLERANCE = 0.03
+
+run, *tiling = sys.argv[1:]
+_, model, runtime, dataset = open_run(Path(run), [], silent)
+split = dataset.splits["val"]
+results = detect_records(model, split.records, runtime)
+alone = score(split, results, dataset.classes, detection_limit(split.records, model.config))["ap50"]
+
+columns, (height, width) = math.isqrt(len(split.records)), (split.records[0].height, split.records[0].width)
+pixels = np.zeros((math.ceil(len(split.records) / columns) * height, columns * width, 3), np.uint8)
+parts = []
+for number, record in enumerate(split.records):
+    x, y = number % columns * width, number // columns * height
+    pixels[y : y + height, x : x + width] = record_pixels(record)
+    parts.append(record.objects._replace(boxes=record.objects.boxes + np.array([x, y, x, y])))
+objects = Objects(*map(np.concatenate, zip(*parts, strict=True)))
+whole = [replace(split.records[0], height=pixels.shape[0], width=pixels.shape[1], objects=objects)]
+
+detector = frcnn.load(run, *tiling)
+reset_peak()
+before, found = megabytes("VmRSS"), detector.detect(pixels)
+extra, limit = megabytes("VmHWM") - before, detection_limit(whole, detector.model.config)
+tiled = score(split._replace(records=whole), [found], dataset.classes, limit)["ap50"]
+print(f"AP50 {alone:.3f} one by one, {tiled:.3f} at {pixels.shape[1]}×{pixels.shape[0]}: {extra:.0f} MB")
+sys.exit(abs(tiled - alone) > TOLERANCE)
