@@ -16,8 +16,8 @@ __all__ = ["UserError", "load", "train"]
 
 def load(run: str | Path, *overrides: str) -> "Predictor":
     """Open a run folder or weights file, to call on images. Overrides are `key=value`, as in a shell."""
+    from frcnn.inference.opening import open_weights
     from frcnn.inference.predictor import Predictor
-    from frcnn.inference.trained import open_weights
 
     return Predictor(open_weights(Path(run).expanduser(), overrides))
 

@@ -1,6 +1,7 @@
 """Trains RetinaNet and Faster R-CNN, each with IoU matching and with FreeAnchor, and prints one table.
 
-All four get the same anchors, budget and settings. Finished runs in --out are reused.
+All four get the same anchors and overrides, over retinanet.yaml or custom.yaml.
+Finished runs in --out are reused.
 """
 
 import argparse

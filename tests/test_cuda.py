@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from frcnn.config import load_config
+from frcnn.models.build import build_detector
 from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.ops.roi_align import roi_align
 from frcnn.ops.table import make_table
@@ -57,9 +58,12 @@ def test_training_learns(precision, trained, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_a_step_waits_for_the_gpu_in_nms_alone(precision, monkeypatch):
-    config = tiny_config("device=cuda", f"precision={precision}", "train.ema=0.9")
-    learner, batch = Learner(FasterRCNN(config, 3), choose_runtime(config), 10), random_batch().to(CUDA)
+@pytest.mark.parametrize("detector", ["faster_rcnn", "retinanet"])
+@pytest.mark.parametrize("matching", ["iou", "free_anchor"])
+def test_a_step_waits_for_the_gpu_in_nms_alone(precision, detector, matching, monkeypatch):
+    kind = [f"model.detector={detector}", f"anchor_target.matching={matching}"]
+    config = tiny_config("device=cuda", f"precision={precision}", "train.ema=0.9", *kind)
+    learner, batch = Learner(build_detector(config, 3), choose_runtime(config), 10), random_batch().to(CUDA)
     learner.step([batch])
     monkeypatch.setattr("frcnn.ops.nms.suppress", lambda boxes, scores, groups, valid, *_: valid.clone())
     torch.cuda.set_sync_debug_mode("error")

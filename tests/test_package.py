@@ -20,7 +20,7 @@ def test_the_wheel_is_whole_and_trains_by_name_outside_the_checkout(devkit, tmp_
         assert {name.replace("frcnn/configs", "configs") for name in wheel.namelist()} >= wanted
         wheel.extractall(site)
 
-    (tmp_path / "mine.yaml").write_text("base: free_anchor\n")
+    (tmp_path / "mine.yaml").write_text("base: configs/free_anchor.yaml\n")
     program = f"import frcnn.cli.main as cli; assert {str(site)!r} in cli.__file__; exit(cli.main())"
     words = ["train", "mine.yaml", *TINY, f"data.root={devkit / 'VOC2007'}", "train.steps=1"]
     environment = os.environ | {"PYTHONPATH": str(site)}

@@ -27,7 +27,7 @@ def run(args: Namespace, progress: Progress) -> None:
         raise UserError(f"--out takes a name such as model.onnx, and {args.file} is something else.")
 
     from frcnn.inference.export import export_onnx
-    from frcnn.inference.trained import open_weights
+    from frcnn.inference.opening import open_weights
 
     path, overrides = run_and_overrides(args)
     opened = open_weights(path, [*overrides, "device=cpu", "precision=fp32"])

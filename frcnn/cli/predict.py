@@ -14,7 +14,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=Path, help="a run folder or weights file")
     parser.add_argument(
         "inputs",
-        nargs="+",
+        nargs="*",
+        default=[],
         metavar="INPUT",
         help="an image, a video, a folder of them, or a key=value setting",
     )
@@ -25,15 +26,17 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, progress: Progress) -> None:
-    from frcnn.inference.media import plan_media
+    from frcnn.inference.media import LOOKED_AT, plan_media
+    from frcnn.inference.opening import open_weights
     from frcnn.inference.predict import predict_media
     from frcnn.inference.predictor import Predictor
-    from frcnn.inference.trained import open_weights
 
     overrides = [word for word in args.inputs if is_override(word)]
     inputs = [Path(word).expanduser() for word in args.inputs if word not in overrides]
-    if not inputs:
-        raise UserError("Name an image, a video or a folder after the run.")
+    if not inputs or args.run.suffix.lower() in LOOKED_AT:
+        raise UserError("Name the run and then the images, as in: predict runs/NAME photo.jpg")
+    if args.out and args.out.suffix.lower() in LOOKED_AT | {".json"} and not args.out.is_dir():
+        raise UserError(f"--out takes a folder, not a file such as {args.out}.")
     if not 0 <= args.draw_from <= 1:
         raise UserError(f"--draw-from is a score from 0 to 1, such as 0.3, not {args.draw_from:g}.")
     out = args.out or RUNS / "predict" / f"{datetime.now():%Y%m%d-%H%M%S-%f}"[:-3]

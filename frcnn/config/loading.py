@@ -140,9 +140,9 @@ def _read_with_bases(path: Path, heirs: tuple[Path, ...]) -> Tree:
 
 def _apply(tree: Tree, overrides: Sequence[str]) -> Tree:
     typed: Tree = {}
-    for override in overrides:
+    for override in map(str, overrides):
         key, equals, text = (part.strip() for part in override.partition("="))
-        if not equals or not key:
+        if not equals or not re.fullmatch(r"[\w.-]+", key):
             hint = (
                 " A dataset is data.root=PATH, and a run to resume --out PATH."
                 if Path(key[:255]).is_dir()

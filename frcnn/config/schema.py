@@ -93,6 +93,8 @@ class Input(Section):
             raise ValueError(
                 f"long_side ({self.long_side}) is below short_side ({self.short_side}); raise long_side"
             )
+        if self.tile is None and self.tile_zoom != 1:
+            raise ValueError("tile_zoom enlarges tiles; set tile too, or tile_zoom: 1")
         return self
 
 

@@ -21,13 +21,15 @@ from frcnn.errors import UserError
 from frcnn.tensors import Batch, GroundTruth
 
 
-def load_batches(plans: Iterable[Plan], config: Data, device: torch.device) -> Generator[Batch, None, None]:
+def load_batches(
+    plans: Iterable[Plan], config: Data, device: torch.device, most_workers: int = 8
+) -> Generator[Batch, None, None]:
     """One batch on `device` for each plan, in order. Workers hold no index: a plan brings its records."""
     loader = DataLoader(
         _Loader(config.difficult == "train"),
         sampler=plans,
         batch_size=None,
-        num_workers=_workers(config, device),
+        num_workers=_workers(config, device, most_workers),
         pin_memory=device.type == "cuda",
         worker_init_fn=_start_worker,
         generator=torch.Generator(),  # leaves the global generator alone
@@ -89,12 +91,12 @@ class _Loader(Dataset[Batch | UserError]):
         return self.last[1]
 
 
-def _workers(config: Data, device: torch.device) -> int:
+def _workers(config: Data, device: torch.device, most: int) -> int:
     if config.workers is not None:
         return config.workers
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     share = cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    return min(8, max(1, share - 1)) if device.type == "cuda" else 1
+    return min(most, max(1, share - 1)) if device.type == "cuda" else 1
 
 
 def _start_worker(worker: int) -> None:

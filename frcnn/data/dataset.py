@@ -220,6 +220,6 @@ def _without_fatal_problems(dataset: Dataset) -> Dataset:
     if fatal := [problem for problem in dataset.problems if problem.fatal]:
         raise UserError(
             f"The dataset has {len(fatal)} problem{'s' * (len(fatal) > 1)} to settle first:\n"
-            f"{summarise(fatal, examples=30)}\n`tools/check.py CONFIG --json FILE` lists every one."
+            f"{summarise(fatal, examples=30)}\n`frcnn check CONFIG --json FILE` lists every one."
         )
     return dataset

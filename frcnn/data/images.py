@@ -1,12 +1,11 @@
 """Image files: their size without decoding, and their pixels as 8-bit RGB."""
 
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 
 from frcnn.data.files import read_bytes
 from frcnn.data.problems import BadFile
@@ -65,7 +64,7 @@ def read_header(path: str) -> Header:
             if width * height > MAX_PIXELS:
                 raise too_large
             orientation = _orientation(image)
-            if not _looks_whole(image, path):
+            if not _looks_whole(image):
                 read_image(path, 1)
     except Image.DecompressionBombError as error:
         raise too_large from error
@@ -95,13 +94,12 @@ def _orientation(image: Image.Image) -> int:
     return code if code in UPRIGHT else 1
 
 
-def _looks_whole(image: Image.Image, path: str) -> bool:
+def _looks_whole(image: ImageFile.ImageFile) -> bool:
     if image.format in ("JPEG", "MPO"):
-        with Path(path).open("rb") as file:
-            file.seek(-2, 2)
-            if file.read() == b"\xff\xd9":
-                return True
-        image.load()  # raises on a cut file, which OpenCV might fill with grey
+        assert image.fp is not None
+        image.fp.seek(-2, 2)
+        if image.fp.read() != b"\xff\xd9":
+            image.load()  # raises on a cut file, which OpenCV might fill with grey
         return True
     if image.format == "PNG":
         try:
@@ -125,9 +123,14 @@ def to_rgb(pixels: np.ndarray) -> np.ndarray:
 def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return pixels
-    values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
-    low, high = min(float(values.min()), 0.0), float(values.max())
+
+    def bands() -> Iterator[np.ndarray]:  # a large image as floats would fill the memory
+        for band in np.array_split(pixels, min(len(pixels), 1 + (pixels.size >> 22))):
+            yield np.nan_to_num(band.astype(np.float32), posinf=0, neginf=0)
+
+    extremes = [float(value) for band in bands() for value in (band.min(), band.max())]
+    low, high = min(*extremes, 0.0), max(extremes)
     # Cameras store 10, 12 or 14 bits in 16-bit files. Dividing those by 257 would leave them black.
     depths = (8, 10, 12, 14, 16) if pixels.dtype.kind in "ui" else (1, 8)
-    white = next((2**bits - 1 for bits in depths if high < 2**bits), high)
-    return ((values - low) * (255 / (white - low))).round().clip(0, 255).astype(np.uint8)
+    scale = 255 / (next((2**bits - 1 for bits in depths if high < 2**bits), high) - low)
+    return np.concatenate([((band - low) * scale).round().clip(0, 255).astype(np.uint8) for band in bands()])

@@ -102,15 +102,18 @@ def _objects(
 
     for label in labels:
         x1, y1, x2, y2 = label.box
-        box = (min(x1, x2) * scale_x, min(y1, y2) * scale_y, max(x1, x2) * scale_x, max(y1, y2) * scale_y)
+        if swapped := x1 > x2 or y1 > y2:
+            (x1, x2), (y1, y2) = sorted((x1, x2)), sorted((y1, y2))
+        box = (x1 * scale_x, y1 * scale_y, x2 * scale_x, y2 * scale_y)
         boxes.append(box)
-        if x1 > x2 or y1 > y2:
+        if swapped:
             report(label, "has swapped corners", "The corners were put in order.")
         x1, y1, x2, y2 = box
         area = (x2 - x1) * (y2 - y1)
         areas.append(label.area * scale_x * scale_y if label.area and label.area > 0 else area)
-        inside = max(0, min(x2, image.width) - max(x1, 0)) * max(0, min(y2, image.height) - max(y1, 0))
-        overshoot = max(-x1, -y1, x2 - image.width, y2 - image.height)
+        inside, overshoot = area, max(-x1, -y1, x2 - image.width, y2 - image.height)
+        if overshoot > 0:
+            inside = max(0, min(x2, image.width) - max(x1, 0)) * max(0, min(y2, image.height) - max(y1, 0))
         key = (label.name, box, label.difficult, label.crowd)
         is_point = x2 - x1 < 1 + ROUNDING and y2 - y1 < 1 + ROUNDING  # as a stray click is in VOC's pixels
         usable.append(inside > 0 and not is_point and key not in seen)

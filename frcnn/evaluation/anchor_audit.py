@@ -69,7 +69,7 @@ def _run_matcher(
         truth = GroundTruth(boxes, labels, torch.ones_like(labels, dtype=torch.bool), boxes[:, :0])
         found = layer.label(grid_for_image(anchors, height, width), truth, torch.tensor([[height, width]]))
         positives[own] = found.matched[0].numpy()
-        by_fallback[own] = ((found.matched > 0) & (found.match.best_iou < config.positive_iou))[0].numpy()
+        by_fallback[own] = ((found.matched > 0) & ~found.served["matched_without_the_fallback"])[0].numpy()
         if (positives >= 0).sum() >= MATCHED_OBJECTS:
             break
     return positives, by_fallback

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from pycocotools import mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from frcnn.data.records import Record
-from frcnn.evaluation.results import Result
+from frcnn.evaluation.results import Result, spans
 
 Scores = dict[str, float | None]
 
@@ -61,21 +62,31 @@ def coco_scores(records: Sequence[Record], results: Sequence[Result], classes: i
 class SparseEval(COCOeval):
     """pycocotools' matching, over overlapping pairs alone. Its own loop takes minutes on crowded images."""
 
+    def computeIoU(self, image: int, label: int) -> list[tuple[int, int, float]]:
+        """The detection's rank, the object and the IoU of each pair that could match."""
+        truth, found = self._gts[image, label], self._ranked(image, label)
+        boxes, crowds = np.array([row["bbox"] for row in truth]), [row["iscrowd"] for row in truth]
+        pairs = []
+        for span in spans(len(found), len(truth)) if truth else ():
+            ious = mask.iou([row["bbox"] for row in found[span]], boxes, crowds)
+            close = np.argwhere(ious >= self.params.iouThrs[0]).tolist()
+            pairs += [(span.start + d, g, float(ious[d, g])) for d, g in close]
+        return pairs
+
+    def _ranked(self, image: int, label: int) -> list[dict[str, Any]]:
+        return sorted(self._dts[image, label], key=lambda row: -row["score"])[: self.params.maxDets[-1]]
+
     def evaluateImg(self, image: int, label: int, areas: list[float], limit: int) -> dict[str, Any] | None:
-        truth = self._gts[image, label]
-        found = sorted(self._dts[image, label], key=lambda row: -row["score"])[:limit]
+        truth, found = self._gts[image, label], self._ranked(image, label)
         if not truth and not found:
             return None
         ignored = [bool(row["iscrowd"]) or not areas[0] <= row["area"] <= areas[1] for row in truth]
-        thresholds, ious = (
-            self.params.iouThrs.tolist(),
-            np.reshape(self.ious[image, label], (len(found), len(truth))),
-        )
+        thresholds = self.params.iouThrs.tolist()
 
         # Each detection's options, best first: objects that count, then by IoU, then the later one.
         options: dict[int, list[tuple[bool, float, int]]] = defaultdict(list)
-        for d, g in np.argwhere(ious >= thresholds[0]).tolist():
-            insort(options[d], (ignored[g], -float(ious[d, g]), -g))
+        for d, g, iou in self.ious[image, label]:
+            insort(options[d], (ignored[g], -iou, -g))
 
         matched = np.zeros((len(thresholds), len(found)), bool)
         skipped = np.tile([not areas[0] <= row["area"] <= areas[1] for row in found], (len(thresholds), 1))

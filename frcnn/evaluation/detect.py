@@ -49,12 +49,11 @@ def inference_batches(
 ) -> Iterator[tuple[Plan, Batch]]:
     """The views' batches. The model is in evaluation mode while they last."""
     config, was_training, done = model.config, model.training, 0
-    plans, loading = plan_inference(views, config, runtime), config.data
-    if config.input.tile and loading.workers is None:  # each worker would decode every image
-        loading = loading.model_copy(update={"workers": 1})
+    plans = plan_inference(views, config, runtime)
+    most_workers = 1 if config.input.tile else 3  # each would decode a tiled image, and holds float batches
     model.eval()
     try:
-        with closing(load_batches(plans, loading, runtime.device)) as batches:
+        with closing(load_batches(plans, config.data, runtime.device, most_workers)) as batches:
             for plan, batch in zip(plans, batches, strict=True):
                 yield plan, batch
                 done += len(plan.views)

@@ -148,5 +148,8 @@ def _largest_loss(lost: dict[str, int], config: Config) -> dict[str, Any] | None
         return None
     step = STEPS[name]
     key = "train.steps" if step.key == "train.epochs" and config.train.steps else step.key
+    advice = step.advice
+    if config.input.tile:
+        key, advice = (text.replace("input.short_side", "input.tile_zoom") for text in (key, advice))
     value = None if key == "anchors" else attrgetter(key)(config)
-    return {"step": name, "objects": lost[name], "key": key, "value": value, "advice": step.advice}
+    return {"step": name, "objects": lost[name], "key": key, "value": value, "advice": advice}

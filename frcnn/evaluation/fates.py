@@ -17,7 +17,7 @@ from frcnn.data.records import Objects, Record
 from frcnn.data.tiles import centred_in
 from frcnn.data.views import View, plain_views
 from frcnn.evaluation.detect import inference_batches, results_by_image, to_results
-from frcnn.evaluation.results import Result
+from frcnn.evaluation.results import Result, spans
 from frcnn.evaluation.voc import MATCH_IOU, judge
 from frcnn.models.detector import Detector
 from frcnn.progress import Progress, silent
@@ -25,7 +25,6 @@ from frcnn.runtime import Runtime
 from frcnn.stages.trace import Trace
 
 LAST_STEPS = ("class", "box", "score", "final_nms", "max_detections", "neighbour")
-PAIRS = 1 << 22  # compared at once
 
 
 class Fates(NamedTuple):
@@ -94,12 +93,14 @@ def follow_training(
 ) -> dict[str, int]:
     """Put the records through the training pass, and count the objects that each of its stages served."""
     counts: dict[str, int] = {}
-    for _, batch in inference_batches(model, plain_views(records, model.config.input), runtime, progress):
+    for plan, batch in inference_batches(model, plain_views(records, model.config.input), runtime, progress):
         with torch.no_grad(), runtime.autocast():
             known = batch.truth._replace(labels=batch.truth.labels.clamp(max=model.classes - 1))
             served = {"objects": known.valid, **model(batch._replace(truth=known)).served}
+        by_view = zip(plan.views, known.boxes.cpu().numpy(), known.valid.cpu().numpy(), strict=True)
+        own = np.stack([valid & centred_in(view.to_image(each), view.core) for view, each, valid in by_view])
         counts = {
-            name: counts.get(name, 0) + int((mask & batch.truth.valid).sum()) for name, mask in served.items()
+            name: counts.get(name, 0) + int(mask.cpu().numpy()[own].sum()) for name, mask in served.items()
         }
     return counts
 
@@ -117,8 +118,7 @@ def _steps_passed(view: View, own: np.ndarray, result: Result, trace: Trace) -> 
 
     device = trace.origins.device
     most = max(len(trace.origins), *(len(step.boxes) for step in trace.steps.values()))
-    at_once = max(1, PAIRS // most)
-    for chunk in (missed[first : first + at_once] for first in range(0, len(missed), at_once)):
+    for chunk in (missed[span] for span in spans(len(missed), most)):
         gt_boxes = torch.from_numpy(view.from_image(objects.boxes[chunk])).float().to(device)
         checks = _checks(gt_boxes, torch.from_numpy(objects.labels[chunk]).to(device), trace)
         passed[chunk] = torch.stack(checks).cumprod(dim=0).sum(dim=0).cpu().numpy()

@@ -54,7 +54,8 @@ def mistakes(
         missed[verdicts.object_index[verdicts.true]] = False
 
         false = ~verdicts.true & ~verdicts.ignored
-        for label, ious in zip(kept.labels[false], overlaps(kept.boxes[false], objects.boxes), strict=True):
+        for label, box in zip(kept.labels[false], kept.boxes[false], strict=True):
+            ious = overlaps(box[None], objects.boxes)[0]
             kinds[_kind(label, ious, objects)] += 1
             confused = ious * (missed & (objects.labels != label))
             if confused.max(initial=0) >= MATCH_IOU:

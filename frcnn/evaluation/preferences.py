@@ -66,7 +66,7 @@ def _preference(view: View, position: int, dense: Dense, config: FreeAnchor) -> 
     truth = GroundTruth(box, label, label >= 0, box[:, :0])
     usable = dense.grid.over_image(torch.tensor([view.size], device=device))
     bags = fill_bags(dense.grid.boxes, usable, truth, config.bag_size, config.box_weights)
-    ious, log_odds = bags.ious[0, 0], member_log_odds(dense, bags, truth, config)[0, 0]
+    ious, log_odds = bags.ious[0, 0], member_log_odds(dense, bags, config)[0, 0]
 
     def best_by(merit: Tensor) -> Choice:
         members = merit.argsort(descending=True, stable=True)[:SHOWN]

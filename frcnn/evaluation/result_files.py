@@ -1,6 +1,7 @@
 """Detections on disk: the VOC devkit's result files, and COCO's results JSON."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -59,7 +60,7 @@ def read_results(path: Path, split: Split, classes: Sequence[str]) -> list[Resul
     if not path.exists():
         raise UserError(f"--detections: {path} does not exist.")
     images = _image_index(split)
-    rows = _read_devkit(path, images, classes) if path.is_dir() else _read_coco(path, images, split)
+    rows = _read_devkit(path, images, classes) if path.is_dir() else _read_coco(path, images, split, classes)
     by_image: list[list[tuple[float, ...]]] = [[] for _ in split.records]
     for image, label, score, box in rows:
         by_image[image].append((*box, score, label))
@@ -96,8 +97,15 @@ def _find_image(written: object, images: dict[ImageId, int]) -> int:
     return images[as_id(written)]
 
 
-def _read_coco(path: Path, images: dict[ImageId, int], split: Split) -> Iterator[Row]:
+def _read_coco(path: Path, images: dict[ImageId, int], split: Split, classes: Sequence[str]) -> Iterator[Row]:
+    """`predict` adds names, which win: its ids are of the training data and of its own inputs."""
     labels: dict[ImageId, int] = {category: label for label, category in enumerate(split.category_ids)}
+    ids_by_name = dict(zip(classes, split.category_ids, strict=True))
+    files = {
+        os.path.normpath(record.path): position
+        for position, record in enumerate(split.records)
+        if record.path
+    }
     where = ""
     try:
         rows = read_json(path)
@@ -105,10 +113,11 @@ def _read_coco(path: Path, images: dict[ImageId, int], split: Split) -> Iterator
             raise BadFile("is not a list of detections", "Give COCO results, or a folder of devkit files.")
         for position, row in enumerate(rows, start=1):
             where = f", detection {position}"
-            category = as_id(row.get("category_id"))
+            category = ids_by_name.get(str(row.get("category_name")), as_id(row.get("category_id")))
             if category not in labels:
                 raise BadFile(f"category_id {category} is not in the dataset", "Use the dataset's own ids.")
-            image = _find_image(row.get("image_id"), images)
+            image = files.get(str(row.get("file_name")))
+            image = _find_image(row.get("image_id"), images) if image is None else image
             yield image, labels[category], number(row.get("score"), "score"), corners(row.get("bbox"))
     except BadFile as error:
         raise UserError(f"{path}{where}: {error}") from error

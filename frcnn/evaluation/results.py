@@ -1,11 +1,14 @@
 """One image's detections in its original pixels, and their overlap with its objects."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from frcnn import boxes
+
+PAIRS = 1 << 22
 
 
 class Result(NamedTuple):
@@ -15,6 +18,12 @@ class Result(NamedTuple):
 
     def subset(self, index: np.ndarray) -> "Result":
         return Result(*(column[index] for column in self))
+
+
+def spans(count: int, others: int) -> Iterator[slice]:
+    """Runs of `count` boxes, few enough to compare with all the `others` at once."""
+    size = max(1, PAIRS // max(1, others))
+    return (slice(first, first + size) for first in range(0, count, size))
 
 
 def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from frcnn.data.views import View
 from frcnn.evaluation.results import Result, overlaps
 
 SAME_IOU = 0.5
-MARGIN = 1 / 8  # of the overlap: two tiles may place an object's centre on different sides of their seam
+MARGIN = 1 / 8  # of the overlap: the room for error in a box's centre at a seam, and in its side at an edge
 
 
 def merge_tiles(views: Sequence[View], results: Sequence[Result], config: Input) -> Result:
@@ -26,18 +26,19 @@ def merge_tiles(views: Sequence[View], results: Sequence[Result], config: Input)
     boxes, scores, labels = (np.concatenate(column) for column in zip(*kept, strict=True))
     leader = _leaders(scores, _twins(kept, windows))
 
-    # An object that reaches out of its leader's tile was seen in pieces, and is their union.
+    # An object that goes on where its leader meets the tile's edge was seen in pieces, and is their union.
     union = boxes.copy()
     np.minimum.at(union[:, :2], leader, boxes[:, :2])
     np.maximum.at(union[:, 2:], leader, boxes[:, 2:])
     own = windows.repeat([len(result.scores) for result in kept], axis=0)
-    in_pieces = ((union[:, :2] < own[:, :2]) | (union[:, 2:] > own[:, 2:])).any(axis=1, keepdims=True)
+    at_edge = abs(own - boxes) <= MARGIN * config.overlap
+    in_pieces = (at_edge & ((union - own) * [-1, -1, 1, 1] > 0)).any(axis=1, keepdims=True)
     order = np.argsort(-scores, kind="stable")
     return Result(np.where(in_pieces, union, boxes), scores, labels).subset(order[leader[order] == order])
 
 
 def _twins(results: Sequence[Result], windows: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Pairs from two tiles that are each other's best match in the strip that both tiles see."""
+    """One-to-one pairs from two tiles that agree in the strip that both see, the surest first."""
     starts = list(accumulate((len(result.scores) for result in results), initial=0))
     for i, first in enumerate(results):
         low, high = np.maximum(windows[i, :2], windows[:i, :2]), np.minimum(windows[i, 2:], windows[:i, 2:])
@@ -45,9 +46,12 @@ def _twins(results: Sequence[Result], windows: np.ndarray) -> Iterator[tuple[int
             second, strip = results[j], (np.tile(low[j], 2), np.tile(high[j], 2))
             ious = overlaps(first.boxes.clip(*strip), second.boxes.clip(*strip))
             ious *= first.labels[:, None] == second.labels
-            for a, b in zip(*np.nonzero(ious > SAME_IOU), strict=True):
-                if ious[a].argmax() == b and ious[:, b].argmax() == a:
-                    yield starts[i] + int(a), starts[j] + int(b)
+            merit = ious * first.scores[:, None] * second.scores
+            paired: set[int] = set()
+            for a, b in sorted(np.argwhere(ious > SAME_IOU).tolist(), key=lambda at: -merit[at[0], at[1]]):
+                if paired.isdisjoint(pair := (starts[i] + a, starts[j] + b)):
+                    paired.update(pair)
+                    yield pair
 
 
 def _leaders(scores: np.ndarray, pairs: Iterator[tuple[int, int]]) -> np.ndarray:

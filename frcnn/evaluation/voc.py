@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from frcnn.data.records import Objects, Record
-from frcnn.evaluation.results import Result, overlaps, shares_inside
+from frcnn.evaluation.results import Result, overlaps, shares_inside, spans
 
 MATCH_IOU = 0.5
 
@@ -45,16 +45,19 @@ def judge(result: Result, objects: Objects) -> Verdicts:
     true = np.zeros(len(result.scores), bool)
     if not len(objects.boxes):
         return Verdicts(true, true.copy(), np.zeros(len(true), int))
-    same_class = result.labels[:, None] == objects.labels
-    ious = overlaps(result.boxes, objects.boxes) * (same_class & ~objects.crowd)
-    nearest, hit = ious.argmax(axis=1), ious.max(axis=1) >= MATCH_IOU
+    nearest, hit = np.zeros(len(true), int), true.copy()
+    for span in spans(len(true), len(objects.boxes)):
+        eligible = (result.labels[span, None] == objects.labels) & ~objects.crowd
+        ious = overlaps(result.boxes[span], objects.boxes) * eligible
+        nearest[span], hit[span] = ious.argmax(axis=1), ious.max(axis=1) >= MATCH_IOU
     on_difficult = hit & objects.difficult[nearest]
 
     order = np.argsort(-result.scores, kind="stable")
     contenders = order[(hit & ~on_difficult)[order]]
     true[contenders[np.unique(nearest[contenders], return_index=True)[1]]] = True
 
-    in_crowd = shares_inside(result.boxes, objects.boxes[objects.crowd]) * same_class[:, objects.crowd]
+    same_class = result.labels[:, None] == objects.labels[objects.crowd]
+    in_crowd = shares_inside(result.boxes, objects.boxes[objects.crowd]) * same_class
     return Verdicts(true, on_difficult | (~true & (in_crowd >= MATCH_IOU).any(axis=1)), nearest)
 
 

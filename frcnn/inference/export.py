@@ -16,13 +16,12 @@ from torch import Tensor, nn
 
 from frcnn.atomic import write_atomically
 from frcnn.errors import UserError
-from frcnn.inference.export_check import check_export
+from frcnn.inference.export_check import check_export, scoring_above
 from frcnn.inference.export_frame import INPUTS, OUTPUTS, put_in_frame
+from frcnn.inference.opening import Opened
 from frcnn.inference.predictor import Predictor
-from frcnn.inference.trained import Opened
 from frcnn.models.detector import Detector
 from frcnn.progress import Progress
-from frcnn.stages.detection import DetectionLayer
 
 OPSET = 18
 
@@ -48,12 +47,8 @@ class _Network(nn.Module):
         self.model = deepcopy(model)
 
     def forward(self, images: Tensor, sizes: Tensor, threshold: Tensor) -> tuple[Tensor, ...]:
-        usual = self.model.detection_layer
-        self.model.detection_layer = DetectionLayer(
-            usual.config.model_copy(update={"score_threshold": threshold})
-        )
-        detections = self.model.detect(images, sizes)
-        self.model.detection_layer = usual
+        with scoring_above(self.model, threshold):
+            detections = self.model.detect(images, sizes)
         return tuple(column[0] for column in detections)
 
 

@@ -1,17 +1,20 @@
 """Holding an exported graph to PyTorch's detections."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 
 import cv2
 import numpy as np
 import onnx
 import onnxruntime
+from torch import Tensor
 
-from frcnn.config import override_config
 from frcnn.errors import UserError
 from frcnn.evaluation.results import Result
 from frcnn.inference.export_frame import THRESHOLD
 from frcnn.inference.predictor import Predictor
+from frcnn.models.detector import Detector
 from frcnn.progress import Progress
 from frcnn.stages.detection import DetectionLayer
 
@@ -20,19 +23,29 @@ MAX_PIXEL_ERROR, MAX_SCORE_ERROR = 0.05, 1e-3
 MIN_AGREEING = 0.9  # rounding may part two near-equal scores at a top-k or in NMS
 
 
+@contextmanager
+def scoring_above(model: Detector, threshold: float | Tensor) -> Iterator[None]:
+    usual = model.detection_layer
+    model.detection_layer = DetectionLayer(usual.config.model_copy(update={"score_threshold": threshold}))
+    try:
+        yield
+    finally:
+        model.detection_layer = usual
+
+
 def check_export(graph: onnx.ModelProto, predictor: Predictor, progress: Progress) -> str:
     """At three sizes and a score threshold of 0, so that there is much to compare, and then at 1."""
     config, rng = predictor.model.config, np.random.default_rng(0)
     side = config.input.short_side if config.input.tile is None else config.input.tile / 1.7
     images = [_blotches(round(height * side), round(width * side), rng) for height, width in SHAPES]
     trials = [(0, images), (1, images[:1])]
-    errors, done = [], 0
+    errors, total = [], 0
     for threshold, own in trials:
         session = _session(graph, threshold)
-        strict = override_config(config, [f"detection.score_threshold={threshold}"])
-        predictor.model.detection_layer = DetectionLayer(strict.detection)
         for pixels in own:
-            expected, got = predictor.detect(pixels), Result(*session.run(None, {"image": pixels}))
+            with scoring_above(predictor.model, threshold):
+                expected, got = predictor.detect(pixels), Result(*session.run(None, {"image": pixels}))
+            total += len(expected.scores)
             errors.append(_agreeing(expected, got))
             if len(errors[-1]) < MIN_AGREEING * max(len(expected.scores), len(got.scores)):
                 raise UserError(
@@ -40,9 +53,7 @@ def check_export(graph: onnx.ModelProto, predictor: Predictor, progress: Progres
                     f"PyTorch's {len(expected.scores)} detections, among {len(got.scores)}. Nothing was "
                     f"written. The likely cause is an operation in {config.model.backbone}."
                 )
-            done += 1
-            progress("Checking", done, len(images) + 1)
-    predictor.model.detection_layer = DetectionLayer(config.detection)
+            progress("Checking", len(errors), len(images) + 1)
 
     agreeing = np.concatenate(errors)
     if not len(agreeing):
@@ -50,7 +61,8 @@ def check_export(graph: onnx.ModelProto, predictor: Predictor, progress: Progres
     pixel_error, score_error = agreeing.max(axis=0)
     return (
         f"ONNX Runtime matches PyTorch at {len(images)} image sizes and with nothing detected: "
-        f"{len(agreeing)} detections agree to {pixel_error:.1g} px and {score_error:.1g} in score."
+        f"{len(agreeing)} of {total} detections agree, to {pixel_error:.1g} px "
+        f"and {score_error:.1g} in score."
     )
 
 

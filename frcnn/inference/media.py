@@ -1,19 +1,20 @@
 """The files that `predict` reads, and where their drawings go."""
 
-import json
 import os
 from collections.abc import Iterator, Sequence
 from itertools import count, takewhile
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
-from frcnn.atomic import write_atomically
 from frcnn.data.images import IMAGE_SUFFIXES
 from frcnn.errors import UserError
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts"})
+# The last are tried too, so that one that cannot be read is named and not passed over.
+LOOKED_AT = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".avif", ".heic", ".heif", ".jxl", ".dcm", ".dng"}
 DETECTIONS = "detections.json"
-LEDGER = ".frcnn-predict.json"  # the files in an output folder that `predict` wrote, and so may replace
+LEDGER = ".frcnn-predict"  # the files in an output folder that `predict` wrote, and so may replace
 
 
 class Media(NamedTuple):
@@ -53,11 +54,10 @@ def plan_media(inputs: Sequence[Path], out: Path) -> list[Media]:
     return media
 
 
-def claim(out: Path, media: Sequence[Media]) -> None:
-    """Make the folder, and note what will be written there."""
-    out.mkdir(parents=True, exist_ok=True)
-    names = {DETECTIONS, *_ledger(out), *(each.drawing.relative_to(out).as_posix() for each in media)}
-    write_atomically(out / LEDGER, json.dumps(sorted(names)))
+def note_written(out: Path, file: Path) -> None:
+    if file.exists():
+        with (out / LEDGER).open("a") as ledger:
+            print(_entry(out, file), file=ledger)
 
 
 def _files(path: Path) -> Iterator[Path]:
@@ -66,11 +66,14 @@ def _files(path: Path) -> Iterator[Path]:
         yield path
         return
     drawings: set[Path] = set()
-    for folder, subfolders, names in os.walk(path):
+    for folder, subfolders, names in os.walk(path, followlinks=True):
+        if any(Path(folder).samefile(above) for above in Path(folder).parents):  # a link in a circle
+            subfolders.clear()
+            continue
         drawings |= _written(Path(folder))
         subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "__MACOSX")))
         for file in (Path(folder, name) for name in sorted(names) if not name.startswith(".")):
-            if file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES and file.resolve() not in drawings:
+            if file.suffix.lower() in LOOKED_AT and file.resolve() not in drawings:
                 yield file
 
 
@@ -82,9 +85,13 @@ def _drawing_paths(path: Path) -> Iterator[Path]:
         yield path.with_name(stem[:200] + f"-{attempt}" * (attempt > 1) + suffix)
 
 
-def _ledger(folder: Path) -> list[str]:
-    return json.loads((folder / LEDGER).read_bytes()) if (folder / LEDGER).exists() else []
-
-
 def _written(folder: Path) -> set[Path]:
-    return {folder.resolve() / name for name in _ledger(folder)}
+    """The files that are still as `predict` wrote them."""
+    lines = (folder / LEDGER).read_text().splitlines() if (folder / LEDGER).exists() else []
+    noted = [(folder / unquote(line.partition(" ")[0], errors="surrogateescape"), line) for line in lines]
+    return {file.resolve() for file, line in noted if file.is_file() and _entry(folder, file) == line}
+
+
+def _entry(folder: Path, file: Path) -> str:
+    name = quote(file.relative_to(folder).as_posix(), errors="surrogateescape")
+    return f"{name} {file.stat().st_size} {file.stat().st_mtime_ns}"

@@ -13,7 +13,7 @@ from PIL import Image
 from frcnn.atomic import write_atomically
 from frcnn.errors import UserError
 from frcnn.evaluation.result_files import coco_rows
-from frcnn.inference.media import DETECTIONS, Media, claim
+from frcnn.inference.media import DETECTIONS, Media, note_written
 from frcnn.inference.predictor import Predictor, as_pixels
 from frcnn.inference.video import VideoReader, VideoWriter
 from frcnn.progress import Progress
@@ -28,9 +28,13 @@ def predict_media(
     predictor: Predictor, media: Sequence[Media], out: Path, draw_from: float, progress: Progress
 ) -> int:
     """Returns how many files could not be read. What was found is written even after an interruption."""
+    config = predictor.model.config
+    full: list[str] = []  # the images that reached the limit
 
     def look(pixels: np.ndarray, fields: dict[str, Any]) -> tuple[Image.Image, Rows]:
         result = predictor.detect(pixels, progress)
+        if not config.input.tile and len(result.scores) == config.detection.max_detections:
+            full.append(fields["image_id"])
         side = min(max(*pixels.shape[:2], MIN_SIDE), MAX_SIDE)
         drawing = draw_detections(pixels, result.subset(result.scores >= draw_from), predictor.classes, side)
         return drawing, [
@@ -57,7 +61,7 @@ def predict_media(
                 progress(file.name, frame + 1, video.length)
                 yield rows
 
-    claim(out, media)
+    out.mkdir(parents=True, exist_ok=True)
     found: list[str] = []
     failed = 0
     try:
@@ -68,10 +72,20 @@ def predict_media(
             except UserError as error:
                 log.warning("%s", error)
                 failed += 1
+            finally:
+                note_written(out, file.drawing)
             progress("Predicting", done, len(media))
     finally:
         write_atomically(out / DETECTIONS, "[\n" + ",\n".join(found) + "\n]\n")
+        note_written(out, out / DETECTIONS)
+    if full:
+        log.warning(
+            "%d of the images, such as %s, reached the limit of %d detections. If objects are missing, raise "
+            "detection.max_detections or, for large images, set input.tile.",
+            *(len(full), full[0], config.detection.max_detections),
+        )
     log.info(
-        "%d detections in %d files. They and the drawings are in %s", len(found), len(media) - failed, out
+        "Files read: %d. Detections above %g: %d, drawn from a score of %g. The results are in %s",
+        *(len(media) - failed, config.detection.score_threshold, len(found), draw_from, out),
     )
     return failed

@@ -1,11 +1,14 @@
 """Detecting objects in images that belong to no dataset."""
 
 from collections.abc import Iterable, Iterator
-from os import PathLike, fspath
+from io import IOBase
+from os import PathLike
+from pathlib import Path
 from typing import NamedTuple, overload
 
 import numpy as np
 from PIL import Image, ImageOps
+from torch import Tensor
 
 from frcnn.data.batches import make_batch
 from frcnn.data.images import MAX_PIXELS, read_header, read_image, to_rgb
@@ -16,7 +19,8 @@ from frcnn.data.views import plain_views
 from frcnn.errors import UserError
 from frcnn.evaluation.detect import detect_batches, plan_inference
 from frcnn.evaluation.results import Result
-from frcnn.inference.trained import Opened
+from frcnn.inference.media import VIDEO_SUFFIXES
+from frcnn.inference.opening import Opened
 from frcnn.progress import Progress, silent
 from frcnn.tensors import Batch
 
@@ -45,7 +49,9 @@ class Predictor:
 
     def __call__(self, images: Picture | Iterable[Picture]) -> Prediction | list[Prediction]:
         """One prediction for a path, an RGB array or a PIL image, and a list for several."""
-        if isinstance(images, Iterable) and not (isinstance(images, str) or hasattr(images, "shape")):
+        if isinstance(images, Iterable) and not (
+            isinstance(images, str | bytes | IOBase) or hasattr(images, "shape")
+        ):
             return [self._predict(image) for image in images]
         return self._predict(images)
 
@@ -71,21 +77,26 @@ class Predictor:
 def as_pixels(image: object) -> np.ndarray:
     """`[H, W, 3]` uint8 RGB, upright, just as training would read the image from a file."""
     if isinstance(image, str | PathLike):
-        path = fspath(image)
+        path = str(Path(image).expanduser())
+        if Path(path).suffix.lower() in VIDEO_SUFFIXES:
+            raise UserError(f"{path} is a video. Give its frames, or use `frcnn predict`.")
         try:
             return read_image(path, read_header(path).orientation)
         except BadFile as error:
             raise UserError(f"{path}: {error.cause}.") from error
     if isinstance(image, Image.Image):
-        upright = ImageOps.exif_transpose(image)
+        try:
+            upright = ImageOps.exif_transpose(image)
+        except OSError as error:
+            raise UserError(f"The image cannot be read ({error}).") from error
         image = upright if upright.mode.startswith(("I", "F")) else upright.convert("RGBA")
-    array = np.asarray(image)
+    array = image.numpy(force=True) if isinstance(image, Tensor) else np.asarray(image)
     if array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
         array = array.transpose(1, 2, 0)  # channels first, as PyTorch has them
     if array.ndim not in (2, 3) or array.dtype.kind not in "buif" or not array.size or array[0, 0].size > 4:
         raise UserError(
             f"An image is a path, a PIL image or an RGB array [H, W, 3], but this {type(image).__name__} has "
-            f"the shape {list(array.shape)}. Give several images as a list."
+            f"the shape {list(array.shape)}. Open encoded bytes with PIL, and give several as a list."
         )
     if array.shape[0] * array.shape[1] > MAX_PIXELS:
         raise UserError(

@@ -1,4 +1,4 @@
-"""Opening trained weights, alone or with the data to score them on."""
+"""Opening a trained run together with the data to score it on."""
 
 import logging
 from collections.abc import Sequence
@@ -10,20 +10,14 @@ from frcnn.data.dataset import load_for_scoring
 from frcnn.data.records import Dataset
 from frcnn.data.splits import NoSuchSplit
 from frcnn.errors import UserError
+from frcnn.inference.opening import open_weights
 from frcnn.models.detector import Detector
-from frcnn.models.weights import WeightsInfo, load_model, read_weights
+from frcnn.models.weights import WeightsInfo
 from frcnn.progress import Progress
-from frcnn.run_folder import RunFolder, find_weights
-from frcnn.runtime import Runtime, choose_runtime
+from frcnn.run_folder import RunFolder
+from frcnn.runtime import Runtime
 
 log = logging.getLogger(__name__)
-
-
-class Opened(NamedTuple):
-    weights: Path
-    info: WeightsInfo
-    model: Detector
-    runtime: Runtime
 
 
 class Trained(NamedTuple):
@@ -31,27 +25,6 @@ class Trained(NamedTuple):
     model: Detector
     runtime: Runtime
     dataset: Dataset  # its classes start with the model's
-
-
-def open_weights(path: Path | None, overrides: Sequence[str]) -> Opened:
-    """`path` is a run folder, a weights file, or None for the newest run."""
-    weights = find_weights(path)
-    run, (info, tensors) = RunFolder(weights.parent), read_weights(weights)
-    log.info(
-        "Using %s%s", "the newest run, " * (path is None), run.path if weights == run.weights else weights
-    )
-    if info.step < info.total_steps:
-        log.warning(
-            "Its training is unfinished: these weights are from step %d of %d.", info.step, info.total_steps
-        )
-    config = override_config(_on_any_machine(info.config), overrides)
-    for section in ("model", "anchors", "roi_head"):
-        if getattr(config, section).model_dump() != getattr(info.config, section).model_dump():
-            log.warning("The weights came with other '%s' settings, so expect low scores.", section)
-    if config.anchor_offset_units != info.config.anchor_offset_units:
-        raise UserError("The matching is part of the weights. Remove that override, or train again with it.")
-    runtime = choose_runtime(config)
-    return Opened(weights, info, load_model(tensors, config, len(info.classes)).to(runtime.device), runtime)
 
 
 def open_run(path: Path | None, overrides: Sequence[str], progress: Progress) -> Trained:
@@ -82,10 +55,3 @@ def _load_data(config: Config, info: WeightsInfo, progress: Progress) -> Dataset
     # The run's split names belong to its own dataset, and this is another.
     unnamed = override_config(config, ["data.train=null", "data.val=null"])
     return load_for_scoring(unnamed, progress, classes=info.classes, held_out=info.held_out)
-
-
-def _on_any_machine(config: Config) -> Config:
-    """A run that named its GPU still opens where there is none."""
-    if config.device.startswith("cuda"):
-        config = override_config(config, ["device=auto"])
-    return override_config(config, ["precision=auto"]) if config.precision == "fp16" else config

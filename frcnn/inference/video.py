@@ -9,9 +9,16 @@ import numpy as np
 from frcnn.errors import UserError
 
 
+def _for_opencv(path: Path) -> str:
+    try:
+        return str(path).encode().decode()
+    except UnicodeEncodeError as error:  # on which OpenCV would crash
+        raise UserError(f"{path}: a video's path must be UTF-8. Rename it.") from error
+
+
 class VideoReader:
     def __init__(self, path: Path) -> None:
-        self.path, self.capture = path, cv2.VideoCapture(str(path), cv2.CAP_FFMPEG)
+        self.path, self.capture = path, cv2.VideoCapture(_for_opencv(path), cv2.CAP_FFMPEG)
         self.length = max(0, int(self.capture.get(cv2.CAP_PROP_FRAME_COUNT)))  # an estimate in some formats
         rate = self.capture.get(cv2.CAP_PROP_FPS)
         self.rate = rate if rate > 0 else 25.0
@@ -42,7 +49,7 @@ class VideoWriter:
         if self.writer is None:
             self.size = [side + side % 2 for side in frame.shape[1::-1]]  # the codec needs even sides
             self.writer = cv2.VideoWriter(
-                str(self.path), cv2.VideoWriter.fourcc(*"mp4v"), self.rate, self.size
+                _for_opencv(self.path), cv2.VideoWriter.fourcc(*"mp4v"), self.rate, self.size
             )
             if not self.writer.isOpened():
                 raise UserError(f"{self.path} cannot be written. Choose another --out.")

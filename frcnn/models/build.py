@@ -1,4 +1,4 @@
-"""The one place that knows the kinds of detector."""
+"""From a config to its kind of detector."""
 
 from frcnn.config import Config
 from frcnn.models.detector import Detector

@@ -12,6 +12,7 @@ from frcnn.models.losses import roi_losses, rpn_losses
 from frcnn.models.roi_head import BoxHead, make_trunk
 from frcnn.models.rpn_head import RpnHead
 from frcnn.ops.table import FeatureTable, make_table
+from frcnn.stages.anchor_bags import AnchorBagLayer
 from frcnn.stages.anchor_target import AnchorTargetLayer
 from frcnn.stages.proposal import ProposalLayer
 from frcnn.stages.proposal_target import ProposalTargetLayer
@@ -36,6 +37,7 @@ class FasterRCNN(Detector):
 
         self.proposal_layer = ProposalLayer(config.proposal)
         self.anchor_target_layer = AnchorTargetLayer(config.anchor_target)
+        self.anchor_bag_layer = AnchorBagLayer(config.free_anchor, config.anchor_target)
         self.proposal_target_layer = ProposalTargetLayer(config.proposal_target, config.roi_head.box_weights)
         self._finish(lambda: [trunk(torch.zeros(1, bins, bins, channels, requires_grad=True))])
 
@@ -52,7 +54,8 @@ class FasterRCNN(Detector):
 
         # The anchor target layer picks the anchors that the RPN learns from. FreeAnchor lets it choose.
         if config.matches_freely:
-            rpn = free_anchor_losses(dense, batch, objects, config)
+            bags = self.anchor_bag_layer(grid, dense.offsets, batch.truth, batch.sizes, classes=1)
+            rpn = free_anchor_losses(dense, bags, objects, config.free_anchor)
         else:
             rpn = self._losses_at_samples(dense, table, batch)
 

@@ -11,39 +11,32 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from frcnn import boxes
-from frcnn.config import Config
 from frcnn.config.stages import FreeAnchor
 from frcnn.models.detector import Dense, Losses
-from frcnn.stages.anchor_bags import AnchorBagLayer, Bags
-from frcnn.stages.anchor_target import usable_anchors
-from frcnn.stages.proposal import ANCHOR_BOX_WEIGHTS
-from frcnn.tensors import Batch, GroundTruth, constant
+from frcnn.stages.anchor_bags import Bags, BagTargets
+from frcnn.tensors import constant
 
 EMPTY = -1e30  # the log of nothing; -inf would make NaN of an empty bag's gradient
 
 
-def free_anchor_losses(dense: Dense, batch: Batch, objects: Tensor | None, config: Config) -> Losses:
-    """`objects` is as in `Detector.forward`. With one score an anchor, every object is of one class."""
-    settings, classes = config.free_anchor, dense.logits.shape[-1]
-    truth = batch.truth._replace(labels=batch.truth.labels.clamp(max=classes - 1))
-    usable = usable_anchors(dense.grid, batch.sizes, config.anchor_target.border)
-    predicted = boxes.decode(dense.offsets.detach(), dense.grid.boxes, ANCHOR_BOX_WEIGHTS)
-    layer = AnchorBagLayer(settings, config.anchor_target)
-    bags, on_object, counted, stats = layer(dense.grid.boxes, usable, predicted, truth, classes)
-
-    in_bags = _mean_max_loss(member_log_odds(dense, bags, truth, settings), bags.valid)
-    background = _background_loss(dense.logits.float(), on_object, settings.gamma) * counted[..., None]
-    objects = truth.valid.sum().clamp(min=1) if objects is None else objects
+def free_anchor_losses(
+    dense: Dense, targets: BagTargets, objects: Tensor | None, config: FreeAnchor
+) -> Losses:
+    """`objects` is as in `Detector.forward`."""
+    bags, on_object, counted, stats = targets
+    in_bags = _mean_max_loss(member_log_odds(dense, bags, config), bags.valid)
+    background = _background_loss(dense.logits.float(), on_object, config.gamma) * counted[..., None]
+    objects = stats["objects"].sum().clamp(min=1) if objects is None else objects
     terms = {
-        "bags": settings.alpha * in_bags.sum() / objects,
-        "background": (1 - settings.alpha) * background.sum() / (settings.bag_size * objects),
+        "bags": config.alpha * in_bags.sum() / objects,
+        "background": (1 - config.alpha) * background.sum() / (config.bag_size * objects),
     }
     return Losses(terms, {"anchor_target": stats}, {"overlapped_by_its_bag": bags.ious[..., 0] > 0})
 
 
-def member_log_odds(dense: Dense, bags: Bags, truth: GroundTruth, config: FreeAnchor) -> Tensor:
+def member_log_odds(dense: Dense, bags: Bags, config: FreeAnchor) -> Tensor:
     """`[B, G, M]`: log(x / (1 - x)) of each member's likelihood x = sigmoid(logit) · exp(-box error)."""
-    own_class = bags.indices * dense.logits.shape[-1] + truth.labels[..., None]
+    own_class = bags.indices * dense.logits.shape[-1] + bags.labels[..., None]
     logits = dense.logits.flatten(1).gather(1, own_class.flatten(1)).view_as(own_class).float()
     offsets = boxes.take(dense.offsets, bags.indices.flatten(1)).view_as(bags.offsets)
     weighted = offsets * constant(config.box_weights, offsets.device, torch.float32)

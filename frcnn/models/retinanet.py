@@ -10,6 +10,7 @@ from frcnn.models.detector import Dense, Detector, Losses, OutputRows
 from frcnn.models.free_anchor import free_anchor_losses
 from frcnn.models.losses import focal_losses
 from frcnn.models.towers import Towers
+from frcnn.stages.anchor_bags import AnchorBagLayer
 from frcnn.stages.anchor_target import AnchorTargetLayer
 from frcnn.stages.proposal import predicted_boxes, top_k_by_level
 from frcnn.stages.trace import Survivors, Trace
@@ -28,12 +29,14 @@ class RetinaNet(Detector):
             units=config.anchor_offset_units,
         )
         self.anchor_target_layer = AnchorTargetLayer(config.anchor_target)
+        self.anchor_bag_layer = AnchorBagLayer(config.free_anchor, config.anchor_target)
         self._finish()
 
     def forward(self, batch: Batch, objects: Tensor | None = None) -> Losses:
         dense = self.at_anchors(*self.features(batch.images, batch.sizes))
         if self.config.matches_freely:
-            return free_anchor_losses(dense, batch, objects, self.config)
+            bags = self.anchor_bag_layer(dense.grid, dense.offsets, batch.truth, batch.sizes, self.classes)
+            return free_anchor_losses(dense, bags, objects, self.config.free_anchor)
         anchors = self.anchor_target_layer.label(dense.grid, batch.truth, batch.sizes)  # and sample none
         terms = focal_losses(dense, anchors.match, batch.truth, self.config.retinanet)
         return Losses(terms, {"anchor_target": anchors.stats}, anchors.served)

@@ -39,12 +39,18 @@ def draw_boxes(
     drawn = list(zip((boxes * scale).tolist(), map(class_color, labels.tolist()), captions, strict=True))
     for box, color, _ in drawn:
         canvas.rectangle(box, outline=color, width=2 * unit if room >= 1 else 1)
-    for (x, y, _, _), color, caption in reversed(drawn) if room >= 1 else ():  # the first ends up on top
+    captioned: list[tuple[float, float, float, float]] = []
+    for (x, y, _, bottom), color, caption in drawn if room >= 1 else ():
         text = " ".join(caption.split())[:60]
         width, height = font.getlength(text) + 4 * unit, 16 * unit
-        left, top = max(0, min(x, image.width - width)), max(0, y - height)
-        canvas.rectangle([left, top, left + width, top + height], color)
-        canvas.text((left + 2 * unit, top + unit), text, fill="black", font=font)
+        left = max(0, min(x, image.width - width))
+        top = y - height if y >= height else bottom if bottom - y < 3 * height else y
+        if not any(
+            left < x2 and x1 < left + width and top < y2 and y1 < top + height for x1, y1, x2, y2 in captioned
+        ):
+            captioned.append((left, top, left + width, top + height))
+            canvas.rectangle(captioned[-1], color)
+            canvas.text((left + 2 * unit, top + unit), text, fill="black", font=font)
     return image
 
 

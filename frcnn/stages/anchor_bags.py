@@ -11,8 +11,11 @@ import torch
 from torch import Tensor
 
 from frcnn import boxes
+from frcnn.anchors.grid import AnchorGrid
 from frcnn.config.stages import AnchorTarget, FreeAnchor
+from frcnn.stages.anchor_target import usable_anchors
 from frcnn.stages.matching import chunks, in_ignored_region
+from frcnn.stages.proposal import ANCHOR_BOX_WEIGHTS
 from frcnn.tensors import GroundTruth
 
 
@@ -21,6 +24,7 @@ class Bags(NamedTuple):
     valid: Tensor  # [B, G, M]
     ious: Tensor  # [B, G, M]
     offsets: Tensor  # [B, G, M, 4] from each member to its object, weighted
+    labels: Tensor  # [B, G] each bag's class
 
 
 class BagTargets(NamedTuple):
@@ -36,18 +40,22 @@ class AnchorBagLayer:
     anchor_target: AnchorTarget
 
     def __call__(
-        self, anchors: Tensor, usable: Tensor, predicted: Tensor, truth: GroundTruth, classes: int
+        self, grid: AnchorGrid, offsets: Tensor, truth: GroundTruth, image_sizes: Tensor, classes: int
     ) -> BagTargets:
-        """`anchors` is `[N, 4]`, `usable` `[B, N]`, and `predicted` `[B, N, 4]` the anchors as moved."""
-        bags = fill_bags(anchors, usable, truth, self.config.bag_size, self.config.box_weights)
-        on_object, best_iou = _match_probability(predicted, usable, truth, classes, self.config.match_iou)
-        counted = usable & ~in_ignored_region(anchors, usable, truth, self.anchor_target.ignore_overlap)
+        """`offsets` `[B, N, 4]` are the predicted ones. With one of `classes`, every object is of it."""
+        config, rules = self.config, self.anchor_target
+        truth = truth._replace(labels=truth.labels.clamp(max=classes - 1))
+        usable = usable_anchors(grid, image_sizes, rules.border)
+        bags = fill_bags(grid.boxes, usable, truth, config.bag_size, config.box_weights)
+        predicted = boxes.decode(offsets.detach(), grid.boxes, ANCHOR_BOX_WEIGHTS)
+        on_object, best_iou = _match_probability(predicted, usable, truth, classes, config.match_iou)
+        counted = usable & ~in_ignored_region(grid.boxes, usable, truth, rules.ignore_overlap)
         stats = {
             "anchors": usable.sum(1),
             "in_bags": bags.valid.sum((1, 2)),
             "on_an_object": (on_object.amax(-1) > 0).sum(1),
             "objects": truth.valid.sum(1),
-            "objects_matched": (best_iou > self.config.match_iou).sum(1),
+            "objects_matched": (best_iou > config.match_iou).sum(1),
         }
         return BagTargets(bags, on_object, counted, stats)
 
@@ -64,7 +72,7 @@ def fill_bags(
         ious[:, span], indices[:, span] = boxes.iou(truth.boxes[:, span], anchors).sub_(penalty).topk(size)
     valid = truth.valid[..., None] & (ious >= 0)
     offsets = boxes.encode(truth.boxes[:, :, None], anchors[indices], box_weights)
-    return Bags(indices, valid, ious * valid, offsets.masked_fill(~valid[..., None], 0))
+    return Bags(indices, valid, ious * valid, offsets.masked_fill(~valid[..., None], 0), truth.labels)
 
 
 def _match_probability(

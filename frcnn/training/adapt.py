@@ -33,7 +33,7 @@ def with_anchors_for(config: Config, records: Sequence[Record]) -> tuple[Config,
     elif (reached := reach(objects, config.anchors).reach50) < POOR_REACH:
         notes.append(
             f"The anchors reach only {reached:.0%} of the objects at IoU 0.5. Add anchors=auto to fit "
-            "them, or see why with tools/anchors.py."
+            "them, or see why with `frcnn anchors`."
         )
     if tile := config.input.tile:
         boxes = [record.training_boxes(config.data.difficult == "train").boxes for record in records]

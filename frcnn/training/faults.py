@@ -115,8 +115,8 @@ def resumable(folder: Path, in_team: bool) -> Iterator[None]:
         if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
             raise RunStopped(
                 "Out of memory. To go on, lower eval.batch_size or, with frozen norms, raise "
-                "train.accumulate. For a new run, lower train.batch_size, input.short_side or "
-                "proposal_target.samples.",
+                "train.accumulate. For a new run, lower train.batch_size, input.short_side, "
+                "input.tile or proposal_target.samples.",
                 folder,
             ) from error
         if "DataLoader worker" in str(error) or "shared memory" in str(error):

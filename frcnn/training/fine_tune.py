@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from frcnn.models.build import detector_class
 from frcnn.models.detector import Detector, OutputRows
 from frcnn.models.weights import read_weights
 
+SHIFTING = ("model.norm_eps", "roi_head.aligned")  # these change what the same weights compute
 Rows = dict[int, int]  # for a row of the new tensor, the row of the old one
 
 
@@ -70,7 +72,9 @@ def start_from(weights: Path, model: Detector, classes: Sequence[str]) -> str:
         *(f"the offsets of {layer}" for layer, rows in outputs.items() if rows.units != had[layer].units),
         *dict.fromkeys(layers),
     ]
-    return f"Starting from {weights}. What starts fresh: {'; '.join(fresh) or 'nothing'}."
+    shifts = [key for key in SHIFTING if attrgetter(key)(info.config) != attrgetter(key)(model.config)]
+    caution = f", which must now adapt to another {' and '.join(shifts)}" if shifts else ""
+    return f"Starting from {weights}{caution}. What starts fresh: {'; '.join(fresh) or 'nothing'}."
 
 
 def _kept_rows(before: OutputRows, now: OutputRows, shapes: Axis, classes: Axis) -> Rows:

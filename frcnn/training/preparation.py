@@ -187,5 +187,5 @@ def _data_notes(dataset: Dataset) -> list[str]:
     if dataset.held_out:
         notes.append("There is no validation split, so those were held out by seed. holdout.json lists them.")
     if dataset.problems:
-        notes.append(f"In the data (tools/check.py lists all):\n{summarise(dataset.problems, examples=3)}")
+        notes.append(f"In the data (`frcnn check` lists all):\n{summarise(dataset.problems, examples=3)}")
     return notes

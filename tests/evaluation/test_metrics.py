@@ -71,7 +71,8 @@ def test_hundreds_of_perfect_detections_score_one_under_a_limit_that_admits_them
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_voc_matching_agrees_with_the_devkits_loop(seed):
+def test_the_voc_matching_agrees_with_the_devkits_loop(seed, monkeypatch):
+    monkeypatch.setattr("frcnn.evaluation.results.PAIRS", 20)
     rng = np.random.default_rng(seed)
     truth = record(
         random_boxes(rng, 12, 40, 40, 8).numpy(), rng.integers(2, size=12), difficult=[0, 1, 2]
@@ -116,6 +117,7 @@ def test_from_files_to_scores_equals_pycocotools_whatever_was_repaired(tmp_path)
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_sparse_matching_equals_pycocotools_own_on_crowded_images_with_ties(seed, monkeypatch):
+    monkeypatch.setattr("frcnn.evaluation.results.PAIRS", 100)
     rng = np.random.default_rng(seed)
 
     def boxes(count):

@@ -23,7 +23,8 @@ def contents(folder):
 
 
 def test_its_json_scores_as_the_run_does(predict, trained, devkit, tmp_path):
-    predict(*(devkit / "VOC2007/JPEGImages").glob("test*"), out=tmp_path)
+    (tmp_path / "empty").mkdir()  # so that the ids are long paths
+    predict(*(devkit / "VOC2007/JPEGImages").glob("test*"), tmp_path / "empty", out=tmp_path)
     words = ["eval", trained.path, "--detections", tmp_path / "detections.json", "--json", tmp_path / "m"]
     assert main(list(map(str, words))) == 0
     scored, own = (json.loads(path.read_text())["ap"] for path in (tmp_path / "m", trained.metrics))
@@ -35,6 +36,8 @@ def test_files_of_one_name_do_not_collide_and_a_bad_one_stops_nothing(predict, t
         write_images(tmp_path / folder, scenes(1), suffix)
     write(tmp_path / "a/broken.jpg", b"no image")
     write(tmp_path / "a/broken.mp4", b"no video")
+    write(tmp_path / "a/phone.heic", b"not supported")
+    write(tmp_path / "a/caf\udce9.mp4", b"named in Latin-1")
     write(tmp_path / "a/notes.txt", "not looked at")
     inputs = [tmp_path / name for name in ("a", "b", "a/im0.png", "gone.png")]
 
@@ -48,8 +51,10 @@ def test_files_of_one_name_do_not_collide_and_a_bad_one_stops_nothing(predict, t
         "detections.json",
     }
     shown = capsys.readouterr()
-    assert all(name in shown.out for name in ("broken.jpg", "broken.mp4", "gone.png"))
-    assert "3 of the 6" in shown.err
+    assert all(
+        name in shown.out for name in ("broken.jpg", "broken.mp4", "gone.png", "phone.heic", "must be UTF-8")
+    )
+    assert "5 of the 8" in shown.err
 
 
 def test_inputs_and_strangers_are_never_overwritten_and_drawings_are_no_inputs(predict, tmp_path):
@@ -61,6 +66,10 @@ def test_inputs_and_strangers_are_never_overwritten_and_drawings_are_no_inputs(p
     before["im0-2.jpg"] = (tmp_path / "im0-2.jpg").read_bytes()
     predict(tmp_path / "im0.jpg", tmp_path / "im0-2.jpg", "--draw-from=0", out=tmp_path)
     assert before.items() <= contents(tmp_path).items()
+
+    mine = write(tmp_path / "im1-2.jpg", before["im0.jpg"])  # in a drawing's place
+    predict(tmp_path / "im1.jpg", out=tmp_path)
+    assert mine.read_bytes() == before["im0.jpg"]
 
     write(tmp_path / "mine/detections.json", '["mine"]')
     assert predict(tmp_path / "im0.jpg", out=tmp_path / "mine", status=1) == ["mine"]
@@ -87,3 +96,18 @@ def test_only_confident_boxes_are_drawn(predict, tmp_path):
     for score in "01":
         predict(tmp_path / "in", "--draw-from", score, out=tmp_path / score)
     assert len({Image.open(tmp_path / score / "im0.png.jpg").tobytes() for score in "01"}) == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["a.jpg"], "Name the run"),
+        (["a.jpg", "b.jpg"], "Name the run"),
+        (["run", "a.jpg", "--out", "drawn.jpg"], "takes a folder"),
+        (["run", "a.jpg"], "no image or video"),
+    ],
+)
+def test_a_mistake_is_named_before_anything_is_written(words, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["predict", *words]) == 1
+    assert message in capsys.readouterr().err and not list(tmp_path.iterdir())

@@ -63,6 +63,8 @@ def test_every_form_of_an_image_gives_the_same(detector, tmp_path):
         (np.zeros((2, 9, 9, 3)), "as a list"),
         (np.zeros((0, 9, 3)), "shape"),
         (None, "NoneType"),
+        (b"encoded", "this bytes"),
+        ("clip.mp4", "is a video"),
         (np.linspace(-2, 2, 243).reshape(9, 9, 3), "normalised"),
     ],
 )

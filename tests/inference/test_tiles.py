@@ -95,3 +95,12 @@ def test_a_tiled_run_learns_and_fits_anchors_at_native_size(tmp_path):
         main(["anchors", str(run.config), "--out", str(tmp_path / "a"), "--json", str(tmp_path / "j")]) == 0
     )
     assert json.loads((tmp_path / "j").read_text())["current"]["reach70"] > 0.8
+
+
+def test_a_faint_twin_neither_takes_a_sure_ones_place_nor_stretches_it():
+    views = plain_views([record([], size=(100, 175))], TILED)
+    left = Result(np.array([[20.0, 0, 100, 20], [78, 50, 93, 70]]), np.array([0.9, 0.9]), np.zeros(2, int))
+    boxes = np.array([[75.0, 0, 110, 20], [75, 0, 160, 21], [78, 50, 102, 70]])
+    right = Result(boxes, np.array([0.06, 0.95, 0.06]), np.zeros(3, int))
+    merged = merge_tiles(views, [left, right], TILED)
+    assert merged.boxes.tolist() == [[20, 0, 160, 21], [78, 50, 93, 70], [75, 0, 110, 20]]

@@ -28,7 +28,7 @@ def with_real_statistics(model):
 def test_folding_keeps_the_losses_the_gradients_and_the_state_dict(overrides, monkeypatch):
     config, batch = tiny_config("model.pretrained=true", *overrides), random_batch()
     folded = copy.deepcopy(FasterRCNN(config, 3, load_pretrained=False))
-    monkeypatch.setattr(faster_rcnn, "fold_frozen_norms", lambda model, probe: None)
+    monkeypatch.setattr("frcnn.models.detector.fold_frozen_norms", lambda model, probe: None)
     plain = with_real_statistics(FasterRCNN(config, 3, load_pretrained=False))
     folded.load_state_dict(plain.state_dict())
 

@@ -12,7 +12,7 @@ from frcnn.models.build import build_detector
 from frcnn.models.detector import Dense
 from frcnn.models.free_anchor import free_anchor_losses
 from frcnn.runtime import Runtime
-from frcnn.tensors import Batch
+from frcnn.stages.anchor_bags import AnchorBagLayer
 from frcnn.training.learner import Learner
 from tests import references
 from tests.helpers import ground_truth, random_batch, settings, tiny_config
@@ -53,9 +53,11 @@ def ours(logits, offsets, anchors, truth, widths=None, *overrides):
     """The anchors stand for one row of cells at stride 1, so an image of width w may use the first w."""
     grid = AnchorGrid(anchors, (GridLevel(1, 1, len(anchors), 1),))
     sizes = torch.tensor([[1, width] for width in widths or [len(anchors)] * len(logits)])
-    return free_anchor_losses(
-        Dense(grid, logits, offsets), Batch(None, sizes, None, truth), None, settings(*overrides)
+    config = settings(*overrides)
+    bags = AnchorBagLayer(config.free_anchor, config.anchor_target)(
+        grid, offsets, truth, sizes, logits.shape[-1]
     )
+    return free_anchor_losses(Dense(grid, logits, offsets), bags, None, config.free_anchor)
 
 
 def central_boxes(rng, count):

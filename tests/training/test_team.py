@@ -56,11 +56,13 @@ def start_ranks(*words):
     ]
 
 
-def test_two_ranks_give_one_processs_gradients_when_one_has_only_background(tmp_path):
+@pytest.mark.parametrize("matching", ["iou", "free_anchor"])
+def test_two_ranks_give_one_processs_gradients_when_one_has_only_background(matching, tmp_path):
     background = {f"empty{number}": ((64, 96), []) for number in range(3)}
     write_devkit(tmp_path / "data", train=scenes(1) | background, val=scenes(1, prefix="v"))
     overrides = [*TINY, f"data.root={tmp_path / 'data'}", "model.backbone=test_convnext", "anchors=fpn"]
     overrides += ["train.batch_size=4", "train.steps=1", "train.weight_decay=0", "train.clip_norm=null"]
+    overrides += [f"anchor_target.matching={matching}"]
     config = load_config(CUSTOM, overrides)
     plan = next(training_plans(load_for_training(config).splits["train"].records, config, range(1)))
     assert sorted(sum(len(v.record.objects.boxes) for v in plan.part(rank, 2).views) for rank in (0, 1)) == [

@@ -122,7 +122,7 @@ def as_id(value: Any) -> ImageId:
 def corners(bbox: Any) -> Box:
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise BadFile("bbox is not [x, y, width, height]", EXPORT_AGAIN)
-    x, y, width, height = (number(value, "a bbox value") for value in bbox)
+    x, y, width, height = [number(value, "a bbox value") for value in bbox]
     return x, y, x + width, y + height
 
 

@@ -1,0 +1,53 @@
+"""Opening trained weights on this machine."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from frcnn.config import Config, override_config
+from frcnn.errors import UserError
+from frcnn.models.detector import Detector
+from frcnn.models.weights import WeightsInfo, load_model, read_weights
+from frcnn.run_folder import RunFolder, find_weights
+from frcnn.runtime import Runtime, choose_runtime
+
+log = logging.getLogger(__name__)
+
+
+class Opened(NamedTuple):
+    weights: Path
+    info: WeightsInfo
+    model: Detector
+    runtime: Runtime
+
+
+def open_weights(path: Path | None, overrides: Sequence[str]) -> Opened:
+    """`path` is a run folder, a weights file, or None for the newest run."""
+    weights = find_weights(path)
+    run, (info, tensors) = RunFolder(weights.parent), read_weights(weights)
+    log.info(
+        "Using %s%s", "the newest run, " * (path is None), run.path if weights == run.weights else weights
+    )
+    if info.step < info.total_steps:
+        log.warning(
+            "Its training is unfinished: these weights are from step %d of %d.", info.step, info.total_steps
+        )
+    config = override_config(_on_any_machine(info.config), overrides)
+    for section in ("model", "anchors", "roi_head"):
+        now, then = (
+            getattr(each, section).model_dump(exclude={"norm_eps"}) for each in (config, info.config)
+        )
+        if now != then:
+            log.warning("The weights came with other '%s' settings, so expect low scores.", section)
+    if config.anchor_offset_units != info.config.anchor_offset_units:
+        raise UserError("The matching is part of the weights. Remove that override, or train again with it.")
+    runtime = choose_runtime(config)
+    return Opened(weights, info, load_model(tensors, config, len(info.classes)).to(runtime.device), runtime)
+
+
+def _on_any_machine(config: Config) -> Config:
+    """A run that named its GPU still opens where there is none."""
+    if config.device.startswith("cuda"):
+        config = override_config(config, ["device=auto"])
+    return override_config(config, ["precision=auto"]) if config.precision == "fp16" else config
