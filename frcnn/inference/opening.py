@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,12 @@ from frcnn.run_folder import RunFolder, find_weights
 from frcnn.runtime import Runtime, choose_runtime
 
 log = logging.getLogger(__name__)
+# Past these, NMS and the head grow too slow.
+LIMIT_CEILINGS = {
+    "proposal.pre_nms_test": 24000,
+    "proposal.post_nms_test": 8000,
+    "detection.max_detections": 8000,
+}
 
 
 class Opened(NamedTuple):
@@ -34,6 +41,9 @@ def open_weights(path: Path | None, overrides: Sequence[str]) -> Opened:
             "Its training is unfinished: these weights are from step %d of %d.", info.step, info.total_steps
         )
     config = override_config(_on_any_machine(info.config), overrides)
+    if raised := _limits_for_tiles(info.config, config):
+        log.info("Raised the limits with the tiles' area: %s", ", ".join(raised))
+        config = override_config(config, [*raised, *overrides])
     for section in ("model", "anchors", "roi_head"):
         now, then = (
             getattr(each, section).model_dump(exclude={"norm_eps"}) for each in (config, info.config)
@@ -44,6 +54,17 @@ def open_weights(path: Path | None, overrides: Sequence[str]) -> Opened:
         raise UserError("The matching is part of the weights. Remove that override, or train again with it.")
     runtime = choose_runtime(config)
     return Opened(weights, info, load_model(tensors, config, len(info.classes)).to(runtime.device), runtime)
+
+
+def _limits_for_tiles(trained: Config, now: Config) -> list[str]:
+    """A tile that is larger than what the model was trained on holds more objects."""
+    growth = (now.input.usual_side / trained.input.usual_side) ** 2 if now.input.tile else 1
+    raised = []
+    for key, ceiling in LIMIT_CEILINGS.items():
+        before = attrgetter(key)(trained)
+        if attrgetter(key)(now) == before < (wanted := min(round(before * growth), ceiling)):
+            raised.append(f"{key}={wanted}")
+    return raised
 
 
 def _on_any_machine(config: Config) -> Config:

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+import frcnn
 from frcnn.cli.main import main
 from frcnn.data.plans import steps_per_epoch, training_plans
 from frcnn.data.tiles import centred_in, tiles
@@ -104,3 +105,9 @@ def test_a_faint_twin_neither_takes_a_sure_ones_place_nor_stretches_it():
     right = Result(boxes, np.array([0.06, 0.95, 0.06]), np.zeros(3, int))
     merged = merge_tiles(views, [left, right], TILED)
     assert merged.boxes.tolist() == [[20, 0, 160, 21], [78, 50, 93, 70], [75, 0, 110, 20]]
+
+
+def test_limits_grow_with_a_tile_larger_than_the_training_size_unless_they_are_given(trained):
+    config = frcnn.load(trained.path, "input.tile=128", "proposal.post_nms_test=7").model.config
+    assert (config.proposal.pre_nms_test, config.proposal.post_nms_test) == (4 * 100, 7)
+    assert frcnn.load(trained.path, "input.tile=48").model.config.detection.max_detections == 100

@@ -4,7 +4,6 @@ import pytest
 import torch
 from torch import nn
 
-from frcnn.models import faster_rcnn
 from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.models.folding import FoldedConv, fold_frozen_norms
 from tests.helpers import random_batch, tiny_config
