@@ -9,6 +9,9 @@ data:
 
 anchors: retinanet
 
+free_anchor:
+  bag_size: 50
+
 proposal:
   pre_nms_test: 1000
 

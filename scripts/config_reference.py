@@ -27,7 +27,9 @@ def section_text(title: str, section: BaseModel) -> str:
             shown = json.dumps(
                 json.loads(json.dumps(defaults[name]), parse_float=lambda text: round(float(text), 4))
             )
-            lines.append(f"| `{name}` | `{shown.strip(chr(34))}` | {field.description} |")
+            lines.append(
+                f"| `{name}` | `{shown.strip(chr(34))}` | {' '.join((field.description or '').split())} |"
+            )
     return "\n".join(lines)
 
 

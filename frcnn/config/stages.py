@@ -59,7 +59,8 @@ class FreeAnchor(Section):
     """The loss of `anchor_target.matching: free_anchor`."""
 
     bag_size: Count = 50
-    """Each object's candidates are this many anchors of highest IoU."""
+    """Each object's candidates are this many anchors of highest IoU. Unless it is stated, it
+    [falls for small objects](free_anchor.md#the-size-of-a-bag)."""
     match_iou: Fraction = 0.6
     """An anchor is wholly background unless its predicted box overlaps an object by more than this."""
     alpha: Fraction = 0.5

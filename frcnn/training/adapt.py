@@ -1,17 +1,23 @@
-"""Fitting a config to its data: the anchors, and limits under which no object is lost to a count."""
+"""Fitting a config to its data: the anchors, FreeAnchor's bags, and limits that lose no object."""
 
 import math
 from collections.abc import Iterable, Sequence
 
+import torch
+
 from frcnn.anchors.fit import fit_anchors, size_advice
+from frcnn.anchors.grid import grid_for_image
 from frcnn.anchors.reach import reach
 from frcnn.config import Config, override_config
 from frcnn.config.schema import Input
 from frcnn.data.box_sets import training_box_set
 from frcnn.data.records import Record
 from frcnn.data.tiles import tiles
+from frcnn.stages.anchor_bags import fill_bags
+from frcnn.tensors import GroundTruth
 
 POOR_REACH = 0.8
+BAG_IOU, BAGS_SAMPLED = 0.4, 400  # a bag ends where the median object's anchors fall below this IoU
 CLASSIC_PRE_NMS = 12000  # NMS is quadratic, so a limit passes this only for want of room
 
 
@@ -40,6 +46,28 @@ def with_anchors_for(config: Config, records: Sequence[Record]) -> tuple[Config,
         if larger := sum(int((each[:, 2:] - each[:, :2] > tile).any(axis=1).sum()) for each in boxes):
             notes.append(f"{larger} objects are longer than a tile, and never seen whole. Raise input.tile.")
     return config, " ".join([*notes, size_advice(objects, config.input) or ""]).strip()
+
+
+def with_bags_for(config: Config, records: Sequence[Record]) -> tuple[Config, str]:
+    """Small objects have few anchors near them, and a bag of the usual size would hold mostly poor ones."""
+    settings = config.free_anchor
+    if not config.matches_freely or "bag_size" in settings.model_fields_set:
+        return config, ""
+    objects = training_box_set(records, config)
+    sample = objects.subset(slice(None, None, math.ceil(len(objects.boxes) / BAGS_SAMPLED)))
+    width, height = sample.image_sizes.max(axis=0).tolist()
+    anchors, boxes = (
+        grid_for_image(config.anchors, height, width).boxes,
+        torch.tensor(sample.boxes[None]).float(),
+    )
+    labels = torch.tensor(sample.labels[None])
+    truth, usable = GroundTruth(boxes, labels, labels >= 0, boxes[:, :0]), torch.ones(1, len(anchors)) > 0
+    ious = fill_bags(anchors, usable, truth, settings.bag_size, settings.box_weights).ious[0]
+    size = 5 * max(1, round(int((ious.median(dim=0).values >= BAG_IOU).sum()) / 5))
+    if size >= settings.bag_size:
+        return config, ""
+    change = f"free_anchor.bag_size={size}"
+    return override_config(config, [change]), f"Set {change}, as few anchors fit each of these objects."
 
 
 def most_objects(records: Iterable[Record], config: Input) -> int:

@@ -23,7 +23,7 @@ from frcnn.models.timm_models import check_backbone_name
 from frcnn.progress import Progress
 from frcnn.run_folder import RunFolder, find_resumable, find_weights, require_free
 from frcnn.runtime import Runtime
-from frcnn.training.adapt import with_anchors_for, with_limits_for
+from frcnn.training.adapt import with_anchors_for, with_bags_for, with_limits_for
 from frcnn.training.changes import check_changes, fingerprint
 from frcnn.training.checkpoints import load_newest_checkpoint
 from frcnn.training.fine_tune import start_from
@@ -109,8 +109,8 @@ def _start(
     config, checkpoint = request.config.with_absolute_paths(), None
     if earlier is None:
         config, anchors = with_anchors_for(config, dataset.splits["train"].records)
-        config, limits = _with_limits(config, dataset)
-        notes = [*_data_notes(dataset), anchors, limits]
+        config, counts = _with_counts(config, dataset)
+        notes = [*_data_notes(dataset), anchors, *counts]
     else:
         config, notes = _continue(earlier, config, dataset, record)
         checkpoint = _checkpoint_of(earlier)
@@ -133,8 +133,11 @@ def _start(
     return _Start(run, config, model_state, checkpoint)
 
 
-def _with_limits(config: Config, dataset: Dataset) -> tuple[Config, str]:
-    return with_limits_for(config, dataset.splits["train"].records + dataset.splits["val"].records)
+def _with_counts(config: Config, dataset: Dataset) -> tuple[Config, list[str]]:
+    train, val = (dataset.splits[use].records for use in ("train", "val"))
+    config, bags = with_bags_for(config, train)
+    config, limits = with_limits_for(config, train + val)
+    return config, [bags, limits]
 
 
 def _continue(
@@ -154,7 +157,7 @@ def _continue(
         )
     if config.anchors.auto and record["auto_anchors"]:
         config = config.model_copy(update={"anchors": before.anchors})
-    config, _ = _with_limits(config, dataset)
+    config, _ = _with_counts(config, dataset)
     changes = check_changes(run.path, before, config, record, now)
     return config, [f"Changed, and accepted: {change}" for change in changes]
 

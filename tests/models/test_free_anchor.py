@@ -13,9 +13,10 @@ from frcnn.models.detector import Dense
 from frcnn.models.free_anchor import free_anchor_losses
 from frcnn.runtime import Runtime
 from frcnn.stages.anchor_bags import AnchorBagLayer
+from frcnn.training.adapt import with_bags_for
 from frcnn.training.learner import Learner
 from tests import references
-from tests.helpers import ground_truth, random_batch, settings, tiny_config
+from tests.helpers import ground_truth, random_batch, record, settings, tiny_config
 
 FREE = "anchor_target.matching=free_anchor"
 DETECTORS = ["model.detector=retinanet", "model.detector=faster_rcnn"]
@@ -150,3 +151,14 @@ def test_a_batch_in_parts_is_normalised_by_all_its_objects(detector, objects):
     batch = random_batch(objects=objects)
     halves = [tree_map(lambda tensor, i=i: tensor[i : i + 1], batch) for i in range(2)]
     torch.testing.assert_close(gradients(halves), gradients([batch]))
+
+
+def test_bags_shrink_for_small_objects_unless_their_size_is_stated():
+    def size(side, *overrides):
+        records = [record([[100, 100, 100 + side, 100 + side]], size=(256, 256))]
+        anchors = ["anchors.strides=[4]", f"anchors.sizes=[{side}]", "anchors.ratios=[1]"]
+        config = settings(FREE, "input.short_side=256", *anchors, *overrides)
+        return with_bags_for(config, records)[0].free_anchor.bag_size
+
+    # At 16 px, moves of one cell leave IoU 0.6, a diagonal one 0.39, and two cells 0.33.
+    assert (size(16), size(96), size(16, "free_anchor.bag_size=50")) == (5, 50, 50)
