@@ -40,7 +40,7 @@ detection:
   score_threshold: 0.01
 
 train:
-  epochs: 5
+  epochs: 4
   batch_size: 4
   optimizer: adamw
   lr: 0.00015

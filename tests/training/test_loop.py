@@ -76,9 +76,10 @@ def test_a_runs_config_repeats_it_exactly_with_or_without_validations(devkit, tm
 def test_every_shipped_config_takes_steps(path, devkit, tmp_path):
     backbone = "vgg11" if "vgg" in path.name else "test_resnet"
     data = [f"data.root={devkit}"]
-    if not path.name.startswith("voc"):
+    if not path.name.startswith("voc") or path.stem == "voc_cpu":
         data += ["data.train=VOC2007/trainval", "data.val=VOC2007/test"]
     offline = [f"model.backbone={backbone}", "train.init_from=null", "model.norm_eps=null"]
+    offline += ["model.frozen_stages=null"] * (path.stem == "voc_cpu")
     config = load_config(path, [*TINY, *data, *offline, "train.steps=2"])
     run = train(config, tmp_path / "run")
     assert "step 2/2" in run.log.read_text()
