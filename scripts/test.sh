@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-scripts/install.sh dev
+scripts/install.sh dev,export
 .venv/bin/ruff check .
 .venv/bin/ruff format --check .
 .venv/bin/mypy

@@ -16,6 +16,7 @@ from frcnn.data.images import IMAGE_SUFFIXES
 from frcnn.data.problems import BadFile
 from frcnn.errors import UserError
 
+OUTPUT_FOLDERS = frozenset({"detect", "segment", "check", "anchors", "predict"})  # in a runs/ folder
 MAX_FILES = 5_000_000
 ROLES = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
@@ -145,7 +146,7 @@ def walk(root: str) -> Iterator[str]:
         here = Path(folder)
         is_loop = here.is_symlink() and any(here.samefile(above) for above in here.parents)
         is_our_run = {"train.log", "config.yaml"} <= set(files)
-        is_others_runs = here.name == "runs" and {"detect", "segment", "check", "anchors"} & set(subfolders)
+        is_others_runs = here.name == "runs" and not OUTPUT_FOLDERS.isdisjoint(subfolders)
         if is_loop or (folder != root and (is_our_run or is_others_runs)):
             subfolders.clear()
             continue
