@@ -1,0 +1,43 @@
+"""tests/fixtures/format1 was written by the first release, f6e6412. It must never be written again."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import frcnn
+from frcnn.cli.main import main
+from tests.helpers import ROOT
+
+
+@pytest.fixture
+def old(tmp_path):
+    return shutil.copytree(ROOT / "tests/fixtures/format1", tmp_path / "old")
+
+
+def test_it_predicts_what_it_did(old):
+    expected = json.loads((old / "prediction.json").read_text())
+    boxes, scores, _, names = frcnn.load(old / "run")(old / "data/images/im1.png")
+    np.testing.assert_allclose(boxes[:3], expected["boxes"], atol=1e-2)
+    np.testing.assert_allclose(scores[:3], expected["scores"], atol=1e-4)
+    assert names[:3] == expected["names"]
+
+
+def test_it_scores_what_it_did_on_its_holdout(old, tmp_path):
+    assert (
+        main(["eval", str(old / "run"), f"data.root={old / 'data'}", "--json", str(tmp_path / "m.json")]) == 0
+    )
+    now, then = (json.loads(path.read_text()) for path in (tmp_path / "m.json", old / "run/metrics.json"))
+    assert (now["images"], now["ap"]) == (then["images"], pytest.approx(then["ap"], abs=1e-3))
+
+
+def test_it_resumes_to_the_weights_that_it_reached(old):
+    run, weights = old / "run", old / "run/model.safetensors"
+    expected = {key: tensor.clone() for key, tensor in load_file(weights).items()}
+    weights.unlink()  # its one checkpoint is from six steps before the end
+    (run / "metrics.json").unlink()
+    assert main(["train", str(run / "config.yaml"), f"data.root={old / 'data'}", "--resume"]) == 0
+    torch.testing.assert_close(load_file(weights), expected, atol=1e-4, rtol=1e-3)
