@@ -35,22 +35,22 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
 
 
 def encode(boxes: Tensor, references: Tensor, weights: Sequence[float]) -> Tensor:
-    """The offsets `dx, dy, dw, dh` that move each reference onto its box."""
+    """The deltas `dx, dy, dw, dh` that move each reference onto its box."""
     x, y, w, h = _centre_form(boxes)
     ref_x, ref_y, ref_w, ref_h = _centre_form(references)
     ref_w, ref_h = ref_w.clamp(min=TINY), ref_h.clamp(min=TINY)
-    offsets = (
+    deltas = (
         (x - ref_x) / ref_w,
         (y - ref_y) / ref_h,
         (w.clamp(min=TINY) / ref_w).log(),
         (h.clamp(min=TINY) / ref_h).log(),
     )
-    return torch.stack([offset * weight for offset, weight in zip(offsets, weights, strict=True)], dim=-1)
+    return torch.stack([offset * weight for offset, weight in zip(deltas, weights, strict=True)], dim=-1)
 
 
-def decode(offsets: Tensor, references: Tensor, weights: Sequence[float]) -> Tensor:
-    """The inverse of `encode`. Half-precision offsets are widened first."""
-    dx, dy, dw, dh = (d / weight for d, weight in zip(offsets.float().unbind(-1), weights, strict=True))
+def decode(deltas: Tensor, references: Tensor, weights: Sequence[float]) -> Tensor:
+    """The inverse of `encode`. Half-precision deltas are widened first."""
+    dx, dy, dw, dh = (d / weight for d, weight in zip(deltas.float().unbind(-1), weights, strict=True))
     ref_x, ref_y, ref_w, ref_h = _centre_form(references)
     x, y = ref_x + dx * ref_w, ref_y + dy * ref_h
     half_w = ref_w * dw.clamp(max=MAX_LOG_SCALE).exp() / 2

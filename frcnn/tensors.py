@@ -23,14 +23,13 @@ class Batch(NamedTuple):
     images: Tensor  # [B, H, W, 3] RGB from 0 to 255, each image at the top left
     sizes: Tensor  # [B, 2] height and width without the padding
     seeds: Tensor  # [B] each image's seed for the sampling of anchors and RoIs
-    truth: GroundTruth
+    gt: GroundTruth
 
     def to(self, device: torch.device) -> Self:
-        images, sizes, seeds, *truth = (
-            tensor.to(device, non_blocking=True)
-            for tensor in (self.images, self.sizes, self.seeds, *self.truth)
+        images, sizes, seeds, *gt = (
+            tensor.to(device, non_blocking=True) for tensor in (self.images, self.sizes, self.seeds, *self.gt)
         )
-        return self._replace(images=images, sizes=sizes, seeds=seeds, truth=GroundTruth(*truth))
+        return self._replace(images=images, sizes=sizes, seeds=seeds, gt=GroundTruth(*gt))
 
 
 class Detections(NamedTuple):

@@ -14,21 +14,21 @@ from pathlib import Path
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from frcnn.analysis.autoconfig import with_anchors_for
 from frcnn.cli.terminal import open_terminal
 from frcnn.config import Config, load_config, override_config
+from frcnn.data.batch_sampler import training_batches
 from frcnn.data.batches import make_batch
 from frcnn.data.dataset import load_for_training
-from frcnn.data.plans import training_plans
 from frcnn.data.records import Record
 from frcnn.errors import UserError
-from frcnn.models.weights import load_model, read_weights
 from frcnn.progress import Progress
 from frcnn.reports.tables import table
 from frcnn.run_folder import RunFolder
 from frcnn.runtime import choose_runtime
-from frcnn.training.adapt import with_anchors_for
-from frcnn.training.learner import TOTAL, Learner
 from frcnn.training.loop import train
+from frcnn.training.trainer import TOTAL, Trainer
+from frcnn.weights.file import load_model, read_weights
 
 TIMED_STEPS = 8
 
@@ -51,18 +51,18 @@ def proposal_recall(run: RunFolder) -> float:
 
 def step_seconds(runs: list[RunFolder], records: list[Record]) -> list[float]:
     """The trained models take turns on the same batches, so that a drift in speed falls on all alike."""
-    learners = []
+    trainers = []
     for run in runs:
         info, tensors = read_weights(run.weights)
         config = override_config(info.config, ["train.lr=1e-9", "train.accumulate=1"])
         model = load_model(tensors, config, len(info.classes)).train()
-        learners.append(Learner(model, choose_runtime(config), TIMED_STEPS + 1))
+        trainers.append(Trainer(model, config, choose_runtime(config), TIMED_STEPS + 1))
     times: list[list[float]] = [[] for _ in runs]
-    for plan in training_plans(records, config, range(TIMED_STEPS + 1)):
-        batch = make_batch(plan, with_difficult=False).to(learners[0].runtime.device)
-        for learner, own in zip(learners, times, strict=True):
+    for spec in training_batches(records, config, range(TIMED_STEPS + 1)):
+        batch = make_batch(spec, with_difficult=False).to(trainers[0].runtime.device)
+        for trainer, own in zip(trainers, times, strict=True):
             start = time.perf_counter()
-            learner.step([batch])[TOTAL].item()
+            trainer.step([batch])[TOTAL].item()
             own.append(time.perf_counter() - start)
     return [statistics.mean(own[1:]) for own in times]
 

@@ -7,4 +7,4 @@ scripts/install.sh dev,export
 .venv/bin/ruff check .
 .venv/bin/ruff format --check .
 .venv/bin/mypy
-.venv/bin/pytest "$@"
+OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 "$@"

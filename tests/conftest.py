@@ -45,3 +45,11 @@ def real_data():
     if not os.environ.get("FRCNN_DATA"):
         pytest.skip("FRCNN_DATA is not set")
     return Path(os.environ["FRCNN_DATA"]).resolve()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Captured output is never shown, and xdist cannot send file names that are not UTF-8."""
+    report = yield
+    report.sections.clear()
+    return report

@@ -52,18 +52,18 @@ def ground_truth(boxes, labels=None, ignored=None):
     """Pads with a large box, so that code which forgets the mask is caught."""
     images, most = len(boxes), max(1, *map(len, boxes))
     ignored = ignored or [torch.zeros(0, 4)] * images
-    truth = GroundTruth(
+    gt = GroundTruth(
         torch.tensor([0.0, 0, 40, 40]).repeat(images, most, 1),
         torch.ones(images, most, dtype=torch.long),
         torch.zeros(images, most, dtype=torch.bool),
         torch.zeros(images, max(map(len, ignored)), 4),
     )
     for image, own in enumerate(boxes):
-        truth.boxes[image, : len(own)] = torch.as_tensor(own).reshape(-1, 4)
-        truth.labels[image, : len(own)] = labels[image] if labels else 0
-        truth.valid[image, : len(own)] = True
-        truth.ignore_boxes[image, : len(ignored[image])] = torch.as_tensor(ignored[image])
-    return truth
+        gt.boxes[image, : len(own)] = torch.as_tensor(own).reshape(-1, 4)
+        gt.labels[image, : len(own)] = labels[image] if labels else 0
+        gt.valid[image, : len(own)] = True
+        gt.ignore_boxes[image, : len(ignored[image])] = torch.as_tensor(ignored[image])
+    return gt
 
 
 def random_batch(seed=0, sizes=((64, 96), (56, 70)), objects=(4, 2), canvas=(64, 96)):

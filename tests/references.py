@@ -20,19 +20,19 @@ def iou(a, b):
 
 def encode(box, reference, weights=(1, 1, 1, 1)):
     w, h = reference[2] - reference[0], reference[3] - reference[1]
-    offsets = [
+    deltas = [
         (box[0] + box[2] - reference[0] - reference[2]) / 2 / w,
         (box[1] + box[3] - reference[1] - reference[3]) / 2 / h,
         math.log((box[2] - box[0]) / w),
         math.log((box[3] - box[1]) / h),
     ]
-    return [offset * weight for offset, weight in zip(offsets, weights, strict=True)]
+    return [offset * weight for offset, weight in zip(deltas, weights, strict=True)]
 
 
-def decode(offsets, anchor):
+def decode(deltas, anchor):
     w, h = anchor[2] - anchor[0], anchor[3] - anchor[1]
-    x, y = anchor[0] + w / 2 + offsets[0] * w, anchor[1] + h / 2 + offsets[1] * h
-    w, h = w * min(math.exp(offsets[2]), 1000 / 16), h * min(math.exp(offsets[3]), 1000 / 16)
+    x, y = anchor[0] + w / 2 + deltas[0] * w, anchor[1] + h / 2 + deltas[1] * h
+    w, h = w * min(math.exp(deltas[2]), 1000 / 16), h * min(math.exp(deltas[3]), 1000 / 16)
     return [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
 
 
@@ -60,13 +60,13 @@ def anchor_cells(grid):
     ]
 
 
-def proposals(logits, offsets, grid, size, pre_nms, min_size, nms_iou, post_nms):
+def proposals(logits, deltas, grid, size, pre_nms, min_size, nms_iou, post_nms):
     anchors, cells = grid.boxes.tolist(), anchor_cells(grid)
     survivors = []
     for level in range(len(grid.levels)):
         own = [i for i, (number, y, x) in enumerate(cells) if number == level and y < size[0] and x < size[1]]
         best = sorted(own, key=lambda i: -logits[i])[:pre_nms]
-        found = [(logits[i], clip(decode(offsets[i], anchors[i]), *size)) for i in best]
+        found = [(logits[i], clip(decode(deltas[i], anchors[i]), *size)) for i in best]
         survivors += nms([(s, b) for s, b in found if min(b[2] - b[0], b[3] - b[1]) > min_size], nms_iou)
     return sorted(survivors, key=lambda item: -item[0])[:post_nms]
 

@@ -19,8 +19,8 @@ def test_an_empty_box_overlaps_nothing_even_itself():
 
 
 def test_encode_by_hand():
-    offsets = boxes.encode(torch.tensor([10.0, 0, 50, 10]), torch.tensor([0.0, 0, 20, 20]), (10, 10, 5, 5))
-    torch.testing.assert_close(offsets, torch.tensor([10.0, -2.5, 5 * math.log(2), -5 * math.log(2)]))
+    deltas = boxes.encode(torch.tensor([10.0, 0, 50, 10]), torch.tensor([0.0, 0, 20, 20]), (10, 10, 5, 5))
+    torch.testing.assert_close(deltas, torch.tensor([10.0, -2.5, 5 * math.log(2), -5 * math.log(2)]))
 
 
 def test_decode_undoes_encode():

@@ -12,8 +12,8 @@ from frcnn.ops.roi_align import roi_align
 from frcnn.ops.table import make_table
 from frcnn.runtime import choose_runtime
 from frcnn.stages.sampling import random_keys
-from frcnn.training.learner import Learner
 from frcnn.training.loop import train
+from frcnn.training.trainer import Trainer
 from tests.helpers import random_batch, settings, tiny_config
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -33,7 +33,7 @@ def test_the_random_keys_are_the_cpus():
     ("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.1), (torch.float16, 0.02)]
 )
 def test_roi_align_agrees_with_the_cpu(dtype, tolerance):
-    features, rois = torch.randn(2, 8, 8, 12), random_batch().truth.boxes
+    features, rois = torch.randn(2, 8, 8, 12), random_batch().gt.boxes
 
     def pooled_and_gradient(device, dtype):
         maps = features.to(device, dtype).detach().requires_grad_()
@@ -63,12 +63,15 @@ def test_training_learns(precision, trained, tmp_path):
 def test_a_step_waits_for_the_gpu_in_nms_alone(precision, detector, matching, monkeypatch):
     kind = [f"model.detector={detector}", f"anchor_target.matching={matching}"]
     config = tiny_config("device=cuda", f"precision={precision}", "train.ema=0.9", *kind)
-    learner, batch = Learner(build_detector(config, 3), choose_runtime(config), 10), random_batch().to(CUDA)
-    learner.step([batch])
+    trainer, batch = (
+        Trainer(build_detector(config, 3), config, choose_runtime(config), 10),
+        random_batch().to(CUDA),
+    )
+    trainer.step([batch])
     monkeypatch.setattr("frcnn.ops.nms.suppress", lambda boxes, scores, groups, valid, *_: valid.clone())
     torch.cuda.set_sync_debug_mode("error")
     try:
-        reading = learner.step([batch])
+        reading = trainer.step([batch])
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert reading["loss/total"].isfinite()

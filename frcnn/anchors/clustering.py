@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-BINS_AN_OCTAVE = 24
+BINS_PER_OCTAVE = 24
 RESTARTS, MAX_ROUNDS = 3, 60
 
 
@@ -39,7 +39,7 @@ def cluster(shapes: np.ndarray, k: int, seed: int) -> Clusters:
 
 def _condense(shapes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Shapes within 3% of each other become one weighted point, unless that leaves too few."""
-    bins = (np.log2(shapes) * BINS_AN_OCTAVE).round().astype(np.int64)
+    bins = (np.log2(shapes) * BINS_PER_OCTAVE).round().astype(np.int64)
     _, which, counts = np.unique(bins[:, 0] * (1 << 20) + bins[:, 1], return_inverse=True, return_counts=True)
     if len(counts) < 10 * k:
         return np.unique(shapes.round(9), axis=0, return_counts=True)

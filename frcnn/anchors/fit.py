@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frcnn.anchors.reach import BoxSet, Reach, grid_ious, reach
+from frcnn.anchors.recall import AnchorRecall, BoxSet, anchor_recall, grid_ious
 from frcnn.config import Config
 from frcnn.config.anchors import Anchors
-from frcnn.config.schema import Augment, Input
+from frcnn.config.input import Augment, Input
 
 STRIDES, ONE_STAGE_STRIDES = (4, 8, 16, 32, 64), (8, 16, 32, 64, 128)
 SAMPLES = 6000
@@ -26,8 +26,8 @@ SMALL_SIDE, SMALL_SHARE = 8, 0.1
 
 class Fit(NamedTuple):
     anchors: Anchors
-    before: Reach
-    after: Reach
+    before: AnchorRecall
+    after: AnchorRecall
     changed: bool  # False when the given anchors were as good, and were kept
 
 
@@ -44,7 +44,7 @@ def fit_anchors(objects: BoxSet, config: Config) -> Fit:
     shapes = tuple(tuple((w, h) for w, h, stride in chosen.tolist() if stride == level) for level in levels)
     fitted = Anchors(strides=tuple(levels), shapes=shapes)
 
-    before, after = reach(objects, given), reach(objects, fitted)
+    before, after = anchor_recall(objects, given), anchor_recall(objects, fitted)
     more_reached, tighter = after.reach50 - before.reach50, after.mean_iou - before.mean_iou
     if more_reached > 0.01 or (more_reached >= 0 and tighter > 0.03):
         return Fit(fitted, before, after, changed=True)

@@ -41,19 +41,19 @@ def run(args: Namespace, progress: Progress) -> None:
 def _score_run(
     path: Path | None, overrides: list[str], out: Path | None, progress: Progress
 ) -> dict[str, Any]:
-    from frcnn.evaluation.detect import detect_records, detection_limit
     from frcnn.evaluation.metrics import score
     from frcnn.evaluation.result_files import write_coco_results, write_devkit_files
+    from frcnn.inference.engine import detect_records, detection_limit
     from frcnn.inference.trained import open_run
     from frcnn.reports.drawing import draw_examples, save_pictures
     from frcnn.reports.tables import metrics_table
 
     if out and RunFolder(out).config.exists():
         raise UserError(f"{out} is a run folder, whose metrics.json would be replaced. Choose another --out.")
-    run_folder, model, runtime, dataset = open_run(path, overrides, progress)
+    run_folder, engine, dataset = open_run(path, overrides, progress)
     split, classes = dataset.splits["val"], dataset.classes
-    results = detect_records(model, split.records, runtime, progress)
-    metrics = score(split, results, classes, detection_limit(split.records, model.config))
+    results = detect_records(engine, split.records, progress)
+    metrics = score(split, results, classes, detection_limit(split.records, engine.config))
     log.info("%s", metrics_table(metrics))
 
     variant = f"-{zlib.crc32(ascii(sorted(overrides)).encode()):08x}" if overrides else ""
@@ -62,20 +62,20 @@ def _score_run(
     write_coco_results(out / "detections.json", split, results)
     write_devkit_files(out / "results", split, results, classes)
     save_pictures(
-        out / "pictures", draw_examples(split.records, results, classes, model.config.eval.pictures)
+        out / "pictures", draw_examples(split.records, results, classes, engine.config.eval.pictures)
     )
     log.info("Result files and pictures are in %s", out)
     return metrics
 
 
 def _score_files(path: Path, overrides: list[str], detections: Path, progress: Progress) -> dict[str, Any]:
+    from frcnn.analysis.autoconfig import with_limits_for
     from frcnn.data.dataset import load_for_scoring
-    from frcnn.evaluation.detect import detection_limit
     from frcnn.evaluation.metrics import score
     from frcnn.evaluation.result_files import read_results
-    from frcnn.models.weights import read_info
+    from frcnn.inference.engine import detection_limit
     from frcnn.reports.tables import metrics_table
-    from frcnn.training.adapt import with_limits_for
+    from frcnn.weights.file import read_info
 
     run_folder = RunFolder(path if path.is_dir() else path.parent)
     config = load_config(run_folder.config if path.is_dir() else path, overrides)

@@ -17,23 +17,23 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, progress: Progress) -> None:
-    from frcnn.evaluation.explanation import explain
-    from frcnn.evaluation.fates import collect_fates, follow_objects, follow_training
-    from frcnn.evaluation.preferences import anchor_preferences
+    from frcnn.analysis.explanation import explain
+    from frcnn.analysis.funnel import collect_funnel, follow_objects, follow_training
+    from frcnn.analysis.preferences import anchor_preferences
     from frcnn.inference.trained import open_run
     from frcnn.reports.explain_page import explain_page, explain_text
 
-    run_folder, model, runtime, dataset = open_run(*run_and_overrides(args), progress)
+    run_folder, engine, dataset = open_run(*run_and_overrides(args), progress)
     path = (args.out or run_folder.path) / "report.html"
     path.parent.mkdir(parents=True, exist_ok=True)
     split = dataset.splits["val"]
-    followed = follow_objects(model, split.records, runtime, progress)
-    results, fates = [image.result for image in followed], collect_fates(split.records, followed)
-    training = follow_training(model, split.records, runtime, progress)
-    report = explain(split, results, fates, training, dataset.classes, model.config)
+    followed = follow_objects(engine, split.records, progress)
+    results, funnel = [image.result for image in followed], collect_funnel(split.records, followed)
+    training = follow_training(engine, split.records, progress)
+    report = explain(split, results, funnel, training, dataset.classes, engine.config)
 
-    preferences = anchor_preferences(model, split.records, runtime)
-    page = explain_page(run_folder.path.resolve().name, report, split, results, fates, preferences)
+    preferences = anchor_preferences(engine, split.records)
+    page = explain_page(run_folder.path.resolve().name, report, split, results, funnel, preferences)
     path.write_text(page, encoding="utf-8", errors="replace")
     write_json(args.json, report)
     log.info("%s\nThe report is %s", explain_text(report), path)

@@ -26,7 +26,7 @@ def run(args: Namespace, progress: Progress) -> None:
     if args.file and (args.file.is_dir() or (args.file.exists() and args.file.suffix != ".onnx")):
         raise UserError(f"--out takes a name such as model.onnx, and {args.file} is something else.")
 
-    from frcnn.inference.export import export_onnx
+    from frcnn.export.graph import export_onnx
     from frcnn.inference.opening import open_weights
 
     path, overrides = run_and_overrides(args)

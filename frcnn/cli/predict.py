@@ -26,10 +26,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, progress: Progress) -> None:
-    from frcnn.inference.media import LOOKED_AT, plan_media
     from frcnn.inference.opening import open_weights
-    from frcnn.inference.predict import predict_media
     from frcnn.inference.predictor import Predictor
+    from frcnn.reports.media import LOOKED_AT, plan_media
+    from frcnn.reports.predictions import predict_media
 
     overrides = [word for word in args.inputs if is_override(word)]
     inputs = [Path(word).expanduser() for word in args.inputs if word not in overrides]

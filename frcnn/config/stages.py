@@ -70,7 +70,7 @@ class FreeAnchor(Section):
     box_loss_weight: Positive = 0.75
     """A member's likelihood is its score times exp(−this × its smooth-L1 error)."""
     box_weights: BoxWeights = (10.0, 10.0, 5.0, 5.0)
-    """Factors on the offsets `dx, dy, dw, dh`."""
+    """Factors on the deltas `dx, dy, dw, dh`."""
     box_beta: NonNegative = 0.11
     """Smooth-L1's β."""
     prior: OpenFraction = 0.02

@@ -1,4 +1,4 @@
-"""Turning plans into padded tensors, in worker processes."""
+"""Turning specs into padded tensors, in worker processes."""
 
 import gc
 import os
@@ -13,21 +13,21 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
-from frcnn.config.schema import Data
-from frcnn.data.plans import Plan
+from frcnn.config.data import Data
+from frcnn.data.batch_sampler import BatchSpec
 from frcnn.data.records import Record
-from frcnn.data.views import record_pixels, view_boxes, view_pixels
+from frcnn.data.transforms import record_pixels, sample_boxes, sample_pixels
 from frcnn.errors import UserError
 from frcnn.tensors import Batch, GroundTruth
 
 
 def load_batches(
-    plans: Iterable[Plan], config: Data, device: torch.device, most_workers: int = 8
+    specs: Iterable[BatchSpec], config: Data, device: torch.device, most_workers: int = 8
 ) -> Generator[Batch, None, None]:
-    """One batch on `device` for each plan, in order. Workers hold no index: a plan brings its records."""
+    """One batch on `device` for each spec, in order. Workers hold no index: a spec brings its records."""
     loader = DataLoader(
         _Loader(config.difficult == "train"),
-        sampler=plans,
+        sampler=specs,
         batch_size=None,
         num_workers=_workers(config, device, most_workers),
         pin_memory=device.type == "cuda",
@@ -49,19 +49,21 @@ def load_batches(
 
 
 def make_batch(
-    plan: Plan, with_difficult: bool, read: Callable[[Record], np.ndarray] = record_pixels
+    spec: BatchSpec, with_difficult: bool, read: Callable[[Record], np.ndarray] = record_pixels
 ) -> Batch:
-    dtype = torch.float32 if plan.views[0].exact else torch.uint8
-    images = torch.zeros(len(plan.views), *plan.canvas, 3, dtype=dtype)
-    for image, view in zip(images, plan.views, strict=True):
-        image[: view.size[0], : view.size[1]] = view_pixels(view, read(view.record))
-    boxes, labels, ignored = zip(*(view_boxes(view, with_difficult) for view in plan.views), strict=True)
+    dtype = torch.float32 if spec.samples[0].exact else torch.uint8
+    images = torch.zeros(len(spec.samples), *spec.canvas, 3, dtype=dtype)
+    for image, sample in zip(images, spec.samples, strict=True):
+        image[: sample.size[0], : sample.size[1]] = sample_pixels(sample, read(sample.record))
+    boxes, labels, ignored = zip(
+        *(sample_boxes(sample, with_difficult) for sample in spec.samples), strict=True
+    )
     valid = [np.ones(len(image_labels), bool) for image_labels in labels]
     return Batch(
         images,
-        sizes=torch.tensor([view.size for view in plan.views]),
-        seeds=torch.tensor([view.seed for view in plan.views]),
-        truth=GroundTruth(_pad(boxes, 1), _pad(labels, 1), _pad(valid, 1), _pad(ignored, 0)),
+        sizes=torch.tensor([sample.size for sample in spec.samples]),
+        seeds=torch.tensor([sample.seed for sample in spec.samples]),
+        gt=GroundTruth(_pad(boxes, 1), _pad(labels, 1), _pad(valid, 1), _pad(ignored, 0)),
     )
 
 
@@ -78,9 +80,9 @@ class _Loader(Dataset[Batch | UserError]):
     with_difficult: bool
     last: tuple[str | None, np.ndarray] | None = None  # an image's tiles follow each other
 
-    def __getitem__(self, plan: Plan) -> Batch | UserError:
+    def __getitem__(self, spec: BatchSpec) -> Batch | UserError:
         try:
-            return make_batch(plan, self.with_difficult, self._read)
+            return make_batch(spec, self.with_difficult, self._read)
         except UserError as error:
             return error  # raised in a worker, it would arrive wrapped in a traceback
 

@@ -4,21 +4,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from frcnn.anchors.reach import BoxSet
+from frcnn.anchors.recall import BoxSet
 from frcnn.config import Config
 from frcnn.data.records import Record
 from frcnn.data.tiles import centred_in
-from frcnn.data.views import plain_views
+from frcnn.data.transforms import inference_samples
 
 
 def training_box_set(records: Sequence[Record], config: Config) -> BoxSet:
-    """The objects that training learns. Its `images` are positions among the records' `plain_views`."""
-    boxes, labels, views = [], [], plain_views(records, config.input)
-    for view in views:
-        whole, own, _ = view.record.training_boxes(config.data.difficult == "train")
-        inside = centred_in(whole, view.core)
-        boxes.append(view.from_image(whole[inside]).clip(0, view.size[::-1] * 2))
+    """The objects that training learns. Its `images` are positions among the records' `inference_samples`."""
+    boxes, labels, samples = [], [], inference_samples(records, config.input)
+    for sample in samples:
+        whole, own, _ = sample.record.training_boxes(config.data.difficult == "train")
+        inside = centred_in(whole, sample.core)
+        boxes.append(sample.from_image(whole[inside]).clip(0, sample.size[::-1] * 2))
         labels.append(own[inside])
-    images = np.repeat(np.arange(len(views)), [len(own) for own in labels])
-    sizes = np.array([view.size[::-1] for view in views])
+    images = np.repeat(np.arange(len(samples)), [len(own) for own in labels])
+    sizes = np.array([sample.size[::-1] for sample in samples])
     return BoxSet(np.concatenate(boxes), sizes[images], np.concatenate(labels), images)

@@ -1,20 +1,16 @@
 """From `data.root` to a `Dataset`."""
 
-import gc
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Sequence
 
 from frcnn.config import Config
-from frcnn.config.schema import Data
-from frcnn.data.doubts import double_claims, doubts, unused_images
+from frcnn.config.data import Data
+from frcnn.data.ambiguities import ambiguities, unused_images
 from frcnn.data.folder import Folder
-from frcnn.data.formats.entries import Entry, Reading, Source
+from frcnn.data.formats.entries import Entry
 from frcnn.data.holdout import HeldOut, divide, draw_holdout, recognise
+from frcnn.data.loading import open_folder, read_splits
 from frcnn.data.problems import Problem, summarise
-from frcnn.data.records import Dataset, Record, Split
+from frcnn.data.records import Dataset
 from frcnn.data.repairs import make_record
 from frcnn.data.splits import choose_splits, find_format
 from frcnn.errors import UserError
@@ -48,10 +44,10 @@ def load_for_audit(config: Config, progress: Progress = silent) -> Dataset:
 
 def load_annotations(config: Config, progress: Progress = silent) -> Dataset:
     """The split "train" alone, with nothing held out. An image is opened only where its size is unknown."""
-    folder = _open_folder(config.data)
+    folder = open_folder(config.data)
     format_name, sources = find_format(folder, config.data)
     chosen = {"train": choose_splits(folder, sources, config.data, need_train=True).train}
-    dataset = _without_fatal_problems(_read(folder, format_name, chosen, config.data, progress, False, ()))
+    dataset = _without_fatal_problems(read_splits(folder, format_name, chosen, config, progress, False, ()))
     if cause := _nothing_to_learn(dataset, config.data):
         raise UserError(f"{config.data.root}: {cause}. Add labelled images.")
     return dataset
@@ -69,11 +65,11 @@ def load_for_scoring(
 
     A dataset without a validation split is scored on the images `held_out` by a run, or else whole.
     """
-    folder = _open_folder(config.data)
+    folder = open_folder(config.data)
     format_name, sources = find_format(folder, config.data)
     choice = choose_splits(folder, sources, config.data, need_train=False)
     chosen = {"val": choice.val or choice.train}
-    dataset = _read(folder, format_name, chosen, config.data, progress, open_images, classes)
+    dataset = read_splits(folder, format_name, chosen, config, progress, open_images, classes)
     val = _without_fatal_problems(dataset).splits["val"]
     if not val.records:
         raise UserError(f"The split '{val.name}' of {folder.root} has no images. Name another with data.val.")
@@ -84,7 +80,7 @@ def load_for_scoring(
 
 def _read_train_and_val(config: Config, progress: Progress, audit: bool) -> Dataset:
     """An audit adds the unused splits, and accepts a folder without images."""
-    folder = _open_folder(config.data)
+    folder = open_folder(config.data)
     format_name, sources = find_format(folder, config.data)
     choice = choose_splits(folder, sources, config.data, need_train=True)
     has_images = bool(folder.images) or format_name == "yolo"  # whose YAML may point elsewhere
@@ -96,7 +92,7 @@ def _read_train_and_val(config: Config, progress: Progress, audit: bool) -> Data
             source.name + " (unused)" * (source.name in ("train", "val")): [source]
             for source in choice.unused
         }
-    dataset = _read(folder, format_name, chosen, config.data, progress, has_images, ())
+    dataset = read_splits(folder, format_name, chosen, config, progress, has_images, ())
 
     train = dataset.splits["train"]
     if config.data.val and not config.data.train:
@@ -109,7 +105,7 @@ def _read_train_and_val(config: Config, progress: Progress, audit: bool) -> Data
         dataset = dataset._replace(splits=dataset.splits | halves, held_out=True)
     if config.data.on_unlabelled == "background" and not (choice.unused or config.data.train):
         _add_negatives(dataset, folder, config.data)
-    return dataset._replace(problems=dataset.problems + list(doubts(dataset, folder)))
+    return dataset._replace(problems=dataset.problems + list(ambiguities(dataset, folder)))
 
 
 def _add_negatives(dataset: Dataset, folder: Folder, config: Data) -> None:
@@ -126,94 +122,6 @@ def _nothing_to_learn(dataset: Dataset, config: Data) -> str | None:
     if any(record.learnt(config.difficult == "train").any() for record in train.records):
         return None
     return f"the training split '{train.name}' has no objects, only background images or ignored regions"
-
-
-def _open_folder(config: Data) -> Folder:
-    if config.root is None:
-        raise UserError("Say where the dataset is: add data.root=PATH to the command.")
-    if config.root.is_file():
-        raise UserError(f"data.root: {config.root} is a file. Give the dataset's folder, unpacked.")
-    if not config.root.is_dir():
-        raise UserError(f"data.root: the folder {config.root.absolute()} does not exist.")
-    return Folder(config.root.resolve())
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Reading makes millions of objects and no cycles, and every collection would walk them all."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_collector_paused()
-def _read(
-    folder: Folder,
-    format_name: str,
-    chosen: Mapping[str, list[Source]],
-    config: Data,
-    progress: Progress,
-    open_images: bool,
-    known_classes: Sequence[str],
-) -> Dataset:
-    readings = {use: [source.read() for source in sources] for use, sources in chosen.items()}
-    used = [reading for use in ("train", "val") for reading in readings.get(use, ())]
-    every = [reading for group in readings.values() for reading in group]
-    classes = list(dict.fromkeys([*known_classes, *_class_names(used), *_class_names(every)]))
-    indices = {name: index for index, name in enumerate(classes)}
-
-    splits, problems = {}, []
-    seen: set[str] = set()
-    for use, group in readings.items():
-        entries = list({entry[:3]: entry for reading in group for entry in reading.entries}.values())
-        found = [problem for reading in group for problem in reading.problems] + list(double_claims(entries))
-        in_use = use in ("train", "val")
-        if not in_use and entries and all(entry.source in seen for entry in entries):
-            continue
-        seen.update(entry.source for entry in entries)
-        records = []
-        for done, entry in enumerate(entries, start=1):
-            if record := make_record(entry, indices, config, open_images, found):
-                records.append(record)
-            if done % 200 == 0 or done == len(entries):
-                progress(f"Reading {use}", done, len(entries))
-        # A fault in a split that is not used stops nothing.
-        problems += found if in_use else [problem._replace(fatal=False) for problem in found]
-        name = " + ".join(source.name for source in chosen[use])
-        splits[use] = Split(name, _with_unique_ids(records, folder), _category_ids(classes, group))
-    return Dataset(format_name, classes, splits, False, list(dict.fromkeys(problems)))
-
-
-def _class_names(readings: Sequence[Reading]) -> list[str]:
-    """The declared classes in their order or, for VOC, the classes met, by name."""
-    declared = [name for reading in readings for name in reading.categories]
-    met = {label.name for reading in readings for entry in reading.entries for label in entry.labels or ()}
-    return declared + sorted(met)
-
-
-def _category_ids(classes: Sequence[str], readings: Sequence[Reading]) -> list[int]:
-    """The declared ids. Classes without one are numbered on from the highest, or from 1."""
-    ids = {name: category for reading in reversed(readings) for name, category in reading.categories.items()}
-    undeclared = [name for name in classes if name not in ids]
-    ids |= {name: index for index, name in enumerate(undeclared, start=max(ids.values(), default=0) + 1)}
-    return [ids[name] for name in classes]
-
-
-def _with_unique_ids(records: list[Record], folder: Folder) -> list[Record]:
-    """Images that share an id, such as files of one name in two folders, are called by their paths."""
-    counts = Counter(record.id for record in records)
-    return [
-        record
-        if counts[record.id] == 1
-        else replace(
-            record, id=Path(folder.relative(record.path)).as_posix() if record.path else f"{record.id}#{i}"
-        )
-        for i, record in enumerate(records)
-    ]
 
 
 def _without_fatal_problems(dataset: Dataset) -> Dataset:

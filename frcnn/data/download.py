@@ -13,7 +13,7 @@ from torchvision.datasets.voc import DATASET_YEAR_DICT
 from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
 from frcnn.atomic import atomically
-from frcnn.config.schema import Data
+from frcnn.config.data import Data
 from frcnn.errors import UserError
 from frcnn.progress import Progress
 

@@ -53,7 +53,7 @@ def read_json(path: str | Path, parse: Callable[[str], Any] = json.loads) -> Any
     try:
         return parse(read_text(path, MAX_JSON_BYTES))
     except (ValueError, RecursionError) as error:
-        raise BadFile(f"malformed JSON ({error})", "Mend the file, or export it again.") from error
+        raise BadFile(f"malformed JSON ({error})", "Fix the file, or export it again.") from error
 
 
 def read_xml(path: str) -> etree._Element:
@@ -66,7 +66,7 @@ def read_xml(path: str) -> etree._Element:
     except etree.XMLSyntaxError as error:
         raise BadFile(
             f"malformed XML ({error.msg})",
-            "Mend the file, or export it again. An encoding other than UTF-8 must be declared on line 1.",
+            "Fix the file, or export it again. An encoding other than UTF-8 must be declared on line 1.",
         ) from error
 
 

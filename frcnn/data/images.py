@@ -27,6 +27,7 @@ IMAGE_SUFFIXES = frozenset(
         ".jp2",
     }
 )
+VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts"})
 MAX_PIXELS = 500_000_000
 MAX_IMAGE_BYTES = 2 << 30
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse real aerial images

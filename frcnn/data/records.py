@@ -69,3 +69,4 @@ class Dataset(NamedTuple):
     splits: dict[str, Split]  # by use: "train", "val", and in an audit the unused splits by name
     held_out: bool  # whether "val" was drawn from the training split
     problems: list[Problem]
+    overrides: tuple[str, ...] = ()  # `key=value` settings that the data decides, and that a run saves

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from frcnn.config.schema import Data
+from frcnn.config.data import Data
 from frcnn.data.formats.entries import Box, Entry, Label
 from frcnn.data.images import Header, read_header
 from frcnn.data.problems import BadFile, Problem

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from frcnn.config.schema import Data
+from frcnn.config.data import Data
 from frcnn.data.folder import ROLES, Folder, fold
 from frcnn.data.formats import coco, voc, yolo
 from frcnn.data.formats.entries import Source

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frcnn.config.schema import Input
+from frcnn.config.input import Input
 
 Window = tuple[int, int, int, int]  # x1, y1, x2, y2 in the image's own pixels
 Region = tuple[float, float, float, float]

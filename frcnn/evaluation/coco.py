@@ -25,7 +25,7 @@ class CocoScores(NamedTuple):
 
 def coco_scores(records: Sequence[Record], results: Sequence[Result], classes: int, limit: int) -> CocoScores:
     """`limit` is the number of detections scored for each image and class: 100 in the official metric."""
-    truth: list[dict[str, Any]] = []
+    gt: list[dict[str, Any]] = []
     found: list[dict[str, Any]] = []
     # pycocotools breaks ties in score by image id, so the images keep the order of their ids.
     pairs = sorted(
@@ -35,13 +35,13 @@ def coco_scores(records: Sequence[Record], results: Sequence[Result], classes: i
         objects = record.objects
         # An area outside every size bucket has a difficult object ignored, without a crowd's looser IoU.
         areas = np.where(objects.difficult, -1, objects.areas)
-        truth += _rows(image, objects.boxes, category_id=objects.labels, area=areas, iscrowd=objects.crowd)
+        gt += _rows(image, objects.boxes, category_id=objects.labels, area=areas, iscrowd=objects.crowd)
         areas = (result.boxes[:, 2:] - result.boxes[:, :2]).prod(axis=1)
         found += _rows(image, result.boxes, category_id=result.labels, area=areas, score=result.scores)
 
     with contextlib.redirect_stdout(io.StringIO()):
         evaluation = SparseEval(
-            _index(truth, len(records), classes), _index(found, len(records), classes), "bbox"
+            _index(gt, len(records), classes), _index(found, len(records), classes), "bbox"
         )
         evaluation.params.maxDets = [limit]
         evaluation.evaluate()
@@ -64,10 +64,10 @@ class SparseEval(COCOeval):
 
     def computeIoU(self, image: int, label: int) -> list[tuple[int, int, float]]:
         """The detection's rank, the object and the IoU of each pair that could match."""
-        truth, found = self._gts[image, label], self._ranked(image, label)
-        boxes, crowds = np.array([row["bbox"] for row in truth]), [row["iscrowd"] for row in truth]
+        gt, found = self._gts[image, label], self._ranked(image, label)
+        boxes, crowds = np.array([row["bbox"] for row in gt]), [row["iscrowd"] for row in gt]
         pairs = []
-        for span in spans(len(found), len(truth)) if truth else ():
+        for span in spans(len(found), len(gt)) if gt else ():
             ious = mask.iou([row["bbox"] for row in found[span]], boxes, crowds)
             close = np.argwhere(ious >= self.params.iouThrs[0]).tolist()
             pairs += [(span.start + d, g, float(ious[d, g])) for d, g in close]
@@ -77,10 +77,10 @@ class SparseEval(COCOeval):
         return sorted(self._dts[image, label], key=lambda row: -row["score"])[: self.params.maxDets[-1]]
 
     def evaluateImg(self, image: int, label: int, areas: list[float], limit: int) -> dict[str, Any] | None:
-        truth, found = self._gts[image, label], self._ranked(image, label)
-        if not truth and not found:
+        gt, found = self._gts[image, label], self._ranked(image, label)
+        if not gt and not found:
             return None
-        ignored = [bool(row["iscrowd"]) or not areas[0] <= row["area"] <= areas[1] for row in truth]
+        ignored = [bool(row["iscrowd"]) or not areas[0] <= row["area"] <= areas[1] for row in gt]
         thresholds = self.params.iouThrs.tolist()
 
         # Each detection's options, best first: objects that count, then by IoU, then the later one.
@@ -94,7 +94,7 @@ class SparseEval(COCOeval):
             taken = set()
             for d, own in options.items():
                 for is_ignored, iou, g in own:
-                    if -iou >= threshold and (g not in taken or truth[-g]["iscrowd"]):
+                    if -iou >= threshold and (g not in taken or gt[-g]["iscrowd"]):
                         taken.add(g)
                         matched[t, d], skipped[t, d] = True, is_ignored
                         break

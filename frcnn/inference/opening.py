@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from frcnn.config import Config, override_config
 from frcnn.errors import UserError
-from frcnn.models.detector import Detector
-from frcnn.models.weights import WeightsInfo, load_model, read_weights
+from frcnn.inference.engine import Engine
 from frcnn.run_folder import RunFolder, find_weights
-from frcnn.runtime import Runtime, choose_runtime
+from frcnn.runtime import choose_runtime
+from frcnn.weights.file import WeightsInfo, load_model, read_weights
 
 log = logging.getLogger(__name__)
 # Past these, NMS and the head grow too slow.
@@ -25,8 +25,7 @@ LIMIT_CEILINGS = {
 class Opened(NamedTuple):
     weights: Path
     info: WeightsInfo
-    model: Detector
-    runtime: Runtime
+    engine: Engine
 
 
 def open_weights(path: Path | None, overrides: Sequence[str]) -> Opened:
@@ -50,10 +49,14 @@ def open_weights(path: Path | None, overrides: Sequence[str]) -> Opened:
         )
         if now != then:
             log.warning("The weights came with other '%s' settings, so expect low scores.", section)
-    if config.anchor_offset_units != info.config.anchor_offset_units:
+    if config.anchor_delta_weights != info.config.anchor_delta_weights:
         raise UserError("The matching is part of the weights. Remove that override, or train again with it.")
     runtime = choose_runtime(config)
-    return Opened(weights, info, load_model(tensors, config, len(info.classes)).to(runtime.device), runtime)
+    return Opened(
+        weights,
+        info,
+        Engine(load_model(tensors, config, len(info.classes)).to(runtime.device), config, runtime),
+    )
 
 
 def _limits_for_tiles(trained: Config, now: Config) -> list[str]:

@@ -10,27 +10,25 @@ from frcnn.data.dataset import load_for_scoring
 from frcnn.data.records import Dataset
 from frcnn.data.splits import NoSuchSplit
 from frcnn.errors import UserError
+from frcnn.inference.engine import Engine
 from frcnn.inference.opening import open_weights
-from frcnn.models.detector import Detector
-from frcnn.models.weights import WeightsInfo
 from frcnn.progress import Progress
 from frcnn.run_folder import RunFolder
-from frcnn.runtime import Runtime
+from frcnn.weights.file import WeightsInfo
 
 log = logging.getLogger(__name__)
 
 
 class Trained(NamedTuple):
     run: RunFolder
-    model: Detector
-    runtime: Runtime
+    engine: Engine
     dataset: Dataset  # its classes start with the model's
 
 
 def open_run(path: Path | None, overrides: Sequence[str], progress: Progress) -> Trained:
     """`open_weights`, with the data to score them on."""
-    weights, info, model, runtime = open_weights(path, overrides)
-    config = model.config
+    weights, info, engine = open_weights(path, overrides)
+    config = engine.config
     dataset = _load_data(config, info, progress)
     log.info("Scoring '%s' of %s", dataset.splits["val"].name, config.data.root)
 
@@ -43,7 +41,7 @@ def open_run(path: Path | None, overrides: Sequence[str], progress: Progress) ->
                 f"It has {', '.join(info.classes)}; the data has {', '.join(unknown)}."
             )
         log.warning("The model does not know these classes, which will score 0: %s", ", ".join(unknown))
-    return Trained(RunFolder(weights.parent), model, runtime, dataset)
+    return Trained(RunFolder(weights.parent), engine, dataset)
 
 
 def _load_data(config: Config, info: WeightsInfo, progress: Progress) -> Dataset:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from frcnn.config.schema import Model
+from frcnn.config.model import Model
 from frcnn.errors import UserError
 from frcnn.models.graph import parameters_behind
 from frcnn.models.timm_models import create_timm_model

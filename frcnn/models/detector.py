@@ -34,11 +34,11 @@ class Dense(NamedTuple):
 
     grid: AnchorGrid
     logits: Tensor  # [B, N, K]
-    offsets: Tensor  # [B, N, 4] unweighted
+    deltas: Tensor  # [B, N, 4] unweighted
 
     def within_reach(self, image_sizes: Tensor) -> Survivors:
         """Every anchor, as it lies and as the network moves it."""
-        moved = predicted_boxes(self.offsets, self.grid.boxes, image_sizes)
+        moved = predicted_boxes(self.deltas, self.grid.boxes, image_sizes)
         both = torch.cat([self.grid.boxes.expand_as(moved), moved], 1)
         return Survivors(both, self.grid.over_image(image_sizes).repeat(1, 2))
 

@@ -30,7 +30,7 @@ class FasterRCNN(Detector):
             config.rpn.channels or channels,
             config.anchors.most_shapes(),
             prior=config.free_anchor.prior if config.matches_freely else 0.5,
-            units=config.anchor_offset_units,
+            units=config.anchor_delta_weights,
         )
         trunk, width = make_trunk(config.roi_head, config.model, roi_strides, channels, load_pretrained)
         self.roi_head = BoxHead(config.roi_head, roi_strides, trunk, width, classes)
@@ -50,36 +50,36 @@ class FasterRCNN(Detector):
         everywhere = config.matches_freely or not config.rpn.sampled_backward
         with torch.set_grad_enabled(torch.is_grad_enabled() and everywhere):
             dense = self.at_anchors(maps, grid)
-        proposals = self.proposal_layer(dense.logits[..., 0], dense.offsets, grid, batch.sizes, training=True)
+        proposals = self.proposal_layer(dense.logits[..., 0], dense.deltas, grid, batch.sizes, training=True)
 
         # The anchor target layer picks the anchors that the RPN learns from. FreeAnchor lets it choose.
         if config.matches_freely:
-            bags = self.anchor_bag_layer(grid, dense.offsets, batch.truth, batch.sizes, classes=1)
+            bags = self.anchor_bag_layer(grid, dense.deltas, batch.gt, batch.sizes, classes=1)
             rpn = free_anchor_losses(dense, bags, objects, config.free_anchor)
         else:
             rpn = self._losses_at_samples(dense, table, batch)
 
         # The proposal target layer picks the RoIs that the head learns from.
-        rois = self.proposal_target_layer(proposals, batch.truth, batch.seeds)
-        logits, offsets = self.roi_head(table, rois.rois)
+        rois = self.proposal_target_layer(proposals, batch.gt, batch.seeds)
+        logits, deltas = self.roi_head(table, rois.rois)
 
         return Losses(
             {f"rpn_{name}": loss for name, loss in rpn.terms.items()}
-            | roi_losses(logits, offsets, rois, config.roi_head.box_beta),
+            | roi_losses(logits, deltas, rois, config.roi_head.box_beta),
             {"proposal": proposals.stats, **rpn.stats, "proposal_target": rois.stats},
             rpn.served | {"sampled_for_the_head": rois.sampled > 0},
         )
 
     def _losses_at_samples(self, dense: Dense, table: FeatureTable, batch: Batch) -> Losses:
-        anchors = self.anchor_target_layer(dense.grid, batch.truth, batch.sizes, batch.seeds)
+        anchors = self.anchor_target_layer(dense.grid, batch.gt, batch.sizes, batch.seeds)
         if self.config.rpn.sampled_backward:
             torch.clear_autocast_cache()  # in older PyTorch it holds the weights as cast without a gradient
-            logits, offsets = self.rpn_head.at(table, dense.grid, anchors.indices)
+            logits, deltas = self.rpn_head.at(table, dense.grid, anchors.indices)
         else:
             logits = dense.logits[..., 0].gather(1, anchors.indices)
-            offsets = boxes.take(dense.offsets, anchors.indices)
+            deltas = boxes.take(dense.deltas, anchors.indices)
         return Losses(
-            rpn_losses(logits, offsets, anchors, self.config.rpn.box_beta),
+            rpn_losses(logits, deltas, anchors, self.config.rpn.box_beta),
             {"anchor_target": anchors.stats},
             anchors.served,
         )
@@ -88,13 +88,11 @@ class FasterRCNN(Detector):
     def trace(self, images: Tensor, image_sizes: Tensor, from_anchors: bool = True) -> Trace:
         maps, grid = self.features(images, image_sizes)
         dense = self.at_anchors(maps, grid)
-        proposals = self.proposal_layer(
-            dense.logits[..., 0], dense.offsets, grid, image_sizes, training=False
-        )
-        logits, offsets = self.roi_head(make_table(maps), proposals.boxes)
+        proposals = self.proposal_layer(dense.logits[..., 0], dense.deltas, grid, image_sizes, training=False)
+        logits, deltas = self.roi_head(make_table(maps), proposals.boxes)
 
-        origins = proposals.boxes[:, :, None].expand_as(offsets)
-        refined = boxes.decode(offsets, origins, self.config.roi_head.box_weights)
+        origins = proposals.boxes[:, :, None].expand_as(deltas)
+        refined = boxes.decode(deltas, origins, self.config.roi_head.box_weights)
         candidates = Detections.for_each_class(refined, logits.softmax(-1)[..., 1:], proposals.valid)
         first = {"anchors": dense.within_reach(image_sizes)} if from_anchors else {}
         return Trace(
@@ -102,8 +100,8 @@ class FasterRCNN(Detector):
         )
 
     def at_anchors(self, maps: dict[int, Tensor], grid: AnchorGrid) -> Dense:
-        logits, offsets = self.rpn_head(maps, grid)
-        return Dense(grid, logits[..., None], offsets)
+        logits, deltas = self.rpn_head(maps, grid)
+        return Dense(grid, logits[..., None], deltas)
 
     def dense_parts(self) -> list[nn.Module]:
         return [self.backbone, self.fpn, self.rpn_head, self.roi_head.trunk]
@@ -112,7 +110,7 @@ class FasterRCNN(Detector):
     def output_layers(config: Config) -> dict[str, OutputRows]:
         head = config.roi_head
         return {
-            "rpn_head.predict": OutputRows(True, False, (1.0, *config.anchor_offset_units)),
+            "rpn_head.predict": OutputRows(True, False, (1.0, *config.anchor_delta_weights)),
             "roi_head.classify": OutputRows(False, True, background=True),
             "roi_head.regress": OutputRows(False, not head.shared_box, head.box_weights),
         }

@@ -38,9 +38,9 @@ def member_log_odds(dense: Dense, bags: Bags, config: FreeAnchor) -> Tensor:
     """`[B, G, M]`: log(x / (1 - x)) of each member's likelihood x = sigmoid(logit) · exp(-box error)."""
     own_class = bags.indices * dense.logits.shape[-1] + bags.labels[..., None]
     logits = dense.logits.flatten(1).gather(1, own_class.flatten(1)).view_as(own_class).float()
-    offsets = boxes.take(dense.offsets, bags.indices.flatten(1)).view_as(bags.offsets)
-    weighted = offsets * constant(config.box_weights, offsets.device, torch.float32)
-    error = F.smooth_l1_loss(weighted, bags.offsets, beta=config.box_beta, reduction="none").sum(-1)
+    deltas = boxes.take(dense.deltas, bags.indices.flatten(1)).view_as(bags.deltas)
+    weighted = deltas * constant(config.box_weights, deltas.device, torch.float32)
+    error = F.smooth_l1_loss(weighted, bags.deltas, beta=config.box_beta, reduction="none").sum(-1)
     error = (config.box_loss_weight * error).clamp(min=1e-20)
     # x / (1 - x) = exp(-error) / (exp(-logit) + 1 - exp(-error))
     log_odds = -error - torch.logaddexp(-logits, (-torch.expm1(-error)).log())

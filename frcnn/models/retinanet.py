@@ -26,7 +26,7 @@ class RetinaNet(Detector):
             config.anchors.most_shapes(),
             classes,
             prior=config.free_anchor.prior if config.matches_freely else config.retinanet.prior,
-            units=config.anchor_offset_units,
+            units=config.anchor_delta_weights,
         )
         self.anchor_target_layer = AnchorTargetLayer(config.anchor_target)
         self.anchor_bag_layer = AnchorBagLayer(config.free_anchor, config.anchor_target)
@@ -35,10 +35,10 @@ class RetinaNet(Detector):
     def forward(self, batch: Batch, objects: Tensor | None = None) -> Losses:
         dense = self.at_anchors(*self.features(batch.images, batch.sizes))
         if self.config.matches_freely:
-            bags = self.anchor_bag_layer(dense.grid, dense.offsets, batch.truth, batch.sizes, self.classes)
+            bags = self.anchor_bag_layer(dense.grid, dense.deltas, batch.gt, batch.sizes, self.classes)
             return free_anchor_losses(dense, bags, objects, self.config.free_anchor)
-        anchors = self.anchor_target_layer.label(dense.grid, batch.truth, batch.sizes)  # and sample none
-        terms = focal_losses(dense, anchors.match, batch.truth, self.config.retinanet)
+        anchors = self.anchor_target_layer.label(dense.grid, batch.gt, batch.sizes)  # and sample none
+        terms = focal_losses(dense, anchors.match, batch.gt, self.config.retinanet)
         return Losses(terms, {"anchor_target": anchors.stats}, anchors.served)
 
     @torch.no_grad()
@@ -47,7 +47,7 @@ class RetinaNet(Detector):
         grid, k = dense.grid, self.config.proposal.pre_nms_test
         index, _, valid = top_k_by_level(dense.logits.amax(-1), grid.over_image(image_sizes), grid, k)
         anchors, scores = boxes.take(grid.boxes, index), boxes.take(dense.logits, index).float().sigmoid()
-        moved = predicted_boxes(boxes.take(dense.offsets, index), anchors, image_sizes)
+        moved = predicted_boxes(boxes.take(dense.deltas, index), anchors, image_sizes)
 
         origins, refined = (each[:, :, None].expand(-1, -1, self.classes, -1) for each in (anchors, moved))
         first = {"anchors": dense.within_reach(image_sizes)} if from_anchors else {}
@@ -67,5 +67,5 @@ class RetinaNet(Detector):
     def output_layers(config: Config) -> dict[str, OutputRows]:
         return {
             "towers.classify": OutputRows(True, True),
-            "towers.regress": OutputRows(True, False, config.anchor_offset_units),
+            "towers.regress": OutputRows(True, False, config.anchor_delta_weights),
         }

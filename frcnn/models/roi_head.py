@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from frcnn.config.schema import Model, RoiHead
+from frcnn.config.model import Model, RoiHead
 from frcnn.errors import UserError
 from frcnn.models.timm_models import create_timm_model
 from frcnn.ops.roi_align import roi_align
@@ -27,12 +27,12 @@ class BoxHead(nn.Module):
         self.regress = nn.Linear(width, 4 if config.shared_box else classes * 4)
 
     def forward(self, table: FeatureTable, rois: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits `[B, R, 1 + K]`, background first, and each class's offsets `[B, R, K, 4]`."""
+        """Logits `[B, R, 1 + K]`, background first, and each class's deltas `[B, R, K, 4]`."""
         config = self.config
         pooled = roi_align(table, rois, self.strides, config.pool_size, config.sampling_ratio, config.aligned)
         vectors = self.trunk(pooled.flatten(0, 1)).unflatten(0, rois.shape[:2])
-        logits, offsets = self.classify(vectors).float(), self.regress(vectors).float()
-        return logits, offsets.unflatten(-1, (-1, 4)).expand(-1, -1, logits.shape[-1] - 1, -1)
+        logits, deltas = self.classify(vectors).float(), self.regress(vectors).float()
+        return logits, deltas.unflatten(-1, (-1, 4)).expand(-1, -1, logits.shape[-1] - 1, -1)
 
 
 class Conv5(nn.Module):

@@ -1,4 +1,4 @@
-"""The RPN's head: an objectness logit and four offsets for each anchor.
+"""The RPN's head: an objectness logit and four deltas for each anchor.
 
 B images, N anchors, S sampled anchors, A shapes a cell, C channels.
 """
@@ -23,7 +23,7 @@ class RpnHead(nn.Module):
     def __init__(
         self, in_channels: int, channels: int, shapes: int, prior: float, units: Sequence[float]
     ) -> None:
-        """Scores start at `prior`. The last layer predicts the offsets times `units`."""
+        """Scores start at `prior`. The last layer predicts the deltas times `units`."""
         super().__init__()
         self.units = units
         self.conv = nn.Conv2d(in_channels, channels, 3, padding=1)
@@ -36,7 +36,7 @@ class RpnHead(nn.Module):
         nn.init.constant_(self.predict.bias[::5], math.log(prior / (1 - prior)))
 
     def forward(self, maps: Mapping[int, Tensor], grid: AnchorGrid) -> tuple[Tensor, Tensor]:
-        """At every anchor: logits `[B, N]` and unweighted offsets `[B, N, 4]`."""
+        """At every anchor: logits `[B, N]` and unweighted deltas `[B, N, 4]`."""
         levels = []
         for level in grid.levels:
             hidden = self.conv(maps[level.stride]).relu_().permute(0, 2, 3, 1)

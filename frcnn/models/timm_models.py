@@ -5,7 +5,7 @@ from typing import Any
 import timm
 from torch import nn
 
-from frcnn.config.schema import Model
+from frcnn.config.model import Model
 from frcnn.errors import UserError, did_you_mean
 
 

@@ -19,7 +19,7 @@ class Towers(nn.Module):
     def __init__(
         self, channels: int, depth: int, shapes: int, classes: int, prior: float, units: Sequence[float]
     ) -> None:
-        """Scores start at `prior`. The last layer predicts the offsets times `units`."""
+        """Scores start at `prior`. The last layer predicts the deltas times `units`."""
         super().__init__()
         self.classes, self.units = classes, units
         self.class_tower, self.box_tower = _tower(channels, depth), _tower(channels, depth)
@@ -27,7 +27,7 @@ class Towers(nn.Module):
         self.regress = _output(channels, shapes * 4, bias=0)
 
     def forward(self, maps: Mapping[int, Tensor], grid: AnchorGrid) -> tuple[Tensor, Tensor]:
-        """Logits `[B, N, K]` and unweighted offsets `[B, N, 4]`."""
+        """Logits `[B, N, K]` and unweighted deltas `[B, N, 4]`."""
 
         def run(tower: nn.Module, output: nn.Module, values: int) -> Tensor:
             levels = []
@@ -36,10 +36,10 @@ class Towers(nn.Module):
                 levels.append(cells[..., : level.shapes, :].flatten(1, 3))
             return torch.cat(levels, dim=1)
 
-        offsets = run(self.box_tower, self.regress, 4)
+        deltas = run(self.box_tower, self.regress, 4)
         return (
             run(self.class_tower, self.classify, self.classes),
-            offsets / constant(self.units, offsets.device, torch.float32),
+            deltas / constant(self.units, deltas.device, torch.float32),
         )
 
 

@@ -11,7 +11,7 @@ import torch
 import torchvision
 from torch import Tensor
 
-BOXES_A_CALL = 1 << 15  # the CUDA kernel keeps one bit for each pair: 128 MiB at this many
+BOXES_PER_CALL = 1 << 15  # the CUDA kernel keeps one bit for each pair: 128 MiB at this many
 
 
 @torch.library.custom_op("frcnn::nms", mutates_args=())
@@ -21,7 +21,7 @@ def nms(boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_thresh
     `boxes` is `[B, N, 4]`; the other tensors and the result are `[B, N]`. Of equal scores the first wins.
     """
     # A CPU's work is quadratic in the boxes of one call. A GPU's cost is the host's wait after each call.
-    return suppress(boxes, scores, groups, valid, iou_threshold, BOXES_A_CALL if boxes.is_cuda else 0)
+    return suppress(boxes, scores, groups, valid, iou_threshold, BOXES_PER_CALL if boxes.is_cuda else 0)
 
 
 @nms.register_fake
@@ -30,9 +30,9 @@ def _(boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_threshol
 
 
 def suppress(
-    boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_threshold: float, boxes_a_call: int
+    boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_threshold: float, boxes_per_call: int
 ) -> Tensor:
-    """`nms`, with as many groups in each call of the kernel as fit into `boxes_a_call`."""
+    """`nms`, with as many groups in each call of the kernel as fit into `boxes_per_call`."""
     index = valid.flatten().nonzero()[:, 0]
     keys, order = (index // valid.shape[1] * (1 << 32) + groups.flatten()[index]).sort(stable=True)
     _, group, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
@@ -40,17 +40,17 @@ def suppress(
     boxes, scores = boxes.flatten(0, 1)[index].float(), scores.flatten()[index].float()
 
     keep = torch.zeros(valid.numel(), dtype=torch.bool, device=valid.device)
-    for span, count in _calls(counts.tolist(), boxes_a_call):
+    for span, count in _calls(counts.tolist(), boxes_per_call):
         apart = boxes[span] if count == 1 else _moved_apart(boxes[span], group[span], count)
         keep.index_fill_(0, index[span][torchvision.ops.nms(apart, scores[span], iou_threshold)], True)
     return keep.view(valid.shape)
 
 
-def _calls(counts: list[int], boxes_a_call: int) -> Iterator[tuple[slice, int]]:
+def _calls(counts: list[int], boxes_per_call: int) -> Iterator[tuple[slice, int]]:
     """The boxes of each call, and how many whole groups they are."""
     starts, first = list(accumulate(counts, initial=0)), 0
     for end in range(1, len(starts)):
-        if end == len(counts) or starts[end + 1] - starts[first] > boxes_a_call:
+        if end == len(counts) or starts[end + 1] - starts[first] > boxes_per_call:
             yield slice(starts[first], starts[end]), end - first
             first = end
 

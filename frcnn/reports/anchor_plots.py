@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from frcnn.anchors.grid import grid_for_image
-from frcnn.anchors.reach import BoxSet
+from frcnn.anchors.recall import BoxSet
 from frcnn.config.anchors import Anchors
 from frcnn.evaluation.results import overlaps
 from frcnn.reports.drawing import spread

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from frcnn.analysis.anchor_audit import audit_anchors
 from frcnn.anchors.clustering import cluster
 from frcnn.anchors.fit import fit_anchors, size_advice
-from frcnn.anchors.reach import BoxSet
+from frcnn.anchors.recall import BoxSet
 from frcnn.config import Config
 from frcnn.config.anchors import Anchors
 from frcnn.data.box_sets import training_box_set
 from frcnn.data.records import Dataset, Record
-from frcnn.data.views import plain_views, record_pixels, view_pixels
+from frcnn.data.transforms import inference_samples, record_pixels, sample_pixels
 from frcnn.errors import UserError
-from frcnn.evaluation.anchor_audit import audit_anchors
 from frcnn.reports import anchor_plots
 from frcnn.reports.anchor_tables import anchors_yaml, audit_table, cluster_table
 
@@ -84,13 +84,13 @@ def _plot_example(
 ) -> str | None:
     """Draws on an image with a typical number of objects, or returns why it could not."""
     images, counts = np.unique(objects.images, return_counts=True)
-    views = plain_views(records, config.input)
-    present = [image for image in images[np.argsort(counts, kind="stable")] if views[image].record.path]
+    samples = inference_samples(records, config.input)
+    present = [image for image in images[np.argsort(counts, kind="stable")] if samples[image].record.path]
     if not present:
         return "There are no image files, so the anchors were not drawn on one."
     image = present[len(present) // 2]
     try:
-        pixels = view_pixels(views[image], record_pixels(views[image].record)).byte().numpy()
+        pixels = sample_pixels(samples[image], record_pixels(samples[image].record)).byte().numpy()
     except UserError as error:
         return f"The anchors were not drawn on an image. {error}"
     anchor_plots.plot_on_image(path, pixels, objects.boxes[objects.images == image], layouts)

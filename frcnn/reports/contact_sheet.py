@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw
 
 from frcnn.data.folder import name
 from frcnn.data.records import Dataset, Record
-from frcnn.data.views import record_pixels
+from frcnn.data.transforms import record_pixels
 from frcnn.reports.drawing import draw_boxes, spread
 
 CELL, CAPTION, COLUMNS, PER_SPLIT = 400, 18, 4, 12

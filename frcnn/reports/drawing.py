@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from frcnn.data.records import Record
-from frcnn.data.views import record_pixels
+from frcnn.data.transforms import record_pixels
 from frcnn.evaluation.results import Result
 
 FONT = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")  # Pillow's own has few letters

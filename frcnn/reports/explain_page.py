@@ -9,17 +9,17 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image, ImageDraw
 
+from frcnn.analysis.explanation import STEPS
+from frcnn.analysis.funnel import Funnel
+from frcnn.analysis.preferences import Preference
 from frcnn.data.records import Record, Split
-from frcnn.data.views import record_pixels
-from frcnn.evaluation.explanation import STEPS
-from frcnn.evaluation.fates import Fates
-from frcnn.evaluation.preferences import Preference
+from frcnn.data.transforms import record_pixels
 from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import Curve, curves
 from frcnn.reports.drawing import spread
 from frcnn.reports.tables import table
 
-CROPS_A_STEP, CROP_SIDE, ANCHOR_CROP_SIDE = 12, 144, 240
+CROPS_PER_STEP, CROP_SIDE, ANCHOR_CROP_SIDE = 12, 144, 240
 MAX_CLASSES = 30  # in the confusion matrix
 
 
@@ -34,7 +34,7 @@ def explain_page(
     report: dict[str, Any],
     split: Split,
     results: Sequence[Result],
-    fates: Fates,
+    funnel: Funnel,
     preferences: Sequence[Preference],
 ) -> str:
     classes = report["classes"]
@@ -54,7 +54,7 @@ def explain_page(
         title=title,
         report=report,
         steps=STEPS,
-        crops={step: _crops(i, fates, split, classes) for i, step in enumerate(fates.steps)},
+        crops={step: _crops(i, funnel, split, classes) for i, step in enumerate(funnel.steps)},
         preferences=[_anchor_crops(preference, classes) for preference in preferences],
         curves={name: _points(curve) for name, curve in zip(classes, by_class, strict=True) if curve.objects},
         confused=sorted(present[:MAX_CLASSES]),
@@ -73,13 +73,13 @@ def explain_text(report: dict[str, Any]) -> str:
     return text
 
 
-def _crops(step: int, fates: Fates, split: Split, classes: Sequence[str]) -> list[Crop]:
-    lost = np.flatnonzero(fates.passed == step)
+def _crops(step: int, funnel: Funnel, split: Split, classes: Sequence[str]) -> list[Crop]:
+    lost = np.flatnonzero(funnel.passed == step)
     crops = []
-    for row in lost[spread(len(lost), CROPS_A_STEP)]:
-        record, (width, height) = split.records[fates.image[row]], fates.shapes[row]
-        caption = f"{classes[fates.labels[row]]}, {width:.0f}×{height:.0f}"
-        box = record.objects.boxes[fates.position[row]]
+    for row in lost[spread(len(lost), CROPS_PER_STEP)]:
+        record, (width, height) = split.records[funnel.image[row]], funnel.shapes[row]
+        caption = f"{classes[funnel.labels[row]]}, {width:.0f}×{height:.0f}"
+        box = record.objects.boxes[funnel.position[row]]
         crops.append(Crop(_crop(record, box, [], box, CROP_SIDE), caption, str(record.id)))
     return crops
 

@@ -23,7 +23,7 @@ class Bags(NamedTuple):
     indices: Tensor  # [B, G, M] into the anchors, by falling IoU
     valid: Tensor  # [B, G, M]
     ious: Tensor  # [B, G, M]
-    offsets: Tensor  # [B, G, M, 4] from each member to its object, weighted
+    deltas: Tensor  # [B, G, M, 4] from each member to its object, weighted
     labels: Tensor  # [B, G] each bag's class
 
 
@@ -40,47 +40,47 @@ class AnchorBagLayer:
     anchor_target: AnchorTarget
 
     def __call__(
-        self, grid: AnchorGrid, offsets: Tensor, truth: GroundTruth, image_sizes: Tensor, classes: int
+        self, grid: AnchorGrid, deltas: Tensor, gt: GroundTruth, image_sizes: Tensor, classes: int
     ) -> BagTargets:
-        """`offsets` `[B, N, 4]` are the predicted ones. With one of `classes`, every object is of it."""
+        """`deltas` `[B, N, 4]` are the predicted ones. With one of `classes`, every object is of it."""
         config, rules = self.config, self.anchor_target
-        truth = truth._replace(labels=truth.labels.clamp(max=classes - 1))
+        gt = gt._replace(labels=gt.labels.clamp(max=classes - 1))
         usable = usable_anchors(grid, image_sizes, rules.border)
-        bags = fill_bags(grid.boxes, usable, truth, config.bag_size, config.box_weights)
-        predicted = boxes.decode(offsets.detach(), grid.boxes, ANCHOR_BOX_WEIGHTS)
-        on_object, best_iou = _match_probability(predicted, usable, truth, classes, config.match_iou)
-        counted = usable & ~in_ignored_region(grid.boxes, usable, truth, rules.ignore_overlap)
+        bags = fill_bags(grid.boxes, usable, gt, config.bag_size, config.box_weights)
+        predicted = boxes.decode(deltas.detach(), grid.boxes, ANCHOR_BOX_WEIGHTS)
+        on_object, best_iou = _match_probability(predicted, usable, gt, classes, config.match_iou)
+        counted = usable & ~in_ignored_region(grid.boxes, usable, gt, rules.ignore_overlap)
         stats = {
             "anchors": usable.sum(1),
             "in_bags": bags.valid.sum((1, 2)),
             "on_an_object": (on_object.amax(-1) > 0).sum(1),
-            "objects": truth.valid.sum(1),
+            "objects": gt.valid.sum(1),
             "objects_matched": (best_iou > config.match_iou).sum(1),
         }
         return BagTargets(bags, on_object, counted, stats)
 
 
 def fill_bags(
-    anchors: Tensor, usable: Tensor, truth: GroundTruth, size: int, box_weights: Sequence[float]
+    anchors: Tensor, usable: Tensor, gt: GroundTruth, size: int, box_weights: Sequence[float]
 ) -> Bags:
     """Each object's `size` usable anchors of highest IoU, or as many as there are."""
     size = min(size, len(anchors))
-    ious = anchors.new_empty(*truth.valid.shape, size)
+    ious = anchors.new_empty(*gt.valid.shape, size)
     indices = torch.empty_like(ious, dtype=torch.long)
     penalty = 2 * (~usable[:, None]).float()  # puts an anchor below all the usable ones
-    for span in chunks(truth.boxes, usable):
-        ious[:, span], indices[:, span] = boxes.iou(truth.boxes[:, span], anchors).sub_(penalty).topk(size)
-    valid = truth.valid[..., None] & (ious >= 0)
-    offsets = boxes.encode(truth.boxes[:, :, None], anchors[indices], box_weights)
-    return Bags(indices, valid, ious * valid, offsets.masked_fill(~valid[..., None], 0), truth.labels)
+    for span in chunks(gt.boxes, usable):
+        ious[:, span], indices[:, span] = boxes.iou(gt.boxes[:, span], anchors).sub_(penalty).topk(size)
+    valid = gt.valid[..., None] & (ious >= 0)
+    deltas = boxes.encode(gt.boxes[:, :, None], anchors[indices], box_weights)
+    return Bags(indices, valid, ious * valid, deltas.masked_fill(~valid[..., None], 0), gt.labels)
 
 
 def _match_probability(
-    predicted: Tensor, usable: Tensor, truth: GroundTruth, classes: int, floor: float
+    predicted: Tensor, usable: Tensor, gt: GroundTruth, classes: int, floor: float
 ) -> tuple[Tensor, Tensor]:
     """A ramp from 0 at IoU `floor` to 1 at the object's best IoU, and that best `[B, G]`."""
     predicted = predicted * usable[..., None]  # an empty box overlaps nothing
-    gt_boxes = truth.boxes * truth.valid[..., None]
+    gt_boxes = gt.boxes * gt.valid[..., None]
     by_class = predicted.new_zeros(len(usable), classes, usable.shape[1])
     best_iou = torch.zeros_like(gt_boxes[..., 0])
     for span in chunks(gt_boxes, usable):
@@ -90,5 +90,5 @@ def _match_probability(
         if classes == 1:
             torch.maximum(by_class, ramp.amax(dim=1, keepdim=True), out=by_class)
         else:
-            by_class.scatter_reduce_(1, truth.labels[:, span, None].expand_as(ramp), ramp, "amax")
+            by_class.scatter_reduce_(1, gt.labels[:, span, None].expand_as(ramp), ramp, "amax")
     return by_class.mT, best_iou

@@ -31,7 +31,7 @@ class AnchorTargets(NamedTuple):
     indices: Tensor  # [B, S] into the anchors
     positive: Tensor  # [B, S]
     valid: Tensor  # [B, S]
-    offsets: Tensor  # [B, S, 4] zero unless positive
+    deltas: Tensor  # [B, S, 4] zero unless positive
     served: dict[str, Tensor]
     stats: dict[str, Tensor]
 
@@ -41,41 +41,39 @@ class AnchorTargetLayer:
     config: AnchorTarget
 
     def __call__(
-        self, grid: AnchorGrid, truth: GroundTruth, image_sizes: Tensor, seeds: Tensor
+        self, grid: AnchorGrid, gt: GroundTruth, image_sizes: Tensor, seeds: Tensor
     ) -> AnchorTargets:
-        labels, usable, _, served, stats = self.label(grid, truth, image_sizes)
+        labels, usable, _, served, stats = self.label(grid, gt, image_sizes)
         keys = random_keys(seeds, usable.cumsum(dim=1))  # a count that the batch's padding cannot change
         index, positive, valid = sample(
             labels.positive, labels.negative, keys, self.config.samples, self.config.positive_fraction
         )
         object_index = labels.object_index.gather(1, index)
-        gt_boxes = boxes.take(truth.boxes, object_index)
-        offsets = boxes.encode(gt_boxes, boxes.take(grid.boxes, index), ANCHOR_BOX_WEIGHTS)
-        offsets = offsets.masked_fill(~positive[..., None], 0)
+        gt_boxes = boxes.take(gt.boxes, object_index)
+        deltas = boxes.encode(gt_boxes, boxes.take(grid.boxes, index), ANCHOR_BOX_WEIGHTS)
+        deltas = deltas.masked_fill(~positive[..., None], 0)
 
-        sampled = count_by_object(object_index, positive, truth) > 0
+        sampled = count_by_object(object_index, positive, gt) > 0
         stats = stats | {
             "sampled_positive": positive.sum(1),
             "sampled_negative": (valid & ~positive).sum(1),
             "objects_sampled": sampled.sum(1),
         }
-        return AnchorTargets(
-            index, positive, valid, offsets, served | {"sampled_for_the_RPN": sampled}, stats
-        )
+        return AnchorTargets(index, positive, valid, deltas, served | {"sampled_for_the_RPN": sampled}, stats)
 
-    def label(self, grid: AnchorGrid, truth: GroundTruth, image_sizes: Tensor) -> AnchorLabels:
+    def label(self, grid: AnchorGrid, gt: GroundTruth, image_sizes: Tensor) -> AnchorLabels:
         config = self.config
         usable = usable_anchors(grid, image_sizes, config.border)
         labels = match(
             grid.boxes,
             usable,
-            truth,
+            gt,
             positive_iou=config.positive_iou,
             negative_iou=config.negative_iou,
             ignore_overlap=config.ignore_overlap,
             promote_best=config.promote_best,
         )
-        matched = count_by_object(labels.object_index, labels.positive, truth)
+        matched = count_by_object(labels.object_index, labels.positive, gt)
         served = {
             "matched_to_an_anchor": matched > 0,
             "matched_without_the_fallback": (matched > 0) & (labels.best_iou >= config.positive_iou),
@@ -84,7 +82,7 @@ class AnchorTargetLayer:
             "anchors": usable.sum(1),
             "positive": labels.positive.sum(1),
             "negative": labels.negative.sum(1),
-            "objects": truth.valid.sum(1),
+            "objects": gt.valid.sum(1),
             "objects_matched": (matched > 0).sum(1),
         }
         return AnchorLabels(labels, usable, matched, served, stats)

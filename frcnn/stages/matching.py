@@ -28,7 +28,7 @@ class Match(NamedTuple):
 def match(
     candidates: Tensor,
     usable: Tensor,
-    truth: GroundTruth,
+    gt: GroundTruth,
     *,
     positive_iou: float,
     negative_iou: float,
@@ -42,7 +42,7 @@ def match(
     """
     top_iou = claim_iou = torch.zeros(usable.shape, device=usable.device)
     top_object = claim_object = torch.zeros(usable.shape, device=usable.device, dtype=torch.long)
-    gt_boxes = truth.boxes * truth.valid[..., None]  # an empty box overlaps nothing
+    gt_boxes = gt.boxes * gt.valid[..., None]  # an empty box overlaps nothing
     weight = usable[:, None].float()
     # Filled in place: small results kept between the large temporaries would fragment the heap.
     best_iou = torch.zeros_like(gt_boxes[..., 0])
@@ -56,23 +56,23 @@ def match(
 
     claimed = claim_iou > 0
     positive = claimed | ((top_iou >= positive_iou) & (top_iou > 0))
-    ignored = in_ignored_region(candidates, usable, truth, ignore_overlap)
+    ignored = in_ignored_region(candidates, usable, gt, ignore_overlap)
     negative = usable & ~positive & ~ignored & (top_iou < negative_iou)
     return Match(torch.where(claimed, claim_object, top_object), positive, negative, best_iou)
 
 
-def in_ignored_region(candidates: Tensor, usable: Tensor, truth: GroundTruth, share: float) -> Tensor:
+def in_ignored_region(candidates: Tensor, usable: Tensor, gt: GroundTruth, share: float) -> Tensor:
     """`[B, N]`: whether more than `share` of a candidate lies in one crowd or difficult object."""
     ignored = torch.zeros_like(usable)
-    for span in chunks(truth.ignore_boxes, usable):
-        covered = boxes.intersection(truth.ignore_boxes[:, span], candidates).amax(dim=1)
+    for span in chunks(gt.ignore_boxes, usable):
+        covered = boxes.intersection(gt.ignore_boxes[:, span], candidates).amax(dim=1)
         ignored |= covered > share * boxes.area(candidates)
     return ignored
 
 
-def count_by_object(object_index: Tensor, counted: Tensor, truth: GroundTruth) -> Tensor:
+def count_by_object(object_index: Tensor, counted: Tensor, gt: GroundTruth) -> Tensor:
     """`[B, G]`: how many of the `counted` candidates `[B, N]` belong to each object."""
-    return torch.zeros_like(truth.labels).scatter_add(1, object_index, counted.long())
+    return torch.zeros_like(gt.labels).scatter_add(1, object_index, counted.long())
 
 
 def chunks(gt_boxes: Tensor, usable: Tensor) -> Iterator[slice]:

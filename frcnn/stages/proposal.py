@@ -33,9 +33,9 @@ class ProposalLayer:
     config: Proposal
 
     def __call__(
-        self, logits: Tensor, offsets: Tensor, grid: AnchorGrid, image_sizes: Tensor, *, training: bool
+        self, logits: Tensor, deltas: Tensor, grid: AnchorGrid, image_sizes: Tensor, *, training: bool
     ) -> Proposals:
-        """`logits` is `[B, N]` and `offsets` `[B, N, 4]`. No gradient flows through this stage."""
+        """`logits` is `[B, N]` and `deltas` `[B, N, 4]`. No gradient flows through this stage."""
         config = self.config
         pre_nms = config.pre_nms_train if training else config.pre_nms_test
         post_nms = config.post_nms_train if training else config.post_nms_test
@@ -43,7 +43,7 @@ class ProposalLayer:
         eligible = grid.over_image(image_sizes) | config.from_padding
         index, level, in_top_k = top_k_by_level(logits.detach(), eligible, grid, pre_nms)
         scores = logits.detach().gather(1, index).float()
-        candidates = predicted_boxes(boxes.take(offsets, index), boxes.take(grid.boxes, index), image_sizes)
+        candidates = predicted_boxes(boxes.take(deltas, index), boxes.take(grid.boxes, index), image_sizes)
         large_enough = in_top_k & boxes.larger_than(candidates, config.min_size)
         survives_nms = nms(candidates, scores, level, large_enough, config.nms_iou)
         best, valid = top_k(scores, survives_nms, post_nms)
@@ -61,8 +61,8 @@ class ProposalLayer:
         return Proposals(proposals, scores.gather(1, best), valid, index.gather(1, best), steps, stats)
 
 
-def predicted_boxes(offsets: Tensor, anchors: Tensor, image_sizes: Tensor) -> Tensor:
-    return boxes.clip(boxes.decode(offsets.detach(), anchors, ANCHOR_BOX_WEIGHTS), image_sizes)
+def predicted_boxes(deltas: Tensor, anchors: Tensor, image_sizes: Tensor) -> Tensor:
+    return boxes.clip(boxes.decode(deltas.detach(), anchors, ANCHOR_BOX_WEIGHTS), image_sizes)
 
 
 def top_k_by_level(

@@ -24,7 +24,7 @@ class RoiTargets(NamedTuple):
     rois: Tensor  # [B, S, 4]
     classes: Tensor  # [B, S] 0 for background, else the object's label + 1
     valid: Tensor  # [B, S]
-    offsets: Tensor  # [B, S, 4] zero for background
+    deltas: Tensor  # [B, S, 4] zero for background
     sampled: Tensor  # [B, G] each object's sampled RoIs
     stats: dict[str, Tensor]  # counts for each image, [B]
 
@@ -34,18 +34,18 @@ class ProposalTargetLayer:
     config: ProposalTarget
     box_weights: Sequence[float]
 
-    def __call__(self, proposals: Proposals, truth: GroundTruth, seeds: Tensor) -> RoiTargets:
+    def __call__(self, proposals: Proposals, gt: GroundTruth, seeds: Tensor) -> RoiTargets:
         config = self.config
         # A key goes with a proposal's anchor and not its rank, so rounding in the scores cannot move it.
         candidates, usable, names = proposals.boxes, proposals.valid, proposals.anchors
         if config.add_ground_truth:  # so that the head has foreground before the RPN finds any
-            candidates = torch.cat([candidates, truth.boxes], dim=1)
-            names = torch.cat([names, FIRST_OBJECT + truth.valid.cumsum(dim=1)], dim=1)
-            usable = torch.cat([usable, truth.valid], dim=1)
+            candidates = torch.cat([candidates, gt.boxes], dim=1)
+            names = torch.cat([names, FIRST_OBJECT + gt.valid.cumsum(dim=1)], dim=1)
+            usable = torch.cat([usable, gt.valid], dim=1)
         labels = match(
             candidates,
             usable,
-            truth,
+            gt,
             positive_iou=config.positive_iou,
             negative_iou=config.negative_iou,
             ignore_overlap=config.ignore_overlap,
@@ -60,10 +60,10 @@ class ProposalTargetLayer:
         )
         rois = boxes.take(candidates, index)
         object_index = labels.object_index.gather(1, index)
-        classes = (truth.labels.gather(1, object_index) + 1) * positive
-        offsets = boxes.encode(boxes.take(truth.boxes, object_index), rois, self.box_weights)
+        classes = (gt.labels.gather(1, object_index) + 1) * positive
+        deltas = boxes.encode(boxes.take(gt.boxes, object_index), rois, self.box_weights)
 
-        sampled = count_by_object(object_index, positive, truth)
+        sampled = count_by_object(object_index, positive, gt)
         stats = {
             "candidates": usable.sum(1),
             "foreground": labels.positive.sum(1),
@@ -72,4 +72,4 @@ class ProposalTargetLayer:
             "sampled_background": (valid & ~positive).sum(1),
             "objects_sampled": (sampled > 0).sum(1),
         }
-        return RoiTargets(rois, classes, valid, offsets.masked_fill(~positive[..., None], 0), sampled, stats)
+        return RoiTargets(rois, classes, valid, deltas.masked_fill(~positive[..., None], 0), sampled, stats)

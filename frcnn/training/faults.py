@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from frcnn.config import Config
-from frcnn.data.plans import training_plans
+from frcnn.data.batch_sampler import training_batches
 from frcnn.data.records import Record
 from frcnn.errors import RunStopped, UserError
 
@@ -65,8 +65,8 @@ class SkipWatch:
     recent: deque[tuple[int, set[str]]] = field(default_factory=deque)  # steps, with their images
 
     def note(self, step: int, last: bool) -> None:
-        plan = next(training_plans(self.records, self.config, range(step - 1, step)))
-        images = {str(view.record.path) for view in plan.views}
+        spec = next(training_batches(self.records, self.config, range(step - 1, step)))
+        images = {str(sample.record.path) for sample in spec.samples}
         log.warning("Step %d was not finite and was skipped. Its images: %s", step, ", ".join(sorted(images)))
         self.recent.append((step, images))
         while self.recent[0][0] <= step - WITHIN_STEPS:
@@ -94,7 +94,7 @@ class SkipWatch:
 
 
 @contextmanager
-def resumable(folder: Path, in_team: bool) -> Iterator[None]:
+def resumable(folder: Path, distributed: bool) -> Iterator[None]:
     """Turns each fault that a run can be resumed from into a `RunStopped` that names its cause."""
     try:
         yield
@@ -108,7 +108,7 @@ def resumable(folder: Path, in_team: bool) -> Iterator[None]:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         cause = (
-            "The disk is full. Free some space" if full else f"A file operation failed ({error}). Mend that"
+            "The disk is full. Free some space" if full else f"A file operation failed ({error}). Fix that"
         )
         raise RunStopped(f"{cause} for {folder}. The last checkpoint is whole.", folder) from error
     except (MemoryError, RuntimeError) as error:
@@ -124,7 +124,7 @@ def resumable(folder: Path, in_team: bool) -> Iterator[None]:
                 "A loader process died, most often for want of memory or of /dev/shm. Lower data.workers."
             )
             raise RunStopped(f"{advice} ({str(error).splitlines()[0]})", folder) from error
-        if in_team and (isinstance(error, torch.distributed.DistError) or "gloo" in str(error)):
+        if distributed and (isinstance(error, torch.distributed.DistError) or "gloo" in str(error)):
             raise RunStopped(
                 "Lost contact with another rank. Its own output has the cause.", folder
             ) from error

@@ -10,24 +10,24 @@ from pathlib import Path
 
 import torch
 
+from frcnn.analysis.funnel import Followed, collect_funnel, follow_objects
 from frcnn.atomic import write_atomically
 from frcnn.config import Config
+from frcnn.data.batch_sampler import training_batches
 from frcnn.data.batches import load_batches
-from frcnn.data.plans import training_plans
-from frcnn.evaluation.detect import detection_limit
-from frcnn.evaluation.fates import Followed, collect_fates, follow_objects
 from frcnn.evaluation.metrics import score
-from frcnn.models.weights import WeightsInfo, save_weights
+from frcnn.inference.engine import Engine, detection_limit
 from frcnn.progress import Progress, silent
 from frcnn.reports.drawing import draw_examples
 from frcnn.reports.tables import metrics_table
 from frcnn.run_folder import RunFolder
 from frcnn.runtime import choose_runtime
 from frcnn.training.checkpoints import save_checkpoint
+from frcnn.training.distributed import join_process_group
 from frcnn.training.faults import Interrupted, SkipWatch, StopRequest, deferred_signals, resumable
 from frcnn.training.monitor import Monitor
 from frcnn.training.preparation import Job, Request, prepare
-from frcnn.training.team import join_team
+from frcnn.weights.file import WeightsInfo, save_weights
 
 log = logging.getLogger(__name__)
 
@@ -41,43 +41,43 @@ def train(
 ) -> RunFolder:
     """Train, score the final weights, and return the run. With `resume`, go on with the run if it exists."""
     runtime = choose_runtime(config)
-    with join_team(runtime.device) as team, ExitStack() as stack:
-        job = prepare(Request(config, out, name, resume), runtime, team, progress, stack)
-        learner, run = job.learner, job.run
-        if learner.steps_done == learner.total_steps and team.from_leader(run.metrics.exists):
+    with join_process_group(runtime.device) as group, ExitStack() as stack:
+        job = prepare(Request(config, out, name, resume), runtime, group, progress, stack)
+        trainer, run = job.trainer, job.run
+        if trainer.steps_done == trainer.total_steps and group.on_rank_zero(run.metrics.exists):
             log.info("%s has finished already. Its scores are in %s.", run.path, run.metrics.name)
             return run
 
-        with resumable(run.path, team.size > 1), deferred_signals() as stop:
-            processes = f", in {team.size} processes" * (team.size > 1)
-            log.info("Training %d steps on %s%s, into %s", learner.total_steps, runtime, processes, run.path)
-            with closing(Monitor(run.path if team.leads else None, learner, progress)) as monitor:
+        with resumable(run.path, group.size > 1), deferred_signals() as stop:
+            processes = f", in {group.size} processes" * (group.size > 1)
+            log.info("Training %d steps on %s%s, into %s", trainer.total_steps, runtime, processes, run.path)
+            with closing(Monitor(run.path if group.is_rank_zero else None, trainer, progress)) as monitor:
                 _run_steps(job, monitor, stop)
-                team.from_leader(lambda: _save_weights(job))
+                group.on_rank_zero(lambda: _save_weights(job))
                 _validate(job, monitor, stop)
     return run
 
 
 def _run_steps(job: Job, monitor: Monitor, stop: StopRequest) -> None:
-    learner, team, config = job.learner, job.learner.team, job.learner.model.config
-    records, total, parts = job.dataset.splits["train"].records, learner.total_steps, config.train.accumulate
-    plans = training_plans(records, config, range(learner.steps_done, total))
-    own = (plan.part(team.rank * parts + i, team.size * parts) for plan in plans for i in range(parts))
-    watch, saved_at = SkipWatch(records, config, learner.runtime.precision), time.monotonic()
+    trainer, group, config = job.trainer, job.trainer.group, job.trainer.config
+    records, total, parts = job.dataset.splits["train"].records, trainer.total_steps, config.train.accumulate
+    specs = training_batches(records, config, range(trainer.steps_done, total))
+    own = (spec.part(group.rank * parts + i, group.size * parts) for spec in specs for i in range(parts))
+    watch, saved_at = SkipWatch(records, config, trainer.runtime.precision), time.monotonic()
 
-    with closing(load_batches(own, config.data, learner.runtime.device)) as batches:
-        for step in range(learner.steps_done + 1, total + 1):
-            reading = learner.step(islice(batches, parts))
+    with closing(load_batches(own, config.data, trainer.runtime.device)) as batches:
+        for step in range(trainer.steps_done + 1, total + 1):
+            reading = trainer.step(islice(batches, parts))
 
             overdue = time.monotonic() - saved_at >= 60 * config.train.checkpoint_minutes
-            stop_signal, any_overdue = team.highest([stop.signal, overdue])
+            stop_signal, any_overdue = group.highest([stop.signal, overdue])
             validate = _validation_due(job, step)
             save = bool(stop_signal or any_overdue or validate or _checkpoint_due(job, step))
 
             for skipped in monitor.record(reading, read_now=save):
                 watch.note(skipped, last=skipped == total)
             if save and (step == total or not watch.skipped(step)):  # a failing run keeps its last good state
-                team.from_leader(lambda: _save(job))
+                group.on_rank_zero(lambda: _save(job))
                 saved_at = time.monotonic()
             if stop_signal:
                 raise Interrupted(stop_signal)
@@ -89,7 +89,7 @@ def _run_steps(job: Job, monitor: Monitor, stop: StopRequest) -> None:
 
 def _validation_due(job: Job, step: int) -> bool:
     """During the run. The final weights are always scored."""
-    epochs, total = job.learner.model.config.eval.every, job.learner.total_steps
+    epochs, total = job.trainer.config.eval.every, job.trainer.total_steps
     if epochs is None:
         epochs = math.ceil(total / job.epoch_steps / 4)
     return epochs > 0 and step % (epochs * job.epoch_steps) == 0 and step < total
@@ -97,58 +97,60 @@ def _validation_due(job: Job, step: int) -> bool:
 
 def _checkpoint_due(job: Job, step: int) -> bool:
     return (
-        step % (job.epoch_steps * job.learner.config.checkpoint_epochs) == 0
-        or step == job.learner.total_steps
+        step % (job.epoch_steps * job.trainer.config.train.checkpoint_epochs) == 0
+        or step == job.trainer.total_steps
     )
 
 
 def _save(job: Job) -> None:
-    learner = job.learner
-    save_checkpoint(job.run.checkpoints, learner.state_dict(), learner.config.checkpoint_count)
-    if learner.steps_done < learner.total_steps:  # the last are written whether or not a step was left to do
+    trainer = job.trainer
+    save_checkpoint(job.run.checkpoints, trainer.state_dict(), trainer.config.train.checkpoint_count)
+    if trainer.steps_done < trainer.total_steps:  # the last are written whether or not a step was left to do
         _save_weights(job)
-    log.debug("Saved step %d.", learner.steps_done)
+    log.debug("Saved step %d.", trainer.steps_done)
 
 
 def _save_weights(job: Job) -> None:
-    learner, category_ids = job.learner, job.dataset.splits["train"].category_ids
+    trainer, category_ids = job.trainer, job.dataset.splits["train"].category_ids
     info = WeightsInfo(
-        learner.model.config,
+        trainer.config,
         job.dataset.classes,
         category_ids,
-        learner.steps_done,
-        learner.total_steps,
+        trainer.steps_done,
+        trainer.total_steps,
         job.held_out,
     )
-    save_weights(job.run.weights, learner.product, info)
+    save_weights(job.run.weights, trainer.exported, info)
 
 
 def _validate(job: Job, monitor: Monitor, stop: StopRequest) -> None:
     """Each rank takes every n-th image. This step's checkpoint is written, so a signal need not wait."""
-    learner, team, records = job.learner, job.learner.team, job.dataset.splits["val"].records
+    trainer, group, records = job.trainer, job.trainer.group, job.dataset.splits["val"].records
 
     def progress(task: str, done: int, total: int, detail: str = "") -> None:
         if stop.signal:
             raise Interrupted(stop.signal)
         monitor.progress(task, done, total, detail)
 
-    team.share_buffers(learner.product)
+    group.share_buffers(trainer.exported)
     with torch.compiler.set_stance("force_eager"):  # validation's many shapes are not worth compiling
-        shards = team.from_each(
+        shards = group.from_each(
             lambda: follow_objects(
-                learner.product, records[team.rank :: team.size], learner.runtime, progress
+                Engine(trainer.exported, trainer.config, trainer.runtime),
+                records[group.rank :: group.size],
+                progress,
             )
         )
-    followed = [shards[index % team.size][index // team.size] for index in range(len(records))]
-    team.from_leader(lambda: _report(job, followed, monitor))
+    followed = [shards[index % group.size][index // group.size] for index in range(len(records))]
+    group.on_rank_zero(lambda: _report(job, followed, monitor))
 
 
 def _report(job: Job, followed: list[Followed], monitor: Monitor) -> None:
-    config, classes, split = job.learner.model.config, job.dataset.classes, job.dataset.splits["val"]
+    config, classes, split = job.trainer.config, job.dataset.classes, job.dataset.splits["val"]
     results = [image.result for image in followed]
     metrics = score(split, results, classes, detection_limit(split.records, config))
     pictures = draw_examples(split.records, results, classes, config.eval.pictures)
-    monitor.validation(metrics, collect_fates(split.records, followed).funnel(), pictures)
-    if job.learner.steps_done == job.learner.total_steps:
+    monitor.validation(metrics, collect_funnel(split.records, followed).remaining(), pictures)
+    if job.trainer.steps_done == job.trainer.total_steps:
         write_atomically(job.run.metrics, json.dumps(metrics, indent=2))
         log.info("%s", metrics_table(metrics))

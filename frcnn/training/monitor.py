@@ -12,17 +12,17 @@ from torch import Tensor
 from frcnn.evaluation.metrics import Metrics
 from frcnn.progress import Progress
 from frcnn.training.events import EventFile
-from frcnn.training.learner import SKIPPED, Learner, stack_readings
+from frcnn.training.trainer import SKIPPED, Trainer, stack_metrics
 
 log = logging.getLogger(__name__)
 VALIDATION_KEYS = ("ap", "ap50", "ap75", "voc07_map", "voc12_map")
 
 
 class Monitor:
-    def __init__(self, folder: Path | None, learner: Learner, progress: Progress) -> None:
+    def __init__(self, folder: Path | None, trainer: Trainer, progress: Progress) -> None:
         """Only the rank that is given the `folder` writes events."""
-        self.events = folder and EventFile(folder, learner.steps_done + 1)
-        self.learner, self.progress = learner, progress
+        self.events = folder and EventFile(folder, trainer.steps_done + 1)
+        self.trainer, self.progress = trainer, progress
         self.readings: list[dict[str, Tensor]] = []
         self.since = time.perf_counter()
         self.line = ""
@@ -32,15 +32,15 @@ class Monitor:
 
         Returns the steps that are thereby found to have been skipped.
         """
-        step = self.learner.steps_done
+        step = self.trainer.steps_done
         self.readings.append(reading)
-        due = read_now or not self.line or step % self.learner.config.log_every == 0
+        due = read_now or not self.line or step % self.trainer.config.train.log_every == 0
         skipped = self._read(step) if due else []
-        self.progress("Training", step, self.learner.total_steps, self.line)
+        self.progress("Training", step, self.trainer.total_steps, self.line)
         return skipped
 
     def validation(self, metrics: Metrics, funnel: dict[str, int], pictures: Sequence[Image.Image]) -> None:
-        step, objects = self.learner.steps_done, metrics["objects"]
+        step, objects = self.trainer.steps_done, metrics["objects"]
         scores = {key: metrics[key] for key in VALIDATION_KEYS if metrics[key] is not None}
         left = {
             f"funnel/{i:02}_{name}": count / objects
@@ -60,14 +60,14 @@ class Monitor:
             self.events.close()
 
     def _read(self, step: int) -> list[int]:
-        tags, rows = list(self.readings[0]), stack_readings(self.readings).cpu().numpy()
-        speed = len(rows) * self.learner.config.batch_size / (time.perf_counter() - self.since)
+        tags, rows = list(self.readings[0]), stack_metrics(self.readings).cpu().numpy()
+        speed = len(rows) * self.trainer.config.train.batch_size / (time.perf_counter() - self.since)
         self.readings.clear()
         self.restart_clock()
 
         bad = rows[:, tags.index(SKIPPED)] > 0
         values = {} if bad.all() else dict(zip(tags, rows[~bad].mean(axis=0).tolist(), strict=True))
-        values |= {SKIPPED: int(bad.sum()), "train/lr": self.learner.rate, "train/images_per_second": speed}
+        values |= {SKIPPED: int(bad.sum()), "train/lr": self.trainer.lr, "train/images_per_second": speed}
         if self.events:
             self.events.add(step, values)
         losses = [
@@ -76,5 +76,5 @@ class Monitor:
             if tag.startswith("loss/")
         ]
         self.line = f"{speed:.1f} img/s  loss: {'  '.join(losses) or 'not finite'}"
-        log.debug("step %d/%d  lr %.3g  %s", step, self.learner.total_steps, self.learner.rate, self.line)
+        log.debug("step %d/%d  lr %.3g  %s", step, self.trainer.total_steps, self.trainer.lr, self.line)
         return (np.flatnonzero(bad) + step - len(rows) + 1).tolist()

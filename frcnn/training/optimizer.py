@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from frcnn.config.schema import Train
+from frcnn.config.train import Train
 
 
 def make_optimizer(model: nn.Module, config: Train) -> torch.optim.Optimizer:

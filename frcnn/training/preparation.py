@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import torch
 
+from frcnn.analysis.autoconfig import with_anchors_for, with_bags_for, with_limits_for
 from frcnn.atomic import write_atomically
-from frcnn.config import Config, dump_config, load_config
+from frcnn.config import Config, dump_config, load_config, override_config
+from frcnn.data.batch_sampler import steps_per_epoch
 from frcnn.data.dataset import load_for_training
 from frcnn.data.download import archives_for, fetch_coco_weights, fetch_missing
 from frcnn.data.holdout import HeldOut, remember
-from frcnn.data.plans import steps_per_epoch
 from frcnn.data.problems import summarise
 from frcnn.data.records import Dataset
 from frcnn.errors import UserError
@@ -23,12 +24,11 @@ from frcnn.models.timm_models import check_backbone_name
 from frcnn.progress import Progress
 from frcnn.run_folder import RunFolder, find_resumable, find_weights, require_free
 from frcnn.runtime import Runtime
-from frcnn.training.adapt import with_anchors_for, with_bags_for, with_limits_for
-from frcnn.training.changes import check_changes, fingerprint
 from frcnn.training.checkpoints import load_newest_checkpoint
-from frcnn.training.fine_tune import start_from
-from frcnn.training.learner import Learner
-from frcnn.training.team import Team
+from frcnn.training.distributed import ProcessGroup
+from frcnn.training.resume import check_changes, fingerprint
+from frcnn.training.trainer import Trainer
+from frcnn.weights.fine_tune import start_from
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1  # of run.json
@@ -44,13 +44,13 @@ class Request(NamedTuple):
 class Job(NamedTuple):
     run: RunFolder
     dataset: Dataset
-    learner: Learner
+    trainer: Trainer
     epoch_steps: int
     held_out: HeldOut
 
 
 class _Start(NamedTuple):
-    """What the leader decides for the team."""
+    """What the leader decides for the group."""
 
     run: RunFolder
     config: Config
@@ -58,21 +58,23 @@ class _Start(NamedTuple):
     checkpoint: dict[str, Any] | None
 
 
-def prepare(request: Request, runtime: Runtime, team: Team, progress: Progress, stack: ExitStack) -> Job:
+def prepare(
+    request: Request, runtime: Runtime, group: ProcessGroup, progress: Progress, stack: ExitStack
+) -> Job:
     """The leader holds the run folder's lock and log on `stack`. Bad input is refused before one is made."""
     settings = request.config.train
-    if settings.batch_size % (team.size * settings.accumulate):
+    if settings.batch_size % (group.size * settings.accumulate):
         raise UserError(
-            f"train.batch_size ({settings.batch_size}) is global, and must be a multiple of the {team.size} "
+            f"train.batch_size ({settings.batch_size}) is global, and must be a multiple of the {group.size} "
             f"processes times train.accumulate ({settings.accumulate})."
         )
     check_backbone_name(request.config.model.backbone)
-    earlier = team.from_leader(lambda: _open_earlier(request, stack))
-    team.from_leader(lambda: fetch_missing(archives_for(request.config.data), progress))
-    team.from_leader(lambda: None if earlier else fetch_coco_weights(settings.init_from, progress))
-    dataset = team.together(lambda: load_for_training(request.config, progress))
+    earlier = group.on_rank_zero(lambda: _open_earlier(request, stack))
+    group.on_rank_zero(lambda: fetch_missing(archives_for(request.config.data), progress))
+    group.on_rank_zero(lambda: None if earlier else fetch_coco_weights(settings.init_from, progress))
+    dataset = group.together(lambda: load_for_training(request.config, progress))
     data = fingerprint(dataset)
-    if len(set(team.from_each(lambda: zlib.crc32(json.dumps(data).encode())))) > 1:
+    if len(set(group.from_each(lambda: zlib.crc32(json.dumps(data).encode())))) > 1:
         raise UserError(
             f"The ranks see different data in {request.config.data.root}. Give all the same copy."
         )
@@ -80,18 +82,18 @@ def prepare(request: Request, runtime: Runtime, team: Team, progress: Progress, 
     record = {
         "format_version": FORMAT_VERSION,
         "auto_anchors": request.config.anchors.auto,
-        "machine": {"processes": team.size, "device": runtime.device.type, "precision": runtime.precision},
+        "machine": {"processes": group.size, "device": runtime.device.type, "precision": runtime.precision},
         "data": data,
     }
-    start = team.from_leader(lambda: _start(request, earlier, dataset, record, stack))
+    start = group.on_rank_zero(lambda: _start(request, earlier, dataset, record, stack))
     model = build_detector(start.config, len(dataset.classes), load_pretrained=False)
     model.load_state_dict(start.model_state)
     epoch_steps = steps_per_epoch(dataset.splits["train"].records, start.config)
-    learner = Learner(model, runtime, settings.steps or settings.epochs * epoch_steps, team)
+    trainer = Trainer(model, start.config, runtime, settings.steps or settings.epochs * epoch_steps, group)
     if start.checkpoint is not None:
-        learner.load_state_dict(start.checkpoint)
+        trainer.load_state_dict(start.checkpoint)
     held_out = remember(dataset.splits["val"].records) if dataset.held_out else {}
-    return Job(start.run, dataset, learner, epoch_steps, held_out)
+    return Job(start.run, dataset, trainer, epoch_steps, held_out)
 
 
 def _open_earlier(request: Request, stack: ExitStack) -> RunFolder | None:
@@ -106,7 +108,7 @@ def _open_earlier(request: Request, stack: ExitStack) -> RunFolder | None:
 def _start(
     request: Request, earlier: RunFolder | None, dataset: Dataset, record: dict[str, Any], stack: ExitStack
 ) -> _Start:
-    config, checkpoint = request.config.with_absolute_paths(), None
+    config, checkpoint = override_config(request.config, dataset.overrides).with_absolute_paths(), None
     if earlier is None:
         config, anchors = with_anchors_for(config, dataset.splits["train"].records)
         config, counts = _with_counts(config, dataset)
@@ -176,7 +178,7 @@ def _initial_weights(config: Config, classes: list[str]) -> tuple[dict[str, torc
     torch.manual_seed(config.seed)
     source = config.train.init_from and find_weights(config.train.init_from)
     model = build_detector(config, len(classes), load_pretrained=source is None)
-    note = start_from(source, model, classes) if source else ""
+    note = start_from(source, model, config, classes) if source else ""
     return model.state_dict(), note
 
 

@@ -18,7 +18,7 @@ from frcnn.config import Config, override_config
 from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.runtime import choose_runtime
 from frcnn.tensors import Batch, GroundTruth
-from frcnn.training.learner import Learner
+from frcnn.training.trainer import Trainer
 from scripts.contenders.task import BACKGROUND_BIAS, RATE, Task
 
 DENSE = ("convolution", "::mm", "::addmm", "::bmm", "::baddbmm", "::linear", "_Winograd")
@@ -38,21 +38,21 @@ class Contender:
         self.model = FasterRCNN(config, task.classes, load_pretrained=False)
         self.model.backbone.body.load_state_dict(task.weights)
         self.model.roi_head.classify.bias.data[0] = BACKGROUND_BIAS
-        self.task, self.learner = task, Learner(self.model, choose_runtime(config), total_steps=1000)
+        self.task, self.trainer = task, Trainer(self.model, config, choose_runtime(config), total_steps=1000)
 
         count, _, height, width = task.images.shape
         images = F.pad(task.images, (0, -width % 32, 0, -height % 32)).permute(0, 2, 3, 1).contiguous()
-        truth = GroundTruth(task.boxes, task.labels, task.labels >= 0, task.boxes[:, :0].clone())
+        gt = GroundTruth(task.boxes, task.labels, task.labels >= 0, task.boxes[:, :0].clone())
         self.batch = tree_map(
-            task.pinned, Batch(images, torch.tensor([[height, width]] * count), torch.arange(count), truth)
+            task.pinned, Batch(images, torch.tensor([[height, width]] * count), torch.arange(count), gt)
         )
 
     def train(self) -> None:
         self.model.train()
-        self.learner.step([self.batch.to(self.learner.runtime.device)])
+        self.trainer.step([self.batch.to(self.trainer.runtime.device)])
 
     def infer(self) -> None:
-        batch = self.batch.to(self.learner.runtime.device)
+        batch = self.batch.to(self.trainer.runtime.device)
         with self.task.autocast():
             self.model.eval().detect(batch.images, batch.sizes)
 
@@ -99,7 +99,7 @@ class Contender:
             "proposal target layer": (model, "proposal_target_layer"),
             "RoI head": (model.roi_head, "forward"),
             "backward": (torch.Tensor, "backward"),
-            "optimiser": (self.learner.optimizer, "step"),
+            "optimiser": (self.trainer.optimizer, "step"),
             "whole step": (self, "train"),
         }
 

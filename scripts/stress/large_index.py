@@ -13,9 +13,9 @@ import torch
 from PIL import Image
 
 from frcnn.config import Config, override_config
+from frcnn.data.batch_sampler import steps_per_epoch, training_batches
 from frcnn.data.batches import load_batches
 from frcnn.data.dataset import load_for_training
-from frcnn.data.plans import steps_per_epoch, training_plans
 from scripts.stress.common import megabytes, reset_peak
 
 IMAGES, BOXES, SIDE = 118_000, 860_000, 32
@@ -62,8 +62,8 @@ def worker_memory(root: Path, epochs: int = 3) -> str:
     config = settings(root)
     records = load_for_training(config).splits["train"].records
     steps, readings = steps_per_epoch(records, config), []
-    plans = training_plans(records, config, range(epochs * steps))
-    for step, _ in enumerate(load_batches(plans, config.data, torch.device("cpu")), start=1):
+    specs = training_batches(records, config, range(epochs * steps))
+    for step, _ in enumerate(load_batches(specs, config.data, torch.device("cpu")), start=1):
         if step == 10 or step % steps == 0:
             (worker,) = multiprocessing.active_children()
             readings.append(round(megabytes("Private_Dirty", f"/proc/{worker.pid}/smaps_rollup")))

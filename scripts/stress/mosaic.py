@@ -12,9 +12,9 @@ import numpy as np
 
 import frcnn
 from frcnn.data.records import Objects
-from frcnn.data.views import record_pixels
-from frcnn.evaluation.detect import detect_records, detection_limit
+from frcnn.data.transforms import record_pixels
 from frcnn.evaluation.metrics import score
+from frcnn.inference.engine import detect_records, detection_limit
 from frcnn.inference.trained import open_run
 from frcnn.progress import silent
 from scripts.stress.common import megabytes, reset_peak
@@ -22,10 +22,10 @@ from scripts.stress.common import megabytes, reset_peak
 TOLERANCE = 0.03
 
 run, *tiling = sys.argv[1:]
-_, model, runtime, dataset = open_run(Path(run), [], silent)
+_, engine, dataset = open_run(Path(run), [], silent)
 split = dataset.splits["val"]
-results = detect_records(model, split.records, runtime)
-alone = score(split, results, dataset.classes, detection_limit(split.records, model.config))["ap50"]
+results = detect_records(engine, split.records)
+alone = score(split, results, dataset.classes, detection_limit(split.records, engine.config))["ap50"]
 
 columns, (height, width) = math.isqrt(len(split.records)), (split.records[0].height, split.records[0].width)
 pixels = np.zeros((math.ceil(len(split.records) / columns) * height, columns * width, 3), np.uint8)
@@ -40,7 +40,7 @@ whole = [replace(split.records[0], height=pixels.shape[0], width=pixels.shape[1]
 detector = frcnn.load(run, *tiling)
 reset_peak()
 before, found = megabytes("VmRSS"), detector.detect(pixels)
-extra, limit = megabytes("VmHWM") - before, detection_limit(whole, detector.model.config)
+extra, limit = megabytes("VmHWM") - before, detection_limit(whole, detector.config)
 tiled = score(split._replace(records=whole), [found], dataset.classes, limit)["ap50"]
 print(f"AP50 {alone:.3f} one by one, {tiled:.3f} at {pixels.shape[1]}×{pixels.shape[0]}: {extra:.0f} MB")
 sys.exit(abs(tiled - alone) > TOLERANCE)

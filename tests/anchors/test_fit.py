@@ -5,18 +5,18 @@ import pytest
 import torch
 from torchvision.ops import box_iou
 
+from frcnn.analysis.anchor_audit import audit_anchors
 from frcnn.anchors.clustering import centred_ious, cluster
 from frcnn.anchors.fit import fit_anchors, size_advice
 from frcnn.anchors.grid import grid_for_image
-from frcnn.anchors.reach import BoxSet, best_anchors, reach
+from frcnn.anchors.recall import BoxSet, anchor_recall, best_anchors
 from frcnn.cli.main import main
 from frcnn.config import load_config
+from frcnn.config.input import Input
 from frcnn.config.presets import presets
-from frcnn.config.schema import Input
 from frcnn.errors import UserError
-from frcnn.evaluation.anchor_audit import audit_anchors
-from frcnn.models.weights import read_info
 from frcnn.training.loop import train
+from frcnn.weights.file import read_info
 from tests.helpers import ROOT, random_boxes, settings, tiny_config, write
 
 CUSTOM = ROOT / "configs/custom.yaml"
@@ -66,7 +66,7 @@ def test_the_fit_reaches_slender_objects_that_it_has_not_seen_and_drops_idle_lev
     kinds = [(500, 24, 7), (500, 60, 8)]
     fit = fit_anchors(box_set(*kinds), settings())
     assert fit.before.reach50 < 0.3
-    assert reach(box_set(*kinds, seed=1), fit.anchors).reach50 > 0.97
+    assert anchor_recall(box_set(*kinds, seed=1), fit.anchors).reach50 > 0.97
     assert fit.anchors.strides == (4,)
     assert fit == fit_anchors(box_set(*kinds), settings())
 

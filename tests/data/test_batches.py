@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from frcnn.data.batch_sampler import BatchSpec, epoch_batches, group_by_canvas, training_batches
 from frcnn.data.batches import load_batches, make_batch
 from frcnn.data.dataset import load_for_training
-from frcnn.data.plans import Plan, epoch_batches, inference_plans, training_plans
-from frcnn.data.views import View, input_size, plain_views, view_boxes
+from frcnn.data.transforms import TransformedSample, inference_samples, input_size, sample_boxes
 from frcnn.errors import UserError
 from tests.helpers import record, settings, tiny_config
 
@@ -26,10 +26,10 @@ def test_the_short_side_is_met_unless_the_long_side_is_capped():
 
 @pytest.mark.parametrize("tiling", [[], ["input.tile=40", "input.tile_zoom=1.5"]])
 def test_boxes_stay_on_their_objects_through_every_augmentation(records, tiling):
-    for plan in training_plans(records, tiny_config(*AUGMENT, *tiling), range(20)):
-        batch = make_batch(plan, False)
+    for spec in training_batches(records, tiny_config(*AUGMENT, *tiling), range(20)):
+        batch = make_batch(spec, False)
         for image, boxes, valid, ignored in zip(
-            batch.images, batch.truth.boxes, batch.truth.valid, batch.truth.ignore_boxes, strict=True
+            batch.images, batch.gt.boxes, batch.gt.valid, batch.gt.ignore_boxes, strict=True
         ):
             bright, covered = image.amax(-1) > 125, torch.zeros(image.shape[:2], dtype=torch.bool)
             for x1, y1, x2, y2 in torch.cat([boxes[valid], ignored]).round().long().tolist():
@@ -40,23 +40,27 @@ def test_boxes_stay_on_their_objects_through_every_augmentation(records, tiling)
 
 def test_colour_jitter_changes_the_pixels_alone(records):
     plain, jittered = (
-        make_batch(next(training_plans(records, tiny_config("augment.flip=0", jitter), range(1))), False)
+        make_batch(next(training_batches(records, tiny_config("augment.flip=0", jitter), range(1))), False)
         for jitter in ("augment.color_jitter=0", "augment.color_jitter=0.4")
     )
     assert not torch.equal(plain.images, jittered.images)
-    assert torch.equal(plain.truth.boxes, jittered.truth.boxes)
+    assert torch.equal(plain.gt.boxes, jittered.gt.boxes)
 
 
 def test_a_crop_keeps_ignores_or_drops_an_object_by_what_is_left_of_it():
-    view = View(record([[0, 0, 10, 10], [48, 0, 68, 10], [70, 0, 80, 10]]), (0, 0, 50, 50), (50, 50))
-    boxes, _, ignored = view_boxes(view, False)
+    sample = TransformedSample(
+        record([[0, 0, 10, 10], [48, 0, 68, 10], [70, 0, 80, 10]]), (0, 0, 50, 50), (50, 50)
+    )
+    boxes, _, ignored = sample_boxes(sample, False)
     assert (boxes.tolist(), ignored.tolist()) == ([[0, 0, 10, 10]], [[48, 0, 50, 10]])
 
 
 def test_crowds_are_ignored_regions_and_difficult_objects_as_configured():
-    view = View(record([[0, 0, 9, 9]] * 3, difficult=[1], crowd=[2]), (0, 0, 100, 100), (100, 100))
-    assert [len(each) for each in view_boxes(view, with_difficult=False)] == [1, 1, 2]
-    assert [len(each) for each in view_boxes(view, with_difficult=True)] == [2, 2, 1]
+    sample = TransformedSample(
+        record([[0, 0, 9, 9]] * 3, difficult=[1], crowd=[2]), (0, 0, 100, 100), (100, 100)
+    )
+    assert [len(each) for each in sample_boxes(sample, with_difficult=False)] == [1, 1, 2]
+    assert [len(each) for each in sample_boxes(sample, with_difficult=True)] == [2, 2, 1]
 
 
 @pytest.mark.parametrize(("images", "batch_size"), [(40, 4), (37, 5), (3, 8)])
@@ -71,7 +75,7 @@ def test_an_epoch_has_every_image_and_at_most_one_mixed_batch(images, batch_size
 def test_a_batch_depends_on_the_seed_and_step_but_not_on_workers_or_earlier_steps(records):
     def batches(steps, *overrides):
         config = tiny_config(*AUGMENT, *overrides)
-        return list(load_batches(training_plans(records, config, steps), config.data, torch.device("cpu")))
+        return list(load_batches(training_batches(records, config, steps), config.data, torch.device("cpu")))
 
     whole = batches(range(9))
     torch.testing.assert_close(batches(range(4, 9), "data.workers=2"), whole[4:], atol=0, rtol=0)
@@ -81,25 +85,27 @@ def test_a_batch_depends_on_the_seed_and_step_but_not_on_workers_or_earlier_step
 
 def test_inference_batches_give_each_image_its_own_padding(records):
     config = tiny_config().input
-    for plan in inference_plans(plain_views(records, config), config, 3):
-        assert {inference_plans([view], config, 1)[0].canvas for view in plan.views} == {plan.canvas}
+    for spec in group_by_canvas(inference_samples(records, config), config, 3):
+        assert {group_by_canvas([sample], config, 1)[0].canvas for sample in spec.samples} == {spec.canvas}
 
 
 def test_an_image_that_goes_bad_in_a_worker_is_a_short_error(tmp_path):
-    plan = Plan([View(record([], path=str(tmp_path / "gone.png")), (0, 0, 8, 8), (8, 8))], (8, 8))
+    spec = BatchSpec(
+        [TransformedSample(record([], path=str(tmp_path / "gone.png")), (0, 0, 8, 8), (8, 8))], (8, 8)
+    )
     with pytest.raises(UserError, match=r"^\S+gone\.png: cannot be read"):
-        list(load_batches([plan], settings("data.workers=1").data, torch.device("cpu")))
+        list(load_batches([spec], settings("data.workers=1").data, torch.device("cpu")))
 
 
 def test_training_pads_to_a_small_set_of_shapes():
     records = [record([], size=size) for long in range(500, 900, 3) for size in ((500, long), (long, 500))]
-    plans = list(training_plans(records, settings("train.batch_size=1"), range(len(records))))
-    assert {max(plan.canvas) for plan in plans} == {800, 960, 1088, 1216, 1344}
-    assert all(np.all(np.array(plan.views[0].size) <= plan.canvas) for plan in plans)
+    specs = list(training_batches(records, settings("train.batch_size=1"), range(len(records))))
+    assert {max(spec.canvas) for spec in specs} == {800, 960, 1088, 1216, 1344}
+    assert all(np.all(np.array(spec.samples[0].size) <= spec.canvas) for spec in specs)
 
 
 def test_no_worker_outlives_an_unexpected_error():
-    broken = Plan([View(None, (0, 0, 8, 8), (8, 8))], (8, 8))
+    broken = BatchSpec([TransformedSample(None, (0, 0, 8, 8), (8, 8))], (8, 8))
     with pytest.raises(AttributeError) as error:  # whose traceback keeps the loader alive
         list(load_batches([broken] * 9, settings("data.workers=1").data, torch.device("cpu")))
     assert "in DataLoader worker" in str(error.value)

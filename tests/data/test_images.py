@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 
 from frcnn.data.images import read_header, read_image
 from frcnn.data.problems import BadFile
-from frcnn.data.views import record_pixels
+from frcnn.data.transforms import record_pixels
 from tests.helpers import paint, scenes, voc_xml, write, write_devkit
 
 SIZE, BOX = (40, 60), (4, 8, 24, 20)

@@ -29,8 +29,8 @@ def result(boxes, labels=None, scores=None):
     )
 
 
-def scored(truth, found, classes=("a",), limit=100):
-    return score(Split("val", [truth], [1]), [found], classes, limit)
+def scored(gt, found, classes=("a",), limit=100):
+    return score(Split("val", [gt], [1]), [found], classes, limit)
 
 
 def test_both_voc_rules_by_hand():
@@ -51,8 +51,8 @@ def test_an_iou_of_exactly_one_half_is_a_hit():
 
 
 def test_difficult_objects_and_crowds_are_neither_needed_nor_wrong():
-    truth = record([A, B, [40, 40, 100, 100]], difficult=[1], crowd=[2])
-    metrics = scored(truth, result([B, NOWHERE, [50, 50, 60, 60], A]))
+    gt = record([A, B, [40, 40, 100, 100]], difficult=[1], crowd=[2])
+    metrics = scored(gt, result([B, NOWHERE, [50, 50, 60, 60], A]))
     assert [metrics[key] for key in ("voc07_map", "voc12_map", "ap", "objects")] == pytest.approx(
         [1, 1, 1, 1]
     )
@@ -74,18 +74,16 @@ def test_hundreds_of_perfect_detections_score_one_under_a_limit_that_admits_them
 def test_the_voc_matching_agrees_with_the_devkits_loop(seed, monkeypatch):
     monkeypatch.setattr("frcnn.evaluation.results.PAIRS", 20)
     rng = np.random.default_rng(seed)
-    truth = record(
+    gt = record(
         random_boxes(rng, 12, 40, 40, 8).numpy(), rng.integers(2, size=12), difficult=[0, 1, 2]
     ).objects
     found = result(random_boxes(rng, 80, 40, 40, 8).numpy(), rng.integers(2, size=80), rng.random(80))
-    verdicts, taken = judge(found, truth), set()
+    verdicts, taken = judge(found, gt), set()
     for i in np.argsort(-found.scores):
-        ious = [references.iou(found.boxes[i], box) for box in truth.boxes] * (
-            truth.labels == found.labels[i]
-        )
+        ious = [references.iou(found.boxes[i], box) for box in gt.boxes] * (gt.labels == found.labels[i])
         best, hit = ious.argmax(), ious.max() >= 0.5
-        assert verdicts.ignored[i] == (hit and truth.difficult[best])
-        assert verdicts.true[i] == (hit and not truth.difficult[best] and best not in taken)
+        assert verdicts.ignored[i] == (hit and gt.difficult[best])
+        assert verdicts.true[i] == (hit and not gt.difficult[best] and best not in taken)
         taken |= {best} if hit else set()
 
 

@@ -5,11 +5,11 @@ import pytest
 
 import frcnn
 from frcnn.cli.main import main
-from frcnn.data.plans import steps_per_epoch, training_plans
+from frcnn.data.batch_sampler import steps_per_epoch, training_batches
 from frcnn.data.tiles import centred_in, tiles
-from frcnn.data.views import plain_views, view_boxes
+from frcnn.data.transforms import inference_samples, sample_boxes
 from frcnn.evaluation.results import Result
-from frcnn.evaluation.seams import merge_tiles
+from frcnn.inference.tile_merging import merge_tiles
 from frcnn.training.loop import train
 from tests.helpers import record, scenes, settings, tiny_config, write_voc
 
@@ -44,31 +44,31 @@ def test_what_each_tile_sees_of_the_objects_merges_into_the_objects(seed):
     sides = rng.uniform(5, [300, 55], (len(cells), 2)) * rng.choice([0.2, 1], (len(cells), 1))
     corners = cells + rng.random(sides.shape) * ([320, 60] - sides)
     objects = np.hstack([corners, corners + sides])[:, [1, 0, 3, 2] if seed % 2 else slice(None)]
-    views, results = plain_views([record([], size=(640, 640))], TILED), []
-    for view in views:
-        seen = view.to_image(view.from_image(objects))
+    samples, results = inference_samples([record([], size=(640, 640))], TILED), []
+    for sample in samples:
+        seen = sample.to_image(sample.from_image(objects))
         seen = seen[(seen[:, 2:] > seen[:, :2]).all(axis=1)]
         results.append(Result(seen, rng.random(len(seen)), np.zeros(len(seen), int)))
-    merged = merge_tiles(views, results, TILED)
+    merged = merge_tiles(samples, results, TILED)
     np.testing.assert_allclose(
         sorted(merged.boxes.round(6).tolist()), sorted(objects.round(6).tolist()), atol=1e-5
     )
 
 
 def test_a_seam_joins_neither_two_classes_nor_two_objects_of_one_tile():
-    views = plain_views([record([], size=(100, 175))], TILED)
+    samples = inference_samples([record([], size=(100, 175))], TILED)
     seen = Result(
         np.array([[80.0, 0, 95, 20], [80, 0, 95, 20], [80, 3, 95, 23]]), np.ones(3), np.array([0, 1, 1])
     )
-    assert sorted(merge_tiles(views, [seen, seen], TILED).labels) == [0, 1, 1]
+    assert sorted(merge_tiles(samples, [seen, seen], TILED).labels) == [0, 1, 1]
 
 
 def test_training_crops_are_tiles_at_native_resolution_and_find_a_lone_object():
     config, records = tiny_config("input.tile=100"), [record([[900, 40, 920, 70]], size=(1000, 1000))]
     assert steps_per_epoch(records, config) == (13 * 13 + 1) // 2
-    views = [view for plan in training_plans(records, config, range(50)) for view in plan.views]
-    assert {view.size for view in views} == {(100, 100)}
-    sides = [(box[2:] - box[:2]).tolist() for view in views for box in view_boxes(view, False).boxes]
+    samples = [sample for spec in training_batches(records, config, range(50)) for sample in spec.samples]
+    assert {sample.size for sample in samples} == {(100, 100)}
+    sides = [(box[2:] - box[:2]).tolist() for sample in samples for box in sample_boxes(sample, False).boxes]
     assert 35 < sides.count([20, 30]) < 65
 
 
@@ -99,15 +99,15 @@ def test_a_tiled_run_learns_and_fits_anchors_at_native_size(tmp_path):
 
 
 def test_a_faint_twin_neither_takes_a_sure_ones_place_nor_stretches_it():
-    views = plain_views([record([], size=(100, 175))], TILED)
+    samples = inference_samples([record([], size=(100, 175))], TILED)
     left = Result(np.array([[20.0, 0, 100, 20], [78, 50, 93, 70]]), np.array([0.9, 0.9]), np.zeros(2, int))
     boxes = np.array([[75.0, 0, 110, 20], [75, 0, 160, 21], [78, 50, 102, 70]])
     right = Result(boxes, np.array([0.06, 0.95, 0.06]), np.zeros(3, int))
-    merged = merge_tiles(views, [left, right], TILED)
+    merged = merge_tiles(samples, [left, right], TILED)
     assert merged.boxes.tolist() == [[20, 0, 160, 21], [78, 50, 93, 70], [75, 0, 110, 20]]
 
 
 def test_limits_grow_with_a_tile_larger_than_the_training_size_unless_they_are_given(trained):
-    config = frcnn.load(trained.path, "input.tile=128", "proposal.post_nms_test=7").model.config
+    config = frcnn.load(trained.path, "input.tile=128", "proposal.post_nms_test=7").config
     assert (config.proposal.pre_nms_test, config.proposal.post_nms_test) == (4 * 100, 7)
-    assert frcnn.load(trained.path, "input.tile=48").model.config.detection.max_detections == 100
+    assert frcnn.load(trained.path, "input.tile=48").config.detection.max_detections == 100

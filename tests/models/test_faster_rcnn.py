@@ -33,8 +33,8 @@ def test_the_sampled_rpn_head_matches_the_dense_one_at_every_anchor():
         torch.nn.init.normal_(parameter, std=0.3)
     index = torch.stack([torch.randperm(len(grid.boxes)) for _ in range(2)])
 
-    logits, offsets = head(maps, grid)
-    dense, sampled = (logits.gather(1, index), take(offsets, index)), head.at(make_table(maps), grid, index)
+    logits, deltas = head(maps, grid)
+    dense, sampled = (logits.gather(1, index), take(deltas, index)), head.at(make_table(maps), grid, index)
 
     torch.testing.assert_close(sampled, dense, atol=1e-4, rtol=0)
     upstream, inputs = [torch.randn_like(each) for each in dense], [*maps.values(), *head.parameters()]
@@ -97,10 +97,10 @@ def test_impossible_networks_are_refused(overrides, message):
 
 
 def test_the_head_losses_match_torchvision():
-    logits, offsets, wanted = torch.randn(2, 9, 4), torch.randn(2, 9, 3, 4), torch.randn(2, 9, 4)
+    logits, deltas, wanted = torch.randn(2, 9, 4), torch.randn(2, 9, 3, 4), torch.randn(2, 9, 4)
     classes, valid = torch.randint(4, (2, 9)), torch.ones(2, 9, dtype=torch.bool)
-    got = roi_losses(logits, offsets, RoiTargets(None, classes, valid, wanted, None, None), 1 / 9)
-    with_background = F.pad(offsets, (0, 0, 1, 0)).reshape(18, 16)
+    got = roi_losses(logits, deltas, RoiTargets(None, classes, valid, wanted, None, None), 1 / 9)
+    with_background = F.pad(deltas, (0, 0, 1, 0)).reshape(18, 16)
     expected = fastrcnn_loss(logits.reshape(18, 4), with_background, list(classes), list(wanted))
     torch.testing.assert_close((got["roi_class"], got["roi_box"]), expected)
 

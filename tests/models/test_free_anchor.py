@@ -7,14 +7,14 @@ from torch.utils._pytree import tree_map
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.ops import box_iou
 
+from frcnn.analysis.autoconfig import with_bags_for
 from frcnn.anchors.grid import AnchorGrid, GridLevel
 from frcnn.models.build import build_detector
 from frcnn.models.detector import Dense
 from frcnn.models.free_anchor import free_anchor_losses
 from frcnn.runtime import Runtime
 from frcnn.stages.anchor_bags import AnchorBagLayer
-from frcnn.training.adapt import with_bags_for
-from frcnn.training.learner import Learner
+from frcnn.training.trainer import Trainer
 from tests import references
 from tests.helpers import ground_truth, random_batch, record, settings, tiny_config
 
@@ -22,13 +22,13 @@ FREE = "anchor_target.matching=free_anchor"
 DETECTORS = ["model.detector=retinanet", "model.detector=faster_rcnn"]
 
 
-def by_the_formulas(logits, offsets, anchors, usable, objects, labels, crowds, bag_size=50):
+def by_the_formulas(logits, deltas, anchors, usable, objects, labels, crowds, bag_size=50):
     """The paper's formulas as they are written, in float64, one object at a time."""
     weights, coder = torch.tensor([10.0, 10, 5, 5]).double(), BoxCoder((1, 1, 1, 1))
     positive = negative = 0
     for image, (own, classes) in enumerate(zip(objects, labels, strict=True)):
         kept = anchors[usable[image]].double()
-        scores, moves = logits[image, usable[image]].sigmoid(), offsets[image, usable[image]]
+        scores, moves = logits[image, usable[image]].sigmoid(), deltas[image, usable[image]]
         q = torch.zeros_like(scores)
         for box, label in zip(own.double(), classes, strict=True):
             bag = box_iou(box[None], kept)[0].argsort(descending=True)[:bag_size]
@@ -50,15 +50,13 @@ def by_the_formulas(logits, offsets, anchors, usable, objects, labels, crowds, b
     return 0.5 * positive / count, 0.5 * negative / (bag_size * count)
 
 
-def ours(logits, offsets, anchors, truth, widths=None, *overrides):
+def ours(logits, deltas, anchors, gt, widths=None, *overrides):
     """The anchors stand for one row of cells at stride 1, so an image of width w may use the first w."""
     grid = AnchorGrid(anchors, (GridLevel(1, 1, len(anchors), 1),))
     sizes = torch.tensor([[1, width] for width in widths or [len(anchors)] * len(logits)])
     config = settings(*overrides)
-    bags = AnchorBagLayer(config.free_anchor, config.anchor_target)(
-        grid, offsets, truth, sizes, logits.shape[-1]
-    )
-    return free_anchor_losses(Dense(grid, logits, offsets), bags, None, config.free_anchor)
+    bags = AnchorBagLayer(config.free_anchor, config.anchor_target)(grid, deltas, gt, sizes, logits.shape[-1])
+    return free_anchor_losses(Dense(grid, logits, deltas), bags, None, config.free_anchor)
 
 
 def central_boxes(rng, count):
@@ -98,10 +96,10 @@ def test_the_loss_and_its_gradients_are_the_formulas(seed, count, objects, class
 
 
 def test_a_best_iou_of_exactly_the_threshold_leaves_the_anchor_background():
-    logits, offsets = torch.zeros(1, 1, 1, requires_grad=True), torch.zeros(1, 1, 4, requires_grad=True)
-    terms = ours(logits, offsets, torch.tensor([[0.0, 0, 10, 10]]), ground_truth([[[0.0, 0, 10, 6]]])).terms
+    logits, deltas = torch.zeros(1, 1, 1, requires_grad=True), torch.zeros(1, 1, 4, requires_grad=True)
+    terms = ours(logits, deltas, torch.tensor([[0.0, 0, 10, 10]]), ground_truth([[[0.0, 0, 10, 6]]])).terms
     assert terms["background"].item() == pytest.approx(0.5 * 0.25 * math.log(2) / 50)
-    assert all(g.isfinite().all() for g in torch.autograd.grad(sum(terms.values()), [logits, offsets]))
+    assert all(g.isfinite().all() for g in torch.autograd.grad(sum(terms.values()), [logits, deltas]))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -110,20 +108,20 @@ def test_a_best_iou_of_exactly_the_threshold_leaves_the_anchor_background():
 def test_saturated_predictions_give_the_limit_and_finite_gradients(logit, offset, dtype):
     box = [0.0, 0, 10, 10]
     logits = torch.full((1, 2, 1), logit, dtype=dtype, requires_grad=True)
-    offsets = torch.tensor([[[offset, 0, 0, 0]] * 2], requires_grad=True)
-    terms = ours(logits, offsets, torch.tensor([box, box]), ground_truth([[box]])).terms
+    deltas = torch.tensor([[[offset, 0, 0, 0]] * 2], requires_grad=True)
+    terms = ours(logits, deltas, torch.tensor([box, box]), ground_truth([[box]])).terms
     error = 0.75 * max(0, 10 * offset - 0.055)
     assert terms["bags"].item() == pytest.approx(0.5 * (max(0, -logits[0, 0].item()) + error), 1e-4, 1e-6)
-    gradients = torch.autograd.grad(sum(terms.values()), [logits, offsets])
+    gradients = torch.autograd.grad(sum(terms.values()), [logits, deltas])
     assert all(tensor.isfinite().all() for tensor in (*terms.values(), *gradients))
 
 
 def test_an_object_with_no_usable_anchor_adds_nothing():
-    logits, offsets = torch.zeros(1, 1, 1, requires_grad=True), torch.zeros(1, 1, 4, requires_grad=True)
-    truth, outside = ground_truth([[[0.0, 0, 1, 1]]]), torch.tensor([[-9.0, -9, 9, 9]])
-    losses = ours(logits, offsets, outside, truth, None, "anchor_target.border=0")
+    logits, deltas = torch.zeros(1, 1, 1, requires_grad=True), torch.zeros(1, 1, 4, requires_grad=True)
+    gt, outside = ground_truth([[[0.0, 0, 1, 1]]]), torch.tensor([[-9.0, -9, 9, 9]])
+    losses = ours(logits, deltas, outside, gt, None, "anchor_target.border=0")
     assert sum(losses.terms.values()) == 0 and not losses.served["overlapped_by_its_bag"].any()
-    assert not any(g.any() for g in torch.autograd.grad(sum(losses.terms.values()), [logits, offsets]))
+    assert not any(g.any() for g in torch.autograd.grad(sum(losses.terms.values()), [logits, deltas]))
 
 
 @pytest.mark.parametrize("detector", DETECTORS)
@@ -145,8 +143,8 @@ def test_a_batch_in_parts_is_normalised_by_all_its_objects(detector, objects):
     def gradients(parts):
         torch.manual_seed(0)
         config = tiny_config(FREE, detector, "model.backbone=test_convnext", f"train.accumulate={len(parts)}")
-        learner = Learner(build_detector(config, 3), Runtime(torch.device("cpu"), "fp32"), 2)
-        return learner.step(parts), [parameter.grad for parameter in learner.model.parameters()]
+        trainer = Trainer(build_detector(config, 3), config, Runtime(torch.device("cpu"), "fp32"), 2)
+        return trainer.step(parts), [parameter.grad for parameter in trainer.model.parameters()]
 
     batch = random_batch(objects=objects)
     halves = [tree_map(lambda tensor, i=i: tensor[i : i + 1], batch) for i in range(2)]

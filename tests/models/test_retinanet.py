@@ -10,8 +10,8 @@ from frcnn.cli.main import main
 from frcnn.config import load_config
 from frcnn.models.fpn import FeaturePyramid
 from frcnn.models.retinanet import RetinaNet
-from frcnn.training.fine_tune import start_from
 from frcnn.training.loop import train
+from frcnn.weights.fine_tune import start_from
 from tests.helpers import random_batch, tiny_config
 
 ONE_STAGE = ["model.detector=retinanet", "anchor_target.positive_iou=0.5", "anchor_target.negative_iou=0.4"]
@@ -21,11 +21,11 @@ ONE_STAGE = ["model.detector=retinanet", "anchor_target.positive_iou=0.5", "anch
 def test_the_losses_match_torchvision(objects):
     model = RetinaNet(tiny_config(*ONE_STAGE, "retinanet.box_beta=0", "retinanet.prior=0.3"), 3)
     batch = random_batch(objects=objects)
-    grid, logits, offsets = model.at_anchors(*model.features(batch.images, batch.sizes))
-    match = model.anchor_target_layer.label(grid, batch.truth, batch.sizes).match
+    grid, logits, deltas = model.at_anchors(*model.features(batch.images, batch.sizes))
+    match = model.anchor_target_layer.label(grid, batch.gt, batch.sizes).match
     matched = list(torch.where(match.positive, match.object_index, torch.where(match.negative, -1, -2)))
-    targets = [{"boxes": boxes, "labels": labels} for boxes, labels in zip(*batch.truth[:2], strict=True)]
-    outputs = {"cls_logits": logits, "bbox_regression": offsets}
+    targets = [{"boxes": boxes, "labels": labels} for boxes, labels in zip(*batch.gt[:2], strict=True)]
+    outputs = {"cls_logits": logits, "bbox_regression": deltas}
     expected = {
         "class": RetinaNetClassificationHead(1, 1, 3).compute_loss(targets, outputs, matched),
         "box": RetinaNetRegressionHead(1, 1).compute_loss(targets, outputs, [grid.boxes] * 2, matched),
@@ -70,11 +70,15 @@ def test_it_learns_and_is_explained(variant, trained, tmp_path):
 def test_fine_tuning_keeps_the_rows_of_known_shapes_and_classes(trained, tmp_path):
     first = train(load_config(trained.config, [*ONE_STAGE, "train.steps=1"]), tmp_path)
     model = RetinaNet(load_config(first.config, ["anchors.ratios=[2,3]"]), 2)
-    start_from(first.weights, model, ["purple", "red"])  # from ratios 0.5, 1, 2 and blue, green, red
+    start_from(
+        first.weights, model, model.config, ["purple", "red"]
+    )  # from ratios 0.5, 1, 2 and blue, green, red
     saved = load_file(first.weights)
     assert torch.equal(model.towers.classify.weight[1], saved["towers.classify.weight"][2 * 3 + 2])
     assert torch.equal(model.towers.regress.weight[:4], saved["towers.regress.weight"][8:])
 
     free = RetinaNet(load_config(first.config, ["anchor_target.matching=free_anchor"]), 1)
-    assert start_from(first.weights, free, ["red"]).endswith("fresh: the offsets of towers.regress.")
-    assert "towers.classify" in start_from(trained.weights, free, ["red"])
+    assert start_from(first.weights, free, free.config, ["red"]).endswith(
+        "fresh: the deltas of towers.regress."
+    )
+    assert "towers.classify" in start_from(trained.weights, free, free.config, ["red"])

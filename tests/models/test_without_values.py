@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_map
 
 from frcnn.models.build import build_detector
 from frcnn.runtime import Runtime
-from frcnn.training.learner import Learner
+from frcnn.training.trainer import Trainer
 from tests.helpers import random_batch, tiny_config
 
 LAYOUTS = [
@@ -22,7 +22,7 @@ LAYOUTS = [
 
 def batch_with_a_crowd():
     batch = random_batch()
-    return batch._replace(truth=batch.truth._replace(ignore_boxes=torch.zeros(2, 1, 4)))
+    return batch._replace(gt=batch.gt._replace(ignore_boxes=torch.zeros(2, 1, 4)))
 
 
 @pytest.mark.skipif(not torch.version.cuda, reason="fake CUDA tensors need a CUDA build of torch")
@@ -49,9 +49,8 @@ def test_both_passes_run_on_fake_cuda_tensors(layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_whole_step_runs_on_meta(layout):
     meta = torch.device("meta")
-    learner = Learner(
-        build_detector(tiny_config(*layout, "train.ema=0.9"), 3, False), Runtime(meta, "fp32"), 10
-    )
-    reading = learner.step([batch_with_a_crowd().to(meta)])
+    config = tiny_config(*layout, "train.ema=0.9")
+    trainer = Trainer(build_detector(config, 3, False), config, Runtime(meta, "fp32"), 10)
+    reading = trainer.step([batch_with_a_crowd().to(meta)])
     assert {value.device for value in reading.values()} == {meta}
-    assert all(p.grad.shape == p.shape for p in learner.model.parameters() if p.requires_grad)
+    assert all(p.grad.shape == p.shape for p in trainer.model.parameters() if p.requires_grad)

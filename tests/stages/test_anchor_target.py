@@ -14,10 +14,10 @@ SPARSE = Anchors(strides=[32], shapes=[[(16, 16)]], center_offset=0.5)  # with g
 DENSE = Anchors(strides=[8, 16], shapes=[[(16, 16), (8, 24)], [(32, 32), (48, 24), (24, 48)]])
 
 
-def run(anchors, truth, sizes, canvas=None, **config):
+def run(anchors, gt, sizes, canvas=None, **config):
     grid = grid_for_image(anchors, *(canvas or sizes[0]))
     seeds = torch.arange(len(sizes))
-    return grid, AnchorTargetLayer(AnchorTarget(**config))(grid, truth, torch.tensor(sizes), seeds)
+    return grid, AnchorTargetLayer(AnchorTarget(**config))(grid, gt, torch.tensor(sizes), seeds)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -58,7 +58,7 @@ def test_agrees_with_a_loop_over_each_image(seed, monkeypatch):
         assert len(set(background)) == len(background) == min(len(negative), config.samples - len(drawn))
         expected = [references.encode(own[positive[i]], anchors[i]) for i in drawn]
         np.testing.assert_allclose(
-            got.offsets[image][got.positive[image]], np.reshape(expected, (-1, 4)), atol=1e-5
+            got.deltas[image][got.positive[image]], np.reshape(expected, (-1, 4)), atol=1e-5
         )
         assert got.served["matched_to_an_anchor"][image, : len(own)].tolist() == [
             g in positive.values() for g in range(len(own))
@@ -76,8 +76,8 @@ def test_a_promoted_anchor_regresses_to_the_object_that_promoted_it():
     large, small = [8.0, 8, 52, 24], [41.0, 10, 45, 14]
     # The first anchor is the best for the large object. The second overlaps it more than the small one.
     grid, got = run(SPARSE, ground_truth([[large, small]]), [(32, 64)])
-    offsets = got.offsets[0][got.indices[0] == 1][0]
-    np.testing.assert_allclose(offsets, references.encode(small, grid.boxes[1].tolist()), atol=1e-6)
+    deltas = got.deltas[0][got.indices[0] == 1][0]
+    np.testing.assert_allclose(deltas, references.encode(small, grid.boxes[1].tolist()), atol=1e-6)
     assert got.served["matched_to_an_anchor"].all()
 
 
@@ -93,7 +93,7 @@ def test_anchors_in_a_crowd_are_neither_positive_nor_negative():
 
 
 def test_the_padding_does_not_change_an_images_samples():
-    truth = ground_truth([random_boxes(np.random.default_rng(0), 6, 48, 64)])
-    tight_grid, tight = run(DENSE, truth, [(48, 64)], samples=16)
-    loose_grid, loose = run(DENSE, truth, [(48, 64)], canvas=(128, 160), samples=16)
+    gt = ground_truth([random_boxes(np.random.default_rng(0), 6, 48, 64)])
+    tight_grid, tight = run(DENSE, gt, [(48, 64)], samples=16)
+    loose_grid, loose = run(DENSE, gt, [(48, 64)], canvas=(128, 160), samples=16)
     assert torch.equal(tight_grid.boxes[tight.indices], loose_grid.boxes[loose.indices])

@@ -18,17 +18,17 @@ def test_agrees_with_a_loop_over_each_image(seed):
     logits = torch.randn(3, len(grid.boxes))
     if seed % 2:
         logits = logits.round()  # many ties
-    offsets = torch.randn(3, len(grid.boxes), 4) * rng.choice([0.1, 0.5, 3])
+    deltas = torch.randn(3, len(grid.boxes), 4) * rng.choice([0.1, 0.5, 3])
     pre, post, min_size = int(rng.choice([5, 60, 999])), int(rng.choice([8, 999])), rng.choice([0.001, 6])
     training = bool(seed % 3)
     phase = "train" if training else "test"
     config = Proposal(**{f"pre_nms_{phase}": pre, f"post_nms_{phase}": post}, min_size=min_size, nms_iou=0.55)
 
-    got = ProposalLayer(config)(logits, offsets, grid, torch.tensor(sizes), training=training)
+    got = ProposalLayer(config)(logits, deltas, grid, torch.tensor(sizes), training=training)
 
     for image, size in enumerate(sizes):
         expected = references.proposals(
-            logits[image].tolist(), offsets[image].tolist(), grid, size, pre, min_size, 0.55, post
+            logits[image].tolist(), deltas[image].tolist(), grid, size, pre, min_size, 0.55, post
         )
         valid = got.valid[image]
         assert got.logits[image][valid].tolist() == [score for score, _ in expected]
@@ -49,16 +49,16 @@ def test_anchors_over_the_padding_never_propose():
 
 def test_half_precision_predictions_of_large_boxes_are_still_suppressed():
     grid = grid_for_image(Anchors(strides=[16], sizes=[600], ratios=[1], center_offset=1), 32, 32)
-    offsets = torch.tensor([0.5, 0.5, 0, 0]).half().repeat(1, 4, 1)
+    deltas = torch.tensor([0.5, 0.5, 0, 0]).half().repeat(1, 4, 1)
     got = ProposalLayer(Proposal())(
-        torch.zeros(1, 4).half(), offsets, grid, torch.tensor([[900, 900]]), training=False
+        torch.zeros(1, 4).half(), deltas, grid, torch.tensor([[900, 900]]), training=False
     )
     assert got.valid.sum() == 1
 
 
 def test_nan_predictions_give_no_proposal_and_no_nan_box():
     grid = grid_for_image(ANCHORS, 32, 32)
-    offsets = torch.full((1, len(grid.boxes), 4), torch.nan)
-    got = ProposalLayer(Proposal())(offsets[..., 0], offsets, grid, torch.tensor([[32, 32]]), training=True)
+    deltas = torch.full((1, len(grid.boxes), 4), torch.nan)
+    got = ProposalLayer(Proposal())(deltas[..., 0], deltas, grid, torch.tensor([[32, 32]]), training=True)
     assert not got.valid.any()
     assert got.boxes.isfinite().all()

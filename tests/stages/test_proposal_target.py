@@ -46,19 +46,19 @@ def test_agrees_with_a_loop_over_each_image(seed):
         owners = [positive[boxes.index(list(box))] for box in drawn]
         assert got.classes[image][foreground].tolist() == [labels[image][g] + 1 for g in owners]
         expected = [references.encode(own[g], box, WEIGHTS) for g, box in zip(owners, drawn, strict=True)]
-        np.testing.assert_allclose(got.offsets[image][foreground], np.reshape(expected, (-1, 4)), atol=1e-5)
-        assert not got.offsets[image][~foreground].any()
+        np.testing.assert_allclose(got.deltas[image][foreground], np.reshape(expected, (-1, 4)), atol=1e-5)
+        assert not got.deltas[image][~foreground].any()
 
 
 def test_the_order_of_the_proposals_does_not_change_the_sample():
     rng = np.random.default_rng(0)
-    boxes, truth = random_boxes(rng, 80, 64, 64)[None], ground_truth([random_boxes(rng, 5, 64, 64)])
+    boxes, gt = random_boxes(rng, 80, 64, 64)[None], ground_truth([random_boxes(rng, 5, 64, 64)])
     layer, valid = (
         ProposalTargetLayer(ProposalTarget(samples=12), WEIGHTS),
         torch.ones(1, 80, dtype=torch.bool),
     )
     first, second = (
-        layer(Proposals(boxes[:, order], None, valid, order[None], None, None), truth, torch.tensor([3])).rois
+        layer(Proposals(boxes[:, order], None, valid, order[None], None, None), gt, torch.tensor([3])).rois
         for order in (torch.arange(80), torch.randperm(80))
     )
     assert torch.equal(first, second)

@@ -7,14 +7,14 @@ import torch
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from frcnn.analysis.autoconfig import with_limits_for
 from frcnn.config import load_config
 from frcnn.errors import UserError
-from frcnn.evaluation.detect import detect_records
+from frcnn.inference.engine import detect_records
 from frcnn.inference.trained import open_run
-from frcnn.models.weights import read_info
 from frcnn.progress import silent
-from frcnn.training.adapt import with_limits_for
 from frcnn.training.loop import train
+from frcnn.weights.file import read_info
 from tests.helpers import ROOT, TINY, record, scenes, settings, tiny_config, write, write_voc
 
 
@@ -58,8 +58,8 @@ def test_foreign_damaged_and_newer_weights_are_refused(tmp_path):
 
 def test_an_images_result_does_not_depend_on_its_batch(trained):
     def results(batch_size):
-        _, model, runtime, dataset = open_run(trained.path, [f"eval.batch_size={batch_size}"], silent)
-        return detect_records(model, dataset.splits["val"].records, runtime)
+        _, engine, dataset = open_run(trained.path, [f"eval.batch_size={batch_size}"], silent)
+        return detect_records(engine, dataset.splits["val"].records)
 
     for alone, together in zip(results(1), results(8), strict=True):
         np.testing.assert_allclose(np.column_stack(together), np.column_stack(alone), atol=1e-3)

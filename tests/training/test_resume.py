@@ -17,8 +17,8 @@ from frcnn.cli.main import main
 from frcnn.errors import RunStopped, UserError
 from frcnn.run_folder import RunFolder
 from frcnn.training import checkpoints
-from frcnn.training.learner import Learner
 from frcnn.training.loop import train
+from frcnn.training.trainer import Trainer
 from tests.helpers import ROOT, TINY, scenes, tiny_config, voc_xml, write, write_devkit
 
 RECIPE = [
@@ -176,20 +176,20 @@ def test_an_image_that_goes_bad_is_named_and_the_run_resumes_once_it_is_back(sto
 
 
 def test_running_out_of_memory_names_the_settings(stopped, data, monkeypatch):
-    monkeypatch.setattr(Learner, "step", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
+    monkeypatch.setattr(Trainer, "step", lambda *_: torch.empty(1 << 60, dtype=torch.uint8))
     with pytest.raises(RunStopped, match=r"Out of memory.*train\.accumulate.*input\.short_side"):
         train(config_for(data), stopped.path, resume=True)
 
 
 def poison(monkeypatch, steps):
-    step = Learner.step
+    step = Trainer.step
 
-    def poisoned(learner, parts):
-        if learner.steps_done + 1 in steps:
+    def poisoned(trainer, parts):
+        if trainer.steps_done + 1 in steps:
             parts = [batch._replace(images=batch.images * torch.nan) for batch in parts]
-        return step(learner, parts)
+        return step(trainer, parts)
 
-    monkeypatch.setattr(Learner, "step", poisoned)
+    monkeypatch.setattr(Trainer, "step", poisoned)
 
 
 def test_one_bad_step_is_skipped_and_logged_with_its_images(data, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ COCO_CONTENT = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*\{|"supercategory
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
 POLYGONS = re.compile(r'"segmentation":\s*\[\s*\[[^"}]*\]')
 EMPTY_BOX = re.compile(r'"bbox"\s*:\s*(null|\[\s*\])')
-EXPORT_AGAIN = "Mend the file, or export it again."
+EXPORT_AGAIN = "Fix the file, or export it again."
 
 
 def find_sources(folder: Folder) -> list[Source]:

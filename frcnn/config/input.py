@@ -1,0 +1,83 @@
+"""The sections that say what the network sees of an image."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from frcnn.config.fields import (
+    Count,
+    Fraction,
+    Pair,
+    Positive,
+    Section,
+    Some,
+)
+
+MAX_INPUT_SIDE = 16384
+
+
+class Input(Section):
+    """The size at which the network sees an image. The aspect ratio is always kept."""
+
+    short_side: Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE)] = 800
+    """Images are resized to this shorter side."""
+    long_side: Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE)] | None = None
+    """A cap on the longer side. `null` is 5/3 of `short_side`: 1000 for 600, and 1333 for 800."""
+    pad_multiple: Count = 32
+    """Batches are padded to a multiple of this."""
+    resize: Literal["antialias", "torchvision"] = "antialias"
+    """Both are bilinear. `torchvision` does not antialias, and rounds sizes down."""
+    tile: Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE)] | None = None
+    """Work on [tiles](inference.md#large-images) of this side at native resolution, in place of resizing."""
+    tile_overlap: Annotated[float, Field(gt=0, le=0.5)] = 0.25
+    """The share of a tile's side that it has in common with the next."""
+    tile_zoom: Annotated[float, Field(gt=0, le=8)] = 1.0
+    """Tiles are enlarged by this factor."""
+
+    @property
+    def longest(self) -> int:
+        return self.long_side or round(self.short_side * 5 / 3)
+
+    @property
+    def overlap(self) -> int:
+        """In pixels."""
+        return math.ceil((self.tile or 0) * self.tile_overlap)
+
+    @property
+    def usual_side(self) -> float:
+        """The shorter side of what the network sees."""
+        return self.short_side if self.tile is None else self.tile * self.tile_zoom
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.long_side is not None and self.long_side < self.short_side:
+            raise ValueError(
+                f"long_side ({self.long_side}) is below short_side ({self.short_side}); raise long_side"
+            )
+        if self.tile is None and self.tile_zoom != 1:
+            raise ValueError("tile_zoom enlarges tiles; set tile too, or tile_zoom: 1")
+        return self
+
+
+class Augment(Section):
+    """Random changes to the training images."""
+
+    flip: Fraction = 0.5
+    """The probability of a left-right flip."""
+    vertical_flip: Fraction = 0.0
+    """The probability of an upside-down flip."""
+    multi_scale: Some[Positive] = (1.0,)
+    """Each step multiplies the input size by one of these."""
+    scale_jitter: Pair | None = None
+    """`[low, high]`: each image is zoomed by a factor from this range, then cropped to the input size."""
+    color_jitter: Fraction = 0.0
+    """Brightness, contrast and saturation are each multiplied by a factor within 1 ± this."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.scale_jitter is not None and self.scale_jitter[0] > self.scale_jitter[1]:
+            raise ValueError("scale_jitter is [low, high]; swap the two")
+        if max(*self.multi_scale, *self.scale_jitter or (1,)) > 8:
+            raise ValueError("multi_scale and scale_jitter are factors up to 8, such as 1.25, not pixels")
+        return self

@@ -1,0 +1,98 @@
+"""Which samples make up each batch. A training spec is a function of the seed and the step alone."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from frcnn.config import Config
+from frcnn.config.input import Input
+from frcnn.data.records import Record
+from frcnn.data.tiles import tiles
+from frcnn.data.transforms import Size, TransformedSample, random_sample
+
+ORDER, SCALE, SAMPLE = range(3)  # separate streams of random numbers
+
+
+class BatchSpec(NamedTuple):
+    samples: list[TransformedSample]
+    canvas: Size  # the padded size
+
+    def part(self, index: int, parts: int) -> "BatchSpec":
+        """One of equal parts. It keeps the whole batch's canvas, so its features are the same."""
+        size = len(self.samples) // parts
+        return BatchSpec(self.samples[index * size : (index + 1) * size], self.canvas)
+
+
+def steps_per_epoch(records: Sequence[Record], config: Config) -> int:
+    return -(-len(_once_a_tile(records, config.input)) // config.train.batch_size)
+
+
+def training_batches(records: Sequence[Record], config: Config, steps: range) -> Iterator[BatchSpec]:
+    seed, batch_size, epoch_steps = config.seed, config.train.batch_size, steps_per_epoch(records, config)
+    records = _once_a_tile(records, config.input)
+    upright = np.array([record.height > record.width for record in records])
+    batches = None
+    for step in steps:
+        epoch, position = divmod(step, epoch_steps)
+        if batches is None or position == 0:
+            batches = epoch_batches(upright, batch_size, np.random.default_rng([seed, ORDER, epoch]))
+        factor = float(np.random.default_rng([seed, SCALE, step]).choice(config.augment.multi_scale))
+        samples = [
+            random_sample(
+                records[index],
+                config.input,
+                config.augment,
+                factor,
+                np.random.default_rng([seed, SAMPLE, step, slot]),
+            )
+            for slot, index in enumerate(batches[position])
+        ]
+        yield BatchSpec(samples, _training_canvas(samples, config.input, factor))
+
+
+def epoch_batches(upright: np.ndarray, batch_size: int, rng: np.random.Generator) -> np.ndarray:
+    """`[steps, batch_size]` image indices. Wide and upright images are batched apart, to save padding.
+
+    Every image appears. One batch may be mixed, and the last is filled up with repeats.
+    """
+    order = rng.permutation(len(upright))
+    order = order[np.argsort(upright[order], kind="stable")]
+    missing = -len(order) % batch_size
+    filled = np.concatenate([order, np.resize(order[-batch_size:], missing)])
+    return rng.permutation(filled.reshape(-1, batch_size))
+
+
+def group_by_canvas(samples: Sequence[TransformedSample], config: Input, batch_size: int) -> list[BatchSpec]:
+    """Only images with the same padded size share a batch, so none is changed by its neighbours."""
+    by_canvas = defaultdict(list)
+    for sample in samples:
+        by_canvas[_padded(sample.size, config)].append(sample)
+    return [
+        BatchSpec(alike[first : first + batch_size], canvas)
+        for canvas, alike in by_canvas.items()
+        for first in range(0, len(alike), batch_size)
+    ]
+
+
+def _once_a_tile(records: Sequence[Record], config: Input) -> list[Record]:
+    """An epoch crops a tiled image as many times as it has tiles."""
+    return [record for record in records for _ in tiles(record.height, record.width, config)]
+
+
+def _training_canvas(samples: Sequence[TransformedSample], config: Input, factor: float) -> Size:
+    """Each side is a whole number of sixths of the short side, which fits 1:1, 4:3, 3:2 and 5:3 exactly.
+
+    That leaves few shapes for kernels to be chosen or compiled for.
+    """
+    unit = config.usual_side * factor / 6
+    sides = (max(sample.size[axis] for sample in samples) for axis in (0, 1))
+    height, width = (max(side, int(unit * math.ceil((side - 1) / unit))) for side in sides)
+    return _padded((height, width), config)
+
+
+def _padded(size: Size, config: Input) -> Size:
+    height, width = (-(-side // config.pad_multiple) * config.pad_multiple for side in size)
+    return height, width

@@ -1,0 +1,160 @@
+"""How one image is shown to the network: which window of it, at what size, with which flips and colours.
+
+A sample is decided from the record alone, so a batch's shape is known before any image is decoded.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.transforms.v2 import functional as transforms
+
+from frcnn.config.input import Augment, Input
+from frcnn.data.images import read_image
+from frcnn.data.problems import BadFile
+from frcnn.data.records import Record, TrainingBoxes
+from frcnn.data.tiles import EVERYWHERE, Region, Window, tiles
+from frcnn.errors import UserError
+
+Size = tuple[int, int]  # height, width
+MIN_VISIBLE = 0.3  # an object that a crop leaves less of becomes an ignored region
+NEAR_AN_OBJECT = 0.5  # the share of training tiles that are placed on an object
+MAX_EXACT_PIXELS = 50_000_000  # a larger window is not widened to float32
+
+
+class TransformedSample(NamedTuple):
+    record: Record
+    window: Window
+    size: Size  # that the window is resized to
+    antialias: bool = True
+    exact: bool = False  # resize without rounding to 8 bits, as other runtimes can do too
+    core: Region = EVERYWHERE  # objects that are centred here are this sample's to find
+    flip: bool = False
+    vertical_flip: bool = False
+    colors: tuple[float, ...] | None = None  # brightness, contrast and saturation
+    seed: int = 0
+
+    def from_image(self, boxes: np.ndarray) -> np.ndarray:
+        """From the image's pixels to the sample's, before any flip."""
+        return (boxes - self.window[:2] * 2) * self._scale()
+
+    def to_image(self, boxes: np.ndarray) -> np.ndarray:
+        return (boxes / self._scale() + self.window[:2] * 2).clip(self.window[:2] * 2, self.window[2:] * 2)
+
+    def _scale(self) -> np.ndarray:
+        x1, y1, x2, y2 = self.window
+        return np.array([self.size[1] / (x2 - x1), self.size[0] / (y2 - y1)] * 2)
+
+
+def input_size(height: int, width: int, config: Input, factor: float = 1.0) -> Size:
+    """Of an image, or of one of its tiles."""
+    fitting = min(config.short_side / min(height, width), config.longest / max(height, width))
+    scale = factor * (fitting if config.tile is None else config.tile_zoom)
+    whole = int if config.resize == "torchvision" else round
+    return max(1, whole(height * scale)), max(1, whole(width * scale))
+
+
+def inference_samples(records: Iterable[Record], config: Input) -> list[TransformedSample]:
+    """The samples of inference: one for each image, or for each of its tiles."""
+    samples = []
+    for record in records:
+        for window, core in tiles(record.height, record.width, config):
+            size = input_size(window[3] - window[1], window[2] - window[0], config)
+            samples.append(
+                TransformedSample(record, window, size, config.resize == "antialias", exact=True, core=core)
+            )
+    return samples
+
+
+def random_sample(
+    record: Record, config: Input, augment: Augment, factor: float, rng: np.random.Generator
+) -> TransformedSample:
+    """A zoom above 1 shows less of the image at the usual size. One below 1 shows it smaller."""
+    zoom = rng.uniform(*augment.scale_jitter) if augment.scale_jitter else 1.0
+    whole = np.array([record.width, record.height])
+    usual = whole.clip(max=config.tile) if config.tile else whole
+    sides = (usual / zoom).round().clip(1, whole).astype(int)
+    full_size = np.array(input_size(int(usual[1]), int(usual[0]), config, factor))
+    height, width = (
+        (full_size * (sides * zoom / usual).clip(max=1)[::-1]).round().clip(1).astype(int).tolist()
+    )
+    left, top = (
+        _tile_corner(record, sides, rng) if config.tile else rng.integers((whole - sides + 1)[::-1])[::-1]
+    ).tolist()
+    jitter = augment.color_jitter
+    return TransformedSample(
+        record,
+        (left, top, left + int(sides[0]), top + int(sides[1])),
+        (height, width),
+        config.resize == "antialias",
+        flip=bool(rng.random() < augment.flip),
+        vertical_flip=bool(rng.random() < augment.vertical_flip),
+        colors=tuple(rng.uniform(1 - jitter, 1 + jitter, 3).tolist()) if jitter else None,
+        seed=int(rng.integers(1 << 32)),
+    )
+
+
+def _tile_corner(record: Record, sides: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Objects may be few in a large image, so some tiles are put on one. A tile that juts out moves in."""
+    whole, objects = np.array([record.width, record.height]), record.objects.boxes[record.learnt(False)]
+    centre = rng.uniform(0, whole)
+    if len(objects) and rng.random() < NEAR_AN_OBJECT:
+        box = rng.choice(objects)
+        room = (sides - (box[2:] - box[:2])).clip(min=0)
+        centre = (box[:2] + box[2:]) / 2 + room * rng.uniform(-0.5, 0.5, 2)
+    return (centre - sides / 2).round().clip(0, whole - sides).astype(int)
+
+
+def record_pixels(record: Record) -> np.ndarray:
+    """The record's image, `[H, W, 3]` uint8 RGB."""
+    if record.path is None:
+        raise UserError(f"The image of '{record.id}' is missing. Put it under data.root.")
+    try:
+        pixels = read_image(record.path, record.orientation)
+    except BadFile as error:
+        raise UserError(f"{record.path}: {error}") from error
+    if pixels.shape[:2] != (record.height, record.width):
+        raise UserError(f"{record.path} is no longer {record.width}×{record.height}. Restore the file.")
+    return pixels
+
+
+def sample_pixels(sample: TransformedSample, pixels: np.ndarray) -> Tensor:
+    """`[h, w, 3]` from 0 to 255, out of the whole image's `pixels`."""
+    x1, y1, x2, y2 = sample.window
+    image = torch.from_numpy(pixels[y1:y2, x1:x2]).permute(2, 0, 1)
+    if sample.exact and image[0].numel() <= MAX_EXACT_PIXELS:
+        image = image.float()
+    image = transforms.resize(image, list(sample.size), antialias=sample.antialias)
+    if sample.flip:
+        image = transforms.horizontal_flip(image)
+    if sample.vertical_flip:
+        image = transforms.vertical_flip(image)
+    if sample.colors:
+        brightness, contrast, saturation = sample.colors
+        image = transforms.adjust_brightness(image, brightness)
+        image = transforms.adjust_saturation(transforms.adjust_contrast(image, contrast), saturation)
+    return image.permute(1, 2, 0)
+
+
+def sample_boxes(sample: TransformedSample, with_difficult: bool) -> TrainingBoxes:
+    boxes, labels, ignore_boxes = sample.record.training_boxes(with_difficult)
+    boxes, visible = _move(boxes, sample)
+    ignore_boxes, ignored_share = _move(ignore_boxes, sample)
+    kept = visible >= MIN_VISIBLE
+    ignored = np.concatenate([ignore_boxes[ignored_share > 0], boxes[~kept & (visible > 0)]])
+    return TrainingBoxes(boxes[kept], labels[kept], ignored)
+
+
+def _move(boxes: np.ndarray, sample: TransformedSample) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes in the sample, and the share of each that is left."""
+    height, width = sample.size
+    whole = sample.from_image(boxes)
+    cut = whole.clip(0, [width, height] * 2)
+    visible = (cut[:, 2:] - cut[:, :2]).prod(1) / np.maximum((whole[:, 2:] - whole[:, :2]).prod(1), 1e-12)
+    if sample.flip:
+        cut[:, [0, 2]] = width - cut[:, [2, 0]]
+    if sample.vertical_flip:
+        cut[:, [1, 3]] = height - cut[:, [3, 1]]
+    return cut.astype(np.float32), visible

@@ -1,0 +1,69 @@
+"""Joining the detections of an image's tiles. docs/inference.md explains the rule."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from frcnn.config.input import Input
+from frcnn.data.tiles import centred_in
+from frcnn.data.transforms import TransformedSample
+from frcnn.evaluation.results import Result, overlaps
+
+SAME_IOU = 0.5
+MARGIN = 1 / 8  # of the overlap: the room for error in a box's centre at a seam, and in its side at an edge
+
+
+def merge_tiles(samples: Sequence[TransformedSample], results: Sequence[Result], config: Input) -> Result:
+    """`results` are in the image's pixels, one for each of its `samples`."""
+    if len(samples) == 1:
+        return results[0]
+    kept = [
+        result.subset(centred_in(result.boxes, sample.core, MARGIN * config.overlap))
+        for sample, result in zip(samples, results, strict=True)
+    ]
+    windows = np.array([sample.window for sample in samples], float)
+    boxes, scores, labels = (np.concatenate(column) for column in zip(*kept, strict=True))
+    leader = _leaders(scores, _twins(kept, windows))
+
+    # An object that goes on where its leader meets the tile's edge was seen in pieces, and is their union.
+    union = boxes.copy()
+    np.minimum.at(union[:, :2], leader, boxes[:, :2])
+    np.maximum.at(union[:, 2:], leader, boxes[:, 2:])
+    own = windows.repeat([len(result.scores) for result in kept], axis=0)
+    at_edge = abs(own - boxes) <= MARGIN * config.overlap
+    in_pieces = (at_edge & ((union - own) * [-1, -1, 1, 1] > 0)).any(axis=1, keepdims=True)
+    order = np.argsort(-scores, kind="stable")
+    return Result(np.where(in_pieces, union, boxes), scores, labels).subset(order[leader[order] == order])
+
+
+def _twins(results: Sequence[Result], windows: np.ndarray) -> Iterator[tuple[int, int]]:
+    """One-to-one pairs from two tiles that agree in the strip that both see, the surest first."""
+    starts = list(accumulate((len(result.scores) for result in results), initial=0))
+    for i, first in enumerate(results):
+        low, high = np.maximum(windows[i, :2], windows[:i, :2]), np.minimum(windows[i, 2:], windows[:i, 2:])
+        for j in np.flatnonzero((low < high).all(axis=1)).tolist():
+            second, strip = results[j], (np.tile(low[j], 2), np.tile(high[j], 2))
+            ious = overlaps(first.boxes.clip(*strip), second.boxes.clip(*strip))
+            ious *= first.labels[:, None] == second.labels
+            merit = ious * first.scores[:, None] * second.scores
+            paired: set[int] = set()
+            for a, b in sorted(np.argwhere(ious > SAME_IOU).tolist(), key=lambda at: -merit[at[0], at[1]]):
+                if paired.isdisjoint(pair := (starts[i] + a, starts[j] + b)):
+                    paired.update(pair)
+                    yield pair
+
+
+def _leaders(scores: np.ndarray, pairs: Iterator[tuple[int, int]]) -> np.ndarray:
+    """For each detection, the best-scoring one that a chain of pairs joins it to."""
+    parent = list(range(len(scores)))
+
+    def root(index: int) -> int:
+        while parent[index] != index:
+            index = parent[index]
+        return index
+
+    for pair in pairs:
+        worse, better = sorted(map(root, pair), key=lambda index: scores[index])
+        parent[worse] = better
+    return np.array([root(index) for index in range(len(scores))], int)

@@ -1,0 +1,94 @@
+"""The processes that `torchrun` starts for one training. A lone process is a group of one."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from frcnn.errors import UserError
+
+T = TypeVar("T")
+STEP_TIMEOUT = timedelta(minutes=10)  # for a peer that has gone silent; one that died is noticed at once
+SLOW_TIMEOUT = timedelta(hours=6)  # while the leader downloads, scores or writes
+
+
+@dataclass(frozen=True)
+class ProcessGroup:
+    rank: int = 0
+    size: int = 1
+    # Groups that talk between hosts' CPUs, so that using them never waits for a GPU.
+    brisk: Any = None
+    patient: Any = None
+
+    @property
+    def is_rank_zero(self) -> bool:
+        return self.rank == 0
+
+    def on_rank_zero(self, work: Callable[[], T]) -> T:
+        """Only the leader does the work. Everyone gets its result, or its `UserError`."""
+        if self.size == 1:
+            return work()
+        outcome = [_attempt(work) if self.is_rank_zero else None]
+        dist.broadcast_object_list(outcome, src=0, group=self.patient)
+        return _unwrap(outcome[0])
+
+    def from_each(self, work: Callable[[], T]) -> list[T]:
+        """Everyone does the work and gets all the results by rank, or the first `UserError`."""
+        if self.size == 1:
+            return [work()]
+        outcomes: list[Any] = [None] * self.size
+        dist.all_gather_object(outcomes, _attempt(work), group=self.patient)
+        return [_unwrap(outcome) for outcome in outcomes]
+
+    def together(self, work: Callable[[], T]) -> T:
+        """Everyone does the work and keeps its own result, unless anyone has a `UserError`."""
+        outcome = _attempt(work)
+        self.from_each(lambda: outcome if isinstance(outcome, UserError) else None)
+        return _unwrap(outcome)
+
+    def highest(self, values: Sequence[int]) -> list[int]:
+        """The maximum of each value over the group."""
+        merged = torch.tensor(values, dtype=torch.long)
+        if self.size > 1:
+            dist.all_reduce(merged, dist.ReduceOp.MAX, group=self.brisk)
+        return merged.tolist()
+
+    def mean(self, tensor: Tensor) -> Tensor:
+        if self.size > 1:
+            dist.all_reduce(tensor)
+        return tensor / self.size
+
+    def share_buffers(self, model: nn.Module) -> None:
+        """Give everyone the leader's BatchNorm statistics, which are the ones that are saved."""
+        for buffer in model.buffers() if self.size > 1 else ():
+            dist.broadcast(buffer, src=0)
+
+
+@contextmanager
+def join_process_group(device: torch.device) -> Iterator[ProcessGroup]:
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield ProcessGroup()
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=STEP_TIMEOUT)
+    brisk, patient = (dist.new_group(backend="gloo", timeout=limit) for limit in (STEP_TIMEOUT, SLOW_TIMEOUT))
+    yield ProcessGroup(dist.get_rank(), dist.get_world_size(), brisk, patient)
+    dist.destroy_process_group()  # not after an error, when it would wait for peers that may be gone
+
+
+def _attempt(work: Callable[[], T]) -> T | UserError:
+    try:
+        return work()
+    except UserError as error:
+        return error
+
+
+def _unwrap(outcome: Any) -> Any:
+    if isinstance(outcome, UserError):
+        raise outcome
+    return outcome

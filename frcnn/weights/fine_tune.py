@@ -1,0 +1,118 @@
+"""Starting from an earlier run's weights, on other classes or anchors."""
+
+from collections.abc import Sequence
+from itertools import product
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from frcnn.config import Config
+from frcnn.config.anchors import Anchors
+from frcnn.errors import UserError
+from frcnn.models.build import detector_class
+from frcnn.models.detector import Detector, OutputRows
+from frcnn.weights.file import read_weights
+
+SHIFTING = ("model.norm_eps", "roi_head.aligned")  # these change what the same weights compute
+Rows = dict[int, int]  # for a row of the new tensor, the row of the old one
+
+
+class Axis(NamedTuple):
+    """Anchor shapes, classes or values, of which an output layer has a row for each combination."""
+
+    kept: Rows
+    before: int  # its length
+    now: int
+
+
+def start_from(weights: Path, model: Detector, config: Config, classes: Sequence[str]) -> str:
+    """Load every tensor and row that still applies, and return a sentence on what starts fresh."""
+    (info, saved), state = read_weights(weights), model.state_dict()
+    was, now = (each.model.backbone for each in (info.config, config))
+    if was.partition(".")[0] != now.partition(".")[0]:
+        raise UserError(
+            f"train.init_from: {weights} has the backbone {was}, not {now}. Set model.backbone={was}."
+        )
+
+    known = {name.casefold(): old for old, name in enumerate(info.classes)}
+    known |= {name: old for old, name in enumerate(info.classes)}  # the very name wins over its other cases
+    labels = {
+        new: known.get(name, known.get(name.casefold(), 0))
+        for new, name in enumerate(classes)
+        if name.casefold() in known
+    }
+    by_class = Axis(labels, len(info.classes), len(classes))
+    by_shape = _matching_shapes(info.config.anchors, config.anchors)
+    had = detector_class(info.config).output_layers(info.config)
+    outputs = {layer: rows for layer, rows in model.output_layers(config).items() if layer in had}
+    kept_rows = {layer: _kept_rows(had[layer], rows, by_shape, by_class) for layer, rows in outputs.items()}
+
+    layers = []
+    for key, tensor in state.items():
+        layer = key.rpartition(".")[0]
+        skip = 1 if layer in outputs else 0  # these layers may have another number of rows
+        if key not in saved or saved[key].shape[skip:] != tensor.shape[skip:]:
+            layers.append(layer)
+        elif layer in outputs:
+            tensor[list(kept_rows[layer])] = saved[key][list(kept_rows[layer].values())]
+        else:
+            tensor.copy_(saved[key])
+    model.load_state_dict(state)  # refreshes what is derived from the weights
+    if config.model.pretrained and (lost := [layer for layer in layers if layer.startswith("backbone.")]):
+        raise UserError(
+            f"train.init_from: {weights} has no weights for {lost[0]}. Use that run's model settings."
+        )
+
+    new_classes = [name for new, name in enumerate(classes) if new not in labels]
+    new_shapes = by_shape.now - len(by_shape.kept)
+    fresh = [
+        *([f"the classes {', '.join(new_classes)}"] if new_classes else []),
+        *([f"the outputs for {new_shapes} anchor shapes"] if new_shapes else []),
+        *(f"the deltas of {layer}" for layer, rows in outputs.items() if rows.units != had[layer].units),
+        *dict.fromkeys(layers),
+    ]
+    shifts = [key for key in SHIFTING if attrgetter(key)(info.config) != attrgetter(key)(config)]
+    caution = f", which must now adapt to another {' and '.join(shifts)}" if shifts else ""
+    return f"Starting from {weights}{caution}. What starts fresh: {'; '.join(fresh) or 'nothing'}."
+
+
+def _kept_rows(before: OutputRows, now: OutputRows, shapes: Axis, classes: Axis) -> Rows:
+    single = Axis({0: 0}, 1, 1)
+    if now.background:
+        kept = {0: 0} | {new + 1: old + 1 for new, old in classes.kept.items()}
+        classes = Axis(kept, classes.before + 1, classes.now + 1)
+    elif not before.by_class:
+        classes = Axis(dict.fromkeys(range(classes.now), 0), 1, classes.now) if now.by_class else single
+    elif not now.by_class:  # any class's box is a better start than none
+        classes = Axis({0: next(iter(classes.kept.values()), 0)}, classes.before, 1)
+    same_unit = {i: i for i, unit in enumerate(now.units) if unit == before.units[i]}
+    axes = shapes if now.by_shape else single, classes, Axis(same_unit, len(now.units), len(now.units))
+
+    rows = {0: 0}
+    for axis in axes:
+        pairs = product(rows.items(), axis.kept.items())
+        rows = {new * axis.now + i: old * axis.before + j for (new, old), (i, j) in pairs}
+    return rows
+
+
+def _matching_shapes(before: Anchors, now: Anchors) -> Axis:
+    """An output of the shared head applies if it stands for the same shape on every level that both use."""
+
+    def slots(anchors: Anchors) -> list[dict[int, tuple[float, float]]]:
+        levels = dict(zip(anchors.strides, anchors.level_shapes(), strict=True))
+        return [
+            {
+                s: (round(shapes[i][0], 1), round(shapes[i][1], 1))
+                for s, shapes in levels.items()
+                if i < len(shapes)
+            }
+            for i in range(anchors.most_shapes())
+        ]
+
+    kept = {
+        new: old
+        for new, wanted in enumerate(slots(now))
+        for old, had in enumerate(slots(before))
+        if (shared := wanted.keys() & had.keys()) and all(wanted[stride] == had[stride] for stride in shared)
+    }
+    return Axis(kept, before.most_shapes(), now.most_shapes())

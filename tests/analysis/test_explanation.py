@@ -1,0 +1,110 @@
+import json
+import re
+
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from frcnn.analysis.errors import best_threshold, count_errors
+from frcnn.analysis.funnel import collect_funnel, follow_objects
+from frcnn.cli.main import main
+from frcnn.evaluation.results import Result
+from frcnn.inference.trained import open_run
+from frcnn.progress import silent
+from tests.helpers import record, scenes, write_voc
+
+
+@pytest.fixture
+def explained(trained, tmp_path):
+    def run(*overrides, command="explain"):
+        words = [command, trained.path, *overrides, "--out", tmp_path, "--json", tmp_path / "e.json"]
+        assert main(list(map(str, words))) == 0
+        return json.loads((tmp_path / "e.json").read_text())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("planted", "step", "key"),
+    [
+        (["anchors.sizes=[3,200]"], "anchors", "anchors"),
+        (["proposal.pre_nms_test=1"], "pre_nms_top_k", "proposal.pre_nms_test"),
+        (["proposal.min_size=60"], "min_size", "proposal.min_size"),
+        (["proposal.post_nms_test=1"], "post_nms_top_k", "proposal.post_nms_test"),
+        (["roi_head.box_weights=[0.01,0.01,0.01,0.01]"], "box", "input.short_side"),
+        (["detection.score_threshold=1"], "score", "detection.score_threshold"),
+        (["detection.max_detections=1"], "max_detections", "detection.max_detections"),
+    ],
+)
+def test_a_planted_cause_is_named_and_the_funnel_adds_up(planted, step, key, explained, tmp_path):
+    report = explained(*planted)
+
+    assert (report["largest_loss"]["step"], report["largest_loss"]["key"]) == (step, key)
+    assert f"Change <code>{key}</code>" in (tmp_path / "report.html").read_text()
+    assert list(report["funnel"].values()) == (10 - np.cumsum(list(report["lost"].values()))).tolist()
+    assert len(report["missed"]) == 10 - report["found"]
+    for groups in (report["by_class"], report["by_size"], report["by_ratio"]):
+        assert sum(group["lost"][step] for group in groups.values()) == report["lost"][step]
+    assert report["funnel"]["neighbour"] == explained(*planted, command="eval")["true_positives"]
+
+
+@pytest.mark.parametrize(("key", "step"), [("proposal.nms_iou", "nms"), ("detection.nms_iou", "final_nms")])
+def test_harsh_nms_is_named_where_objects_touch(key, step, explained, tmp_path):
+    corners = [(4 + 17 * i, 8 + 19 * (i % 2)) for i in range(5)]
+    pairs = {
+        name: ((64, 96), [(name, (x, y, x + 22, y + 26)) for x, y in corners]) for name in ("red", "green")
+    }
+    write_voc(tmp_path / "pairs", tmp_path / "pairs", pairs)
+    data = [
+        f"data.root={tmp_path / 'pairs'}",
+        "data.val=all",
+        "anchors.sizes=[20,200]",
+    ]  # one level, so one NMS
+    report = explained(*data, f"{key}=0")
+    assert report["largest_loss"]["key"] == key
+    assert report["lost"][step] > explained(*data)["lost"][step]
+
+
+def test_a_head_that_names_every_class_wrongly_loses_them_at_class(trained):
+    _, engine, dataset = open_run(trained.path, ["detection.score_threshold=0.3"], silent)
+    with torch.no_grad():
+        for parameter in engine.model.roi_head.classify.parameters():
+            parameter[1:] = parameter[1:].roll(1, 0)
+    records = dataset.splits["val"].records
+    funnel = collect_funnel(records, follow_objects(engine, records))
+    assert funnel.steps[np.bincount(funnel.passed).argmax()] == "class"
+
+
+def test_training_counts_show_objects_that_no_anchor_matches(explained):
+    assert set(explained()["training"].values()) >= {10}
+    starved = explained("anchors.sizes=[3,200]", "anchor_target.promote_best=false")["training"]
+    assert (starved["objects"], starved["matched_to_an_anchor"], starved["sampled_for_the_RPN"]) == (10, 0, 0)
+
+
+def test_the_page_is_self_contained_and_keeps_users_text_as_text(explained, tmp_path):
+    made = scenes(2)
+    made["im0"][1].append(("&lt;script&gt;alert(1)&lt;/script&gt;", (1, 1, 9, 9)))
+    write_voc(tmp_path / "odd", tmp_path / "odd", made)
+    explained(f"data.root={tmp_path / 'odd'}", "data.val=all")
+    page = (tmp_path / "report.html").read_text()
+    assert "<script" not in page
+    assert "&lt;script&gt;alert(1)" in page
+    assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
+
+
+def test_each_validation_logs_the_funnel(trained):
+    last = EventAccumulator(str(trained.path)).Reload().Scalars("funnel/11_neighbour")
+    assert len(last) == 2
+    assert last[-1].value == pytest.approx(json.loads(trained.metrics.read_text())["true_positives"] / 10)
+
+
+def test_false_positives_confusion_and_threshold_by_hand():
+    first, second = [0, 0, 10, 10], [20, 0, 30, 10]
+    gt = [record([first, second, [50, 50, 60, 60]], labels=[0, 1, 1])]
+    boxes = [first, first, second, [0, 0, 10, 3], [20, 0, 30, 3], [80, 80, 90, 90], [50, 50, 60, 60]]
+    found = [Result(np.array(boxes, float), np.array([9, 8, 7, 6, 5, 4, 1]) / 10, np.array([0] * 6 + [1]))]
+    kinds, confusion = count_errors(gt, found, 2, score=0.4)
+    assert set(kinds.values()) == {1}
+    assert confusion.tolist() == [[1, 0, 0], [1, 0, 1], [4, 0, 0]]
+    assert best_threshold(gt, found) == pytest.approx((0.9, 1, 1 / 3, 0.5))

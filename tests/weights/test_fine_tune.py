@@ -1,0 +1,60 @@
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from frcnn.config import load_config
+from frcnn.errors import UserError
+from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.training.loop import train
+from frcnn.weights.fine_tune import start_from
+from tests.helpers import random_batch
+
+
+def test_rows_follow_class_names_and_anchor_shapes_and_the_rest_is_listed(trained):
+    config = load_config(
+        trained.config, ["anchors.strides=[4,8,16]", "anchors.sizes=[20,30,60]", "anchors.ratios=[2,3]"]
+    )
+    model, saved = FasterRCNN(config, 2), load_file(trained.weights)
+    initial = {key: tensor.clone() for key, tensor in model.state_dict().items()}
+
+    note = start_from(
+        trained.weights, model, model.config, ["purple", "red"]
+    )  # the run has blue, green and red
+
+    got = model.state_dict()
+    for layer, new, old, fresh in [
+        ("roi_head.classify", [0, 2], [0, 3], [1]),
+        ("roi_head.regress", range(4, 8), range(8, 12), range(4)),
+        ("rpn_head.predict", range(5), range(10, 15), range(5, 10)),
+    ]:
+        for key in (f"{layer}.weight", f"{layer}.bias"):
+            assert torch.equal(got[key][list(new)], saved.pop(key)[list(old)])
+            assert torch.equal(got[key][list(fresh)], initial[key][list(fresh)])
+    assert all(torch.equal(got[key], tensor) for key, tensor in saved.items())
+    assert note.endswith("the classes purple; the outputs for 1 anchor shapes; fpn.output.16.")
+
+
+def test_a_run_that_starts_from_a_trained_one_is_good_at_once(trained, tmp_path):
+    overrides = [f"train.init_from={trained.path}", "train.steps=1", "train.lr=1e-9"]
+    run = train(load_config(trained.config, overrides), tmp_path)
+    assert json.loads(run.metrics.read_text())["ap50"] > 0.7
+    assert "What starts fresh: nothing" in run.log.read_text()
+
+
+def test_another_backbone_is_refused(trained, tmp_path):
+    config = load_config(trained.config, [f"train.init_from={trained.path}", "model.backbone=test_convnext"])
+    with pytest.raises(UserError, match=r"Set model\.backbone=test_resnet"):
+        train(config, tmp_path)
+
+
+def test_a_shared_box_starts_from_a_known_classs_and_serves_every_class(trained):
+    model = FasterRCNN(load_config(trained.config, ["roi_head.shared_box=true"]), 2).eval()
+    start_from(trained.weights, model, model.config, ["purple", "red"])
+    assert torch.equal(
+        model.roi_head.regress.weight, load_file(trained.weights)["roi_head.regress.weight"][8:]
+    )
+    batch = random_batch()
+    boxes = model.trace(batch.images, batch.sizes).filtered.candidates.boxes
+    assert torch.equal(boxes[:, 0::2], boxes[:, 1::2])
