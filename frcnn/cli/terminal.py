@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,12 +13,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-CONTROL_CODES = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+from frcnn.text import printable
+
 LINE_SECONDS = 20  # between progress lines, where the output is not a terminal
-
-
-def printable(text: str) -> str:
-    return CONTROL_CODES.sub(lambda code: ascii(code[0])[1:-1], text)
 
 
 class Terminal(logging.Handler):
@@ -49,7 +45,7 @@ class Terminal(logging.Handler):
         if self.console.is_terminal:
             row = Table.grid(padding=(0, 1))
             row.add_row(Text(printable(task)), ProgressBar(total or None, done, width=30), Text(status))
-            self.live.update("" if done == total else Group(row, Text(detail)))
+            self.live.update("" if done == total else Group(row, Text(printable(detail))))
         elif now - self.last_line > LINE_SECONDS or (detail and (first or done == total)):
             self.last_line = now
             self.console.print(Text(printable(f"{task} {status}  {detail}".rstrip())), soft_wrap=True)

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
@@ -38,6 +39,7 @@ def train(
     name: str = "run",
     progress: Progress = silent,
     resume: bool = False,
+    callbacks: Sequence[object] = (),
 ) -> RunFolder:
     """Train, score the final weights, and return the run. With `resume`, go on with the run if it exists."""
     runtime = choose_runtime(config)
