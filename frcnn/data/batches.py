@@ -15,8 +15,9 @@ from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from frcnn.config.data import Data
 from frcnn.data.batch_sampler import BatchSpec
+from frcnn.data.images import record_pixels
 from frcnn.data.records import Record
-from frcnn.data.transforms import record_pixels, sample_boxes, sample_pixels
+from frcnn.data.transforms import sample_boxes, sample_pixels
 from frcnn.errors import UserError
 from frcnn.tensors import Batch, GroundTruth
 

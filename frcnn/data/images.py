@@ -9,6 +9,8 @@ from PIL import ExifTags, Image, ImageFile
 
 from frcnn.data.files import read_bytes
 from frcnn.data.problems import BadFile
+from frcnn.data.records import Record
+from frcnn.errors import UserError
 
 IMAGE_SUFFIXES = frozenset(
     {
@@ -86,6 +88,19 @@ def read_image(path: str, orientation: int) -> np.ndarray:
         order = [2, 1, 0, 3][: pixels.shape[2]]
         pixels = cv2.cvtColor(pixels, FROM_BGR[pixels.shape[2]], pixels) if in_place else pixels[..., order]
     return to_rgb(UPRIGHT[orientation](pixels))
+
+
+def record_pixels(record: Record) -> np.ndarray:
+    """The record's image, `[H, W, 3]` uint8 RGB."""
+    if record.path is None:
+        raise UserError(f"The image of '{record.id}' is missing. Put it under data.root.")
+    try:
+        pixels = read_image(record.path, record.orientation)
+    except BadFile as error:
+        raise UserError(f"{record.path}: {error}") from error
+    if pixels.shape[:2] != (record.height, record.width):
+        raise UserError(f"{record.path} is no longer {record.width}×{record.height}. Restore the file.")
+    return pixels
 
 
 def _orientation(image: Image.Image) -> int:

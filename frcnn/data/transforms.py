@@ -12,11 +12,8 @@ from torch import Tensor
 from torchvision.transforms.v2 import functional as transforms
 
 from frcnn.config.input import Augment, Input
-from frcnn.data.images import read_image
-from frcnn.data.problems import BadFile
 from frcnn.data.records import Record, TrainingBoxes
 from frcnn.data.tiles import EVERYWHERE, Region, Window, tiles
-from frcnn.errors import UserError
 
 Size = tuple[int, int]  # height, width
 MIN_VISIBLE = 0.3  # an object that a crop leaves less of becomes an ignored region
@@ -105,19 +102,6 @@ def _tile_corner(record: Record, sides: np.ndarray, rng: np.random.Generator) ->
         room = (sides - (box[2:] - box[:2])).clip(min=0)
         centre = (box[:2] + box[2:]) / 2 + room * rng.uniform(-0.5, 0.5, 2)
     return (centre - sides / 2).round().clip(0, whole - sides).astype(int)
-
-
-def record_pixels(record: Record) -> np.ndarray:
-    """The record's image, `[H, W, 3]` uint8 RGB."""
-    if record.path is None:
-        raise UserError(f"The image of '{record.id}' is missing. Put it under data.root.")
-    try:
-        pixels = read_image(record.path, record.orientation)
-    except BadFile as error:
-        raise UserError(f"{record.path}: {error}") from error
-    if pixels.shape[:2] != (record.height, record.width):
-        raise UserError(f"{record.path} is no longer {record.width}×{record.height}. Restore the file.")
-    return pixels
 
 
 def sample_pixels(sample: TransformedSample, pixels: np.ndarray) -> Tensor:

@@ -13,8 +13,9 @@ from frcnn.anchors.recall import BoxSet
 from frcnn.config import Config
 from frcnn.config.anchors import Anchors
 from frcnn.data.box_sets import training_box_set
+from frcnn.data.images import record_pixels
 from frcnn.data.records import Dataset, Record
-from frcnn.data.transforms import inference_samples, record_pixels, sample_pixels
+from frcnn.data.transforms import inference_samples, sample_pixels
 from frcnn.errors import UserError
 from frcnn.reports import anchor_plots
 from frcnn.reports.anchor_tables import anchors_yaml, audit_table, cluster_table

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw
 
 from frcnn.data.folder import name
+from frcnn.data.images import record_pixels
 from frcnn.data.records import Dataset, Record
-from frcnn.data.transforms import record_pixels
 from frcnn.reports.drawing import draw_boxes, spread
 
 CELL, CAPTION, COLUMNS, PER_SPLIT = 400, 18, 4, 12

@@ -10,8 +10,8 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from frcnn.data.images import record_pixels
 from frcnn.data.records import Record
-from frcnn.data.transforms import record_pixels
 from frcnn.evaluation.results import Result
 
 FONT = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")  # Pillow's own has few letters

@@ -12,8 +12,8 @@ from PIL import Image, ImageDraw
 from frcnn.analysis.explanation import STEPS
 from frcnn.analysis.funnel import Funnel
 from frcnn.analysis.preferences import Preference
+from frcnn.data.images import record_pixels
 from frcnn.data.records import Record, Split
-from frcnn.data.transforms import record_pixels
 from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import Curve, curves
 from frcnn.reports.drawing import spread

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import frcnn
+from frcnn.data.images import record_pixels
 from frcnn.data.records import Objects
-from frcnn.data.transforms import record_pixels
 from frcnn.evaluation.metrics import score
 from frcnn.inference.engine import detect_records, detection_limit
 from frcnn.inference.trained import open_run

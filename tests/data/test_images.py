@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from frcnn.data.images import read_header, read_image
+from frcnn.data.images import read_header, read_image, record_pixels
 from frcnn.data.problems import BadFile
-from frcnn.data.transforms import record_pixels
 from tests.helpers import paint, scenes, voc_xml, write, write_devkit
 
 SIZE, BOX = (40, 60), (4, 8, 24, 20)
