@@ -28,6 +28,7 @@ from frcnn.training.checkpoints import load_newest_checkpoint
 from frcnn.training.distributed import ProcessGroup
 from frcnn.training.resume import check_changes, fingerprint
 from frcnn.training.trainer import Trainer
+from frcnn.weights.file import WeightsInfo
 from frcnn.weights.fine_tune import start_from
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,12 @@ class Job(NamedTuple):
     trainer: Trainer
     epoch_steps: int
     held_out: HeldOut
+
+    def weights_info(self) -> WeightsInfo:
+        """What the weights file says of the trainer's current step."""
+        trainer, category_ids = self.trainer, self.dataset.splits["train"].category_ids
+        steps = trainer.steps_done, trainer.total_steps
+        return WeightsInfo(trainer.config, self.dataset.classes, category_ids, *steps, self.held_out)
 
 
 class _Start(NamedTuple):
