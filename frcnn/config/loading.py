@@ -1,9 +1,10 @@
 """From YAML files and `key=value` overrides to a `Config`, and back."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -11,10 +12,10 @@ from pydantic_core import ErrorDetails
 
 from frcnn.config.anchors import SHAPE_KEYS
 from frcnn.config.presets import presets
-from frcnn.config.schema import Config
+from frcnn.config.schema import Config, Tree
 from frcnn.errors import UserError, did_you_mean
 
-Tree = dict[str, Any]
+ConfigSource = str | PathLike[str] | Mapping[str, Any]
 
 NULL = re.compile(r"^(?:~|null|Null|NULL|none|None|)$")
 MAX_CONFIG_BYTES = 1 << 20
@@ -22,19 +23,56 @@ MAX_CONFIG_BYTES = 1 << 20
 RIVALS = (set(SHAPE_KEYS), {"epochs", "steps"})
 
 
-def load_config(path: str | Path, overrides: Sequence[str] = ()) -> Config:
-    """`path` is a file, or the name of a shipped config."""
-    path = _or_shipped(Path(path), Path(path))
-    return _validate(_apply(_read_with_bases(path, ()), overrides), str(path))
+class Layer(NamedTuple):
+    """The settings of one file, or of the command line."""
+
+    tree: Tree
+    stated: bool  # by the user, and not by a shipped config
+
+
+def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
+    """`source` is a config file, a shipped config's name, a dict of settings, or a dataset's path."""
+    if isinstance(source, Mapping):
+        name = "the config"
+        layers = _with_bases(Layer(_as_tree(source), True), name, Path(), ())
+    else:
+        typed = Path(source).expanduser()
+        path = typed if _is_dataset(typed) else _or_shipped(typed, typed)
+        name, layers = str(path), _dataset_layers(path) if _is_dataset(path) else _read_layers(path, ())
+    return from_layers([*layers, Layer(_parse_overrides(overrides), True)], name)
 
 
 def parse_config(text: str, source: str) -> Config:
-    return _validate(_parse_tree(text, source), source)
+    return from_layers([Layer(_parse_tree(text, source), True)], source)
 
 
-def override_config(config: Config, overrides: Sequence[str]) -> Config:
-    tree = config.model_dump(mode="json", exclude_unset=True)
-    return _validate(_apply(tree, overrides), "the command line")
+def override_config(config: Config, overrides: Sequence[str], stated: bool = True) -> Config:
+    """Values that frcnn chooses are not `stated`."""
+    return from_layers([*layers_of(config), Layer(_parse_overrides(overrides), stated)], "the command line")
+
+
+def layers_of(config: Config) -> list[Layer]:
+    return [Layer(config.model_dump(mode="json", exclude_unset=True), False), Layer(config.stated(), True)]
+
+
+def from_layers(layers: Sequence[Layer], source: str) -> Config:
+    """Later layers win."""
+    tree: Tree = {}
+    unstated: set[str] = set()
+    for layer in layers:
+        tree, keys = _merge(tree, layer.tree), flatten(layer.tree).keys()
+        unstated = unstated - keys if layer.stated else unstated | keys
+    config = _validate(tree, source)
+    config._unstated = frozenset(unstated)
+    return config
+
+
+def flatten(tree: Tree, prefix: str = "") -> dict[str, Any]:
+    """The values by their dotted keys."""
+    flat = {}
+    for key, value in tree.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
 
 
 def dump_config(config: Config) -> str:
@@ -92,9 +130,14 @@ def _parse_tree(text: str | bytes, source: str) -> Tree:
     tree = _parse_yaml(text, source) or {}
     if not isinstance(tree, dict):
         raise UserError(f"{source}: a config is made of 'key: value' lines, with a space after the colon")
+    return _as_tree(tree)
+
+
+def _as_tree(settings: Mapping[str, Any]) -> Tree:
     nested: Tree = {}
-    for key, value in tree.items():
-        nested = _merge(nested, _nest(str(key), value), cancel_rivals=False)
+    for key, value in settings.items():
+        section = dict(value) if isinstance(value, Mapping) else value
+        nested = _merge(nested, _nest(str(key), section), cancel_rivals=False)
     return _fixing_anchors(nested)
 
 
@@ -112,33 +155,51 @@ def _or_shipped(path: Path, typed: Path) -> Path:
     return shipped_configs().get(typed.name.removesuffix(".yaml"), path)
 
 
-def _read_with_bases(path: Path, heirs: tuple[Path, ...]) -> Tree:
-    dataset_hint = "To use a dataset, give configs/custom.yaml data.root=FOLDER."
-    if path.is_dir():
-        raise UserError(f"{path} is a folder, not a config file. {dataset_hint}")
+def _is_dataset(path: Path) -> bool:
+    """A folder, or the YAML file of a YOLO dataset."""
+    if path.is_file() and path.stat().st_size <= MAX_CONFIG_BYTES:
+        return re.search(rb"(?m)^(\xef\xbb\xbf)?[\"']?names[\"']?\s*:", path.read_bytes()) is not None
+    return path.is_dir()
+
+
+def _dataset_layers(path: Path) -> list[Layer]:
+    if (path / "config.yaml").is_file() and (path / "run.json").is_file():
+        raise UserError(f"{path} is a run folder, not a dataset. Its config is {path / 'config.yaml'}.")
+    root = path if path.is_dir() else path.parent
+    return [*_read_layers(shipped_configs()["custom"], ()), Layer({"data": {"root": root}}, True)]
+
+
+def _read_layers(path: Path, heirs: tuple[Path, ...]) -> list[Layer]:
+    """The file's bases, and then the file."""
     if not path.is_file():
-        named = f", the base of {heirs[-1]}," if heirs else ""
-        hint = did_you_mean(str(path), map(str, path.parent.glob("*.y*ml")))
-        shipped = f" The shipped configs are {', '.join(shipped_configs())}."
-        raise UserError(f"The config file {path}{named} does not exist.{hint or shipped}")
+        if heirs:
+            missing = f"The config file {path}, the base of {heirs[-1]}, does not exist."
+        else:
+            missing = f"The config file or dataset {path} does not exist."
+        hint = did_you_mean(str(path), map(str, [*path.parent.glob("*.y*ml"), *path.parent.glob("*/")]))
+        raise UserError(missing + (hint or f" The shipped configs are {', '.join(shipped_configs())}."))
     if path.resolve() in heirs:
         raise UserError(f"{path} inherits from itself through 'base'. Remove one of the 'base' lines.")
-    if path.stat().st_size > MAX_CONFIG_BYTES:
-        raise UserError(f"{path} is over 1 MiB, so it is no config. Give a file like configs/voc.yaml.")
-    tree = _parse_tree(path.read_bytes(), str(path))
-    if "names" in tree:
-        raise UserError(f"{path} describes a YOLO dataset, and is not a config. {dataset_hint}")
-    base = tree.pop("base", None)
+    if path.stat().st_size > MAX_CONFIG_BYTES or path.suffix.lower() in (".xml", ".csv", ".zip"):
+        raise UserError(f"{path} is no config. Give a file like configs/voc.yaml, or a dataset's folder.")
+    content, shipped = path.read_bytes(), shipped_configs().get(path.stem)
+    layer = Layer(_parse_tree(content, str(path)), stated=not shipped or shipped.read_bytes() != content)
+    if layer.tree.keys() & {"names", "annotations"}:
+        raise UserError(f"{path} describes a dataset, and is not a config. Give the dataset's folder.")
+    return _with_bases(layer, str(path), path.parent, (*heirs, path.resolve()))
+
+
+def _with_bases(layer: Layer, source: str, folder: Path, heirs: tuple[Path, ...]) -> list[Layer]:
+    base = layer.tree.pop("base", None)
     if base is None:
-        return tree
-    if not isinstance(base, str):
-        raise UserError(f"{path}: 'base' takes one file name.")
-    typed = Path(base.replace("\\", "/")).expanduser()
-    base_path = _or_shipped(path.parent / typed, typed)
-    return _merge(_read_with_bases(base_path, (*heirs, path.resolve())), tree)
+        return [layer]
+    if not isinstance(base, str | Path):
+        raise UserError(f"{source}: 'base' takes one file name.")
+    typed = Path(str(base).replace("\\", "/")).expanduser()
+    return [*_read_layers(_or_shipped(folder / typed, typed), heirs), layer]
 
 
-def _apply(tree: Tree, overrides: Sequence[str]) -> Tree:
+def _parse_overrides(overrides: Sequence[str]) -> Tree:
     typed: Tree = {}
     for override in map(str, overrides):
         key, equals, text = (part.strip() for part in override.partition("="))
@@ -152,7 +213,7 @@ def _apply(tree: Tree, overrides: Sequence[str]) -> Tree:
         is_yaml = text.startswith(("[", "{")) or NULL.match(text)
         value = _parse_yaml(text, override) if is_yaml else text
         typed = _merge(typed, _nest(key, value), cancel_rivals=False)
-    return _merge(tree, _fixing_anchors(typed))
+    return _fixing_anchors(typed)
 
 
 def _nest(dotted_key: str, value: Any) -> Tree:
@@ -173,9 +234,11 @@ def _named_anchors(name: str) -> Tree:
 
 
 def _fixing_anchors(tree: Tree) -> Tree:
-    """Anchors that are spelt out are meant as they stand, even over an inherited `auto`."""
+    """Shapes that are spelt out are meant as they stand, even over an inherited `auto`."""
     anchors = tree.get("anchors")
-    return tree | {"anchors": {"auto": False} | anchors} if anchors and isinstance(anchors, dict) else tree
+    if isinstance(anchors, dict) and anchors.keys() - {"strides"}:
+        return tree | {"anchors": {"auto": False} | anchors}
+    return tree
 
 
 def _merge(base: Tree, changes: Tree, cancel_rivals: bool = True) -> Tree:

@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import PrivateAttr, field_validator, model_validator
 
 from frcnn.config.anchors import Anchors
 from frcnn.config.data import Data
@@ -16,6 +16,8 @@ from frcnn.config.input import Augment, Input
 from frcnn.config.model import Model, RetinaNet, RoiHead, Rpn
 from frcnn.config.stages import AnchorTarget, Detection, FreeAnchor, Proposal, ProposalTarget
 from frcnn.config.train import Eval, Train
+
+Tree = dict[str, Any]
 
 
 class Config(Section):
@@ -42,6 +44,20 @@ class Config(Section):
     detection: Detection = Detection()
     train: Train = Train()
     eval: Eval = Eval()
+
+    _unstated: frozenset[str] = PrivateAttr(frozenset())  # dotted keys that a shipped config or frcnn set
+
+    def stated(self) -> Tree:
+        """What the user set, in overrides or in files of their own."""
+
+        def without_unstated(tree: Tree, prefix: str) -> Tree:
+            return {
+                key: without_unstated(value, f"{prefix}{key}.") if isinstance(value, dict) else value
+                for key, value in tree.items()
+                if isinstance(value, dict) or prefix + key not in self._unstated
+            }
+
+        return without_unstated(self.model_dump(mode="json", exclude_unset=True), "")
 
     @property
     def matches_freely(self) -> bool:

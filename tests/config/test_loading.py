@@ -1,7 +1,7 @@
 import pytest
 
-from frcnn.config import Config, dump_config, load_config, parse_config
-from frcnn.config.loading import config_keys
+from frcnn.config import Config, dump_config, load_config, override_config, parse_config
+from frcnn.config.loading import config_keys, flatten
 from frcnn.errors import UserError
 from scripts import config_reference
 from tests.helpers import ROOT, settings, write
@@ -110,3 +110,32 @@ def test_the_reference_page_is_the_schema():
     assert page == config_reference.page(), "run scripts/config_reference.py"
     assert all(f"`{key.rpartition('.')[2]}`" in page for key in config_keys(Config))
     assert "| None |" not in page, "a key has no docstring"
+
+
+def test_a_dict_is_read_as_a_file_is(tmp_path):
+    given = {"base": "custom", "data": {"root": tmp_path}, "train.lr": 0.5, "anchors": "paper"}
+    expected = load_config("custom", [f"data.root={tmp_path}", "train.lr=0.5", "anchors=paper", "seed=2"])
+    assert load_config(given, ["seed=2"]).model_dump() == expected.model_dump()
+    assert "base" in given
+    with pytest.raises(UserError, match=r"Did you mean 'train\.lr'"):
+        load_config({"lr": 1})
+
+
+@pytest.mark.parametrize("typed", ["voc", "voc/", "./voc", "voc/data.yaml"])
+def test_a_datasets_path_means_the_custom_config_and_wins_over_a_shipped_name(typed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "voc/data.yaml", "train: images\nnames: [cat]")
+    assert load_config(typed).model_dump() == load_config("custom", ["data.root=voc"]).model_dump()
+    assert load_config("voc.yaml").model_dump() == load_config(ROOT / "configs/voc.yaml").model_dump()
+
+
+def test_what_the_user_stated_is_told_from_what_a_shipped_config_says(tmp_path):
+    path = write(tmp_path / "mine.yaml", "base: custom\nmodel: {fpn_channels: 32}")
+    config = override_config(load_config(path, ["train.epochs=24"]), ["seed=3"])
+    config = override_config(config, ["train.momentum=0.5"], stated=False)
+    assert flatten(config.stated()) == {"seed": 3, "model.fpn_channels": 32, "train.epochs": 24}
+
+
+def test_strides_alone_leave_fitting_on_and_shapes_turn_it_off():
+    assert load_config("custom", ["anchors.strides=[8,16]"]).anchors.auto
+    assert not load_config("custom", ["anchors.strides=[8,16]", "anchors.sizes=[20,40]"]).anchors.auto
