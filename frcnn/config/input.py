@@ -1,9 +1,11 @@
 """The sections that say what the network sees of an image."""
 
 import math
-from typing import Annotated, Literal, Self
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from frcnn.config.fields import (
     Count,
@@ -18,7 +20,7 @@ MAX_INPUT_SIDE = 16384
 
 
 class Input(Section):
-    """The size at which the network sees an image. The aspect ratio is always kept."""
+    """The size and scale at which the network sees an image. The aspect ratio is always kept."""
 
     short_side: Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE)] = 800
     """Images are resized to this shorter side."""
@@ -34,6 +36,13 @@ class Input(Section):
     """The share of a tile's side that it has in common with the next."""
     tile_zoom: Annotated[float, Field(gt=0, le=8)] = 1.0
     """Tiles are enlarged by this factor."""
+    pixel_range: tuple[float, float] | Literal["per_image"] | None = None
+    """`[black, white]` of [16-bit and float images](datasets.md#images). `null` is fitted in training."""
+
+    @property
+    def fixed_range(self) -> tuple[float, float] | None:
+        """None scales each image by its own values, as a model does that was saved without a range."""
+        return self.pixel_range if isinstance(self.pixel_range, tuple) else None
 
     @property
     def longest(self) -> int:
@@ -48,6 +57,15 @@ class Input(Section):
     def usual_side(self) -> float:
         """The shorter side of what the network sees."""
         return self.short_side if self.tile is None else self.tile * self.tile_zoom
+
+    @field_validator("pixel_range", mode="wrap")
+    @classmethod
+    def _black_and_white(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        with suppress(ValidationError):
+            result = validate(value.split(",") if isinstance(value, str) and "," in value else value)
+            if not isinstance(result, tuple) or result[0] < result[1]:
+                return result
+        raise ValueError(f"give [low, high], per_image, or null to have it fitted, not {value!r}")
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

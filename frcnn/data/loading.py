@@ -12,8 +12,9 @@ from frcnn.config.data import Data
 from frcnn.data.ambiguities import double_claims
 from frcnn.data.folder import Folder
 from frcnn.data.formats.entries import Reading, Source
+from frcnn.data.pixel_range import with_pixel_range
 from frcnn.data.records import Dataset, Record, Split
-from frcnn.data.repairs import make_record
+from frcnn.data.repairs import make_record, with_one_label_frame
 from frcnn.errors import UserError
 from frcnn.progress import Progress
 
@@ -75,7 +76,8 @@ def read_splits(
         problems += found if in_use else [problem._replace(fatal=False) for problem in found]
         name = " + ".join(source.name for source in chosen[use])
         splits[use] = Split(name, _with_unique_ids(records, folder), _category_ids(classes, group))
-    return Dataset(format_name, classes, splits, False, list(dict.fromkeys(problems)))
+    dataset = Dataset(format_name, classes, splits, False, list(dict.fromkeys(problems)))
+    return with_pixel_range(with_one_label_frame(dataset), config.input)
 
 
 def _class_names(readings: Sequence[Reading]) -> list[str]:

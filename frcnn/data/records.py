@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from frcnn.data.orientation import stored_boxes
+from frcnn.data.pixels import PixelRange
 from frcnn.data.problems import Problem
 
 ImageId = int | str
+Box = tuple[float, float, float, float]
 
 
 class Objects(NamedTuple):
@@ -41,8 +44,17 @@ class Record:
     path: str | None  # None when only the annotations were read
     height: int
     width: int
-    orientation: int  # the EXIF code that turns the stored pixels into the frame of the boxes
-    objects: Objects
+    orientation: int  # the EXIF code that turns the stored pixels upright
+    objects: Objects  # on the upright image
+    pixel_range: PixelRange | None = None  # for more than 8 bits; None scales the image by its own values
+    bit_depth: int = 8
+    labelled_as_stored: bool = False  # the label file's boxes are on the image without its EXIF rotation
+
+    def in_label_frame(self, boxes: np.ndarray) -> np.ndarray:
+        """Boxes on the upright image, as the label file would give them."""
+        return stored_boxes(
+            boxes, self.height, self.width, self.orientation if self.labelled_as_stored else 1
+        )
 
     def learnt(self, with_difficult: bool) -> np.ndarray:
         """Which objects are training targets."""

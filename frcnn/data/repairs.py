@@ -1,14 +1,17 @@
 """From labels as written to records: what has one meaning is repaired, and the rest is reported."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from frcnn.config.data import Data
-from frcnn.data.formats.entries import Box, Entry, Label
-from frcnn.data.images import Header, read_header
+from frcnn.data.formats.entries import Entry, Label
+from frcnn.data.images import REPLACE, Header, read_header
+from frcnn.data.orientation import upright_boxes
 from frcnn.data.problems import BadFile, Problem
-from frcnn.data.records import Objects, Record
+from frcnn.data.records import Box, Dataset, Objects, Record
 
 SIZE_CHOICES = (
     "If the boxes were drawn on the images as they are now, set data.on_size_mismatch=keep. "
@@ -17,6 +20,16 @@ SIZE_CHOICES = (
 OUTSIDE_CHOICES = "Check that the labels belong to this image, or set data.on_outside=clip."
 MISSING_CHOICES = "Add the image, or give it the labels' name, or set data.on_missing_image=skip."
 ROUNDING = 0.01  # pixels of overshoot that are only the rounding of a written number
+TURNED = "The boxes were turned with the image, which is used upright."
+
+
+class Frame(NamedTuple):
+    """The image as its labeller saw it."""
+
+    height: int
+    width: int
+    scale: tuple[float, float] = (1, 1)  # for x and y, from the labels' units to pixels
+    as_stored: bool = False  # without the EXIF rotation
 
 
 def make_record(
@@ -44,31 +57,75 @@ def make_record(
     frame = _frame(entry, header, config, problems)
     if frame is None:
         return None
-    shown, scale_x, scale_y = frame
-    objects = _objects(entry, shown, (scale_x, scale_y), classes, config, problems)
-    return Record(entry.id, entry.image, *shown, objects)
-
-
-def _frame(
-    entry: Entry, header: Header | None, config: Data, problems: list[Problem]
-) -> tuple[Header, float, float] | None:
-    """The image as its labeller saw it, and the factors that bring the boxes into its pixels."""
+    objects = _objects(entry, frame, classes, config, problems)
     if header is None:
-        if entry.size is not None:
-            return Header(*entry.size, 1), 1, 1
-        problems.append(
-            Problem(entry.source, "records no size", "The boxes' extent stands in for the image.")
-        )
-        boxes = np.array([label.box for label in entry.labels or ()] + [(1, 1, 1, 1)])
-        return Header(int(np.ceil(boxes[:, 1::2].max())), int(np.ceil(boxes[:, 0::2].max())), 1), 1, 1
+        return Record(entry.id, entry.image, frame.height, frame.width, 1, objects)
+    record = Record(entry.id, entry.image, *header[:3], objects, bit_depth=header.bit_depth)
+    record = _turned(record) if frame.as_stored else record
+    if header.unused_bands:
+        cause = f"has {header.unused_bands} band{'s' * (header.unused_bands > 1)} beyond grey or RGB"
+        problems.append(Problem(str(entry.image), cause, "The first three are used, or of two the first."))
+    if header.missing:
+        boxes = record.objects.boxes
+        overlap = np.minimum(boxes[:, 2:], header.missing[2:]) - np.maximum(boxes[:, :2], header.missing[:2])
+        if (overlap > 0).all(axis=1).any():
+            problems.append(
+                Problem(str(entry.image), "is cut short, and lacks labelled pixels", REPLACE, True)
+            )
+            return None
+        problems.append(Problem(str(entry.image), "lacks its end", "Used, as no labelled pixel is missing."))
+    return record
+
+
+def with_one_label_frame(dataset: Dataset) -> Dataset:
+    """A size cannot show whether a half turn, or a square's turn, was applied. The other images can."""
+
+    def size_tells(record: Record) -> bool:
+        return record.orientation >= 5 and record.height != record.width
+
+    records = [record for split in dataset.splits.values() for record in split.records]
+    if {record.labelled_as_stored for record in records if size_tells(record)} != {True}:
+        return dataset
+    splits, problems = {}, list(dataset.problems)
+    for use, split in dataset.splits.items():
+        splits[use] = split._replace(records=list(split.records))
+        for index, record in enumerate(split.records):
+            if record.orientation != 1 and not size_tells(record):
+                splits[use].records[index] = _turned(record)
+                cause = "is taken as labelled without its EXIF rotation, as the other images were"
+                problems.append(Problem(str(record.path), cause, TURNED))
+    return dataset._replace(splits=splits, problems=problems)
+
+
+def _turned(record: Record) -> Record:
+    stored = (record.width, record.height) if record.orientation >= 5 else (record.height, record.width)
+    boxes = upright_boxes(record.objects.boxes, *stored, record.orientation)
+    return replace(record, objects=record.objects._replace(boxes=boxes), labelled_as_stored=True)
+
+
+def _extent(entry: Entry) -> tuple[int, int]:
+    """The least height and width that hold the boxes."""
+    boxes = np.array([label.box for label in entry.labels or ()] + [(1, 1, 1, 1)])
+    return int(np.ceil(boxes[:, 1::2].max())), int(np.ceil(boxes[:, 0::2].max()))
+
+
+def _frame(entry: Entry, header: Header | None, config: Data, problems: list[Problem]) -> Frame | None:
+    if header is None:
+        if entry.size is None:
+            action = "The boxes' extent stands in for the image."
+            problems.append(Problem(entry.source, "records no size", action))
+        return Frame(*entry.size or _extent(entry))
+    upright = header.height, header.width
     if entry.normalised:
-        return header, header.width, header.height
-    if entry.size is None or entry.size == (header.height, header.width):
-        return header, 1, 1
-    if header.sideways and entry.size == (header.width, header.height):
-        cause = "was labelled without the image's EXIF rotation"
-        problems.append(Problem(entry.source, cause, "The image is used as stored, to match its boxes."))
-        return Header(*entry.size, 1), 1, 1
+        return Frame(*upright, scale=upright[::-1])
+    if header.orientation >= 5 and entry.size != upright:
+        extent = np.array(_extent(entry))
+        fits_only_as_stored = (extent <= upright[::-1]).all() and (extent > np.add(upright, 2)).any()
+        if entry.size == upright[::-1] or (entry.size is None and fits_only_as_stored):
+            problems.append(Problem(entry.source, "was labelled without the image's EXIF rotation", TURNED))
+            return Frame(header.width, header.height, as_stored=True)
+    if entry.size is None or entry.size == upright:
+        return Frame(*upright)
 
     height, width = entry.size
     cause = f"records the size {width}×{height}, but the image is {header.width}×{header.height}"
@@ -77,21 +134,20 @@ def _frame(
         return None
     if config.on_size_mismatch == "keep":
         problems.append(Problem(entry.source, cause, "The boxes were kept as written."))
-        return header, 1, 1
+        return Frame(*upright)
     problems.append(Problem(entry.source, cause, "The boxes were rescaled to the image."))
-    return header, header.width / width, header.height / height
+    return Frame(*upright, scale=(header.width / width, header.height / height))
 
 
 def _objects(
     entry: Entry,
-    image: Header,
-    scale: tuple[float, float],
+    image: Frame,
     classes: Mapping[str, int],
     config: Data,
     problems: list[Problem],
 ) -> Objects:
     labels = entry.labels or []
-    scale_x, scale_y = scale
+    scale_x, scale_y = image.scale
     boxes: list[Box] = []
     areas, usable = [], []
     seen: set[tuple[str, Box, bool, bool]] = set()

@@ -8,9 +8,7 @@ from typing import NamedTuple
 
 from frcnn.data.folder import Folder, parent
 from frcnn.data.problems import Problem
-from frcnn.data.records import ImageId
-
-Box = tuple[float, float, float, float]
+from frcnn.data.records import Box, ImageId
 
 
 class Label(NamedTuple):
