@@ -8,6 +8,7 @@ import torch
 
 from frcnn.config import Config
 from frcnn.errors import UserError
+from frcnn.gpu_check import refuse_unusable_gpu, require_kernels
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -38,9 +39,12 @@ def choose_runtime(config: Config) -> Runtime:
 
 
 def _device(name: str) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    if name == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
+        refuse_unusable_gpu()
+        if name == "auto":
+            return torch.device("cpu")
         cause = "finds no GPU" if torch.version.cuda else "was built without CUDA"
         raise UserError(f"device: {name} was asked for, but this PyTorch {cause}. Use device=auto or cpu.")
     if ":" in name and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) > 1:
@@ -52,6 +56,7 @@ def _device(name: str) -> torch.device:
         raise UserError(
             f"There is no GPU cuda:{index}. The last GPU is cuda:{torch.cuda.device_count() - 1}."
         )
+    require_kernels(index)
     torch.cuda.set_device(index)  # or pinning memory would open a context on GPU 0
     return torch.device("cuda", index)
 
