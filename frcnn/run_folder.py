@@ -2,7 +2,6 @@
 
 import logging
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,7 +10,10 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
+from filelock import FileLock, Timeout
+
 from frcnn.errors import UserError
+from frcnn.text import printable
 
 RUNS = Path("runs")
 LOCK = ".lock"
@@ -49,6 +51,11 @@ class RunFolder:
     @property
     def holdout(self) -> Path:
         return self.path / "holdout.json"
+
+    @property
+    def explosion(self) -> Path:
+        """Written if the loss explodes, so that a resumed run knows it too."""
+        return self.path / "explosion.json"
 
     @contextmanager
     def claimed(self) -> Iterator[Self]:
@@ -122,24 +129,21 @@ def _new_folder(name: str) -> Path:
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
     """A lock that ends with its process. Forked loader workers, which may outlive it, do not inherit it."""
-    with path.open("a") as file:
-        try:
-            if sys.platform == "win32":
-                import msvcrt
-
-                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError) as error:
-            raise UserError(
-                f"Another training is using {path.parent}. Stop it, or choose another --out."
-            ) from error
+    lock = FileLock(path, blocking=False, preserve_lock_file=True)
+    try:
+        held = lock.acquire()
+    except Timeout as error:
+        raise UserError(
+            f"Another training is using {path.parent}. Stop it, or choose another --out."
+        ) from error
+    with held:
         yield
 
 
 class _LogFile(logging.FileHandler):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
     def handleError(self, record: logging.LogRecord) -> None:
         raise  # a full disk is an error of the run, not a traceback in passing
 
@@ -147,7 +151,7 @@ class _LogFile(logging.FileHandler):
 @contextmanager
 def _logging_to(path: Path) -> Iterator[None]:
     logger = logging.getLogger("frcnn")
-    handler = _LogFile(path, encoding="utf-8", errors="replace")
+    handler = _LogFile(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
     level = logger.level
     logger.setLevel(logging.DEBUG)

@@ -1,4 +1,4 @@
-"""The processes that `torchrun` starts for one training. A lone process is a group of one."""
+"""The processes that `torchrun` starts for one training. A single process is a group of one."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -12,10 +12,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from frcnn.errors import UserError
+from frcnn.training.network import choose_gloo_interface
 
 T = TypeVar("T")
 STEP_TIMEOUT = timedelta(minutes=10)  # for a peer that has gone silent; one that died is noticed at once
-SLOW_TIMEOUT = timedelta(hours=6)  # while the leader downloads, scores or writes
+SLOW_TIMEOUT = timedelta(hours=6)  # while rank 0 downloads, scores or writes
 
 
 @dataclass(frozen=True)
@@ -23,31 +24,31 @@ class ProcessGroup:
     rank: int = 0
     size: int = 1
     # Groups that talk between hosts' CPUs, so that using them never waits for a GPU.
-    brisk: Any = None
-    patient: Any = None
+    step_group: Any = None  # with STEP_TIMEOUT
+    slow_group: Any = None  # with SLOW_TIMEOUT
 
     @property
     def is_rank_zero(self) -> bool:
         return self.rank == 0
 
     def on_rank_zero(self, work: Callable[[], T]) -> T:
-        """Only the leader does the work. Everyone gets its result, or its `UserError`."""
+        """Only rank 0 does the work. Every rank gets its result, or its `UserError`."""
         if self.size == 1:
             return work()
         outcome = [_attempt(work) if self.is_rank_zero else None]
-        dist.broadcast_object_list(outcome, src=0, group=self.patient)
+        dist.broadcast_object_list(outcome, src=0, group=self.slow_group)
         return _unwrap(outcome[0])
 
     def from_each(self, work: Callable[[], T]) -> list[T]:
-        """Everyone does the work and gets all the results by rank, or the first `UserError`."""
+        """Every rank does the work and gets all the results by rank, or the first `UserError`."""
         if self.size == 1:
             return [work()]
         outcomes: list[Any] = [None] * self.size
-        dist.all_gather_object(outcomes, _attempt(work), group=self.patient)
+        dist.all_gather_object(outcomes, _attempt(work), group=self.slow_group)
         return [_unwrap(outcome) for outcome in outcomes]
 
     def together(self, work: Callable[[], T]) -> T:
-        """Everyone does the work and keeps its own result, unless anyone has a `UserError`."""
+        """Every rank does the work and keeps its own result, unless any has a `UserError`."""
         outcome = _attempt(work)
         self.from_each(lambda: outcome if isinstance(outcome, UserError) else None)
         return _unwrap(outcome)
@@ -56,7 +57,7 @@ class ProcessGroup:
         """The maximum of each value over the group."""
         merged = torch.tensor(values, dtype=torch.long)
         if self.size > 1:
-            dist.all_reduce(merged, dist.ReduceOp.MAX, group=self.brisk)
+            dist.all_reduce(merged, dist.ReduceOp.MAX, group=self.step_group)
         return merged.tolist()
 
     def mean(self, tensor: Tensor) -> Tensor:
@@ -65,7 +66,7 @@ class ProcessGroup:
         return tensor / self.size
 
     def share_buffers(self, model: nn.Module) -> None:
-        """Give everyone the leader's BatchNorm statistics, which are the ones that are saved."""
+        """Give every rank the BatchNorm statistics of rank 0, which are the ones that are saved."""
         for buffer in model.buffers() if self.size > 1 else ():
             dist.broadcast(buffer, src=0)
 
@@ -75,9 +76,14 @@ def join_process_group(device: torch.device) -> Iterator[ProcessGroup]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
         yield ProcessGroup()
         return
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=STEP_TIMEOUT)
-    brisk, patient = (dist.new_group(backend="gloo", timeout=limit) for limit in (STEP_TIMEOUT, SLOW_TIMEOUT))
-    yield ProcessGroup(dist.get_rank(), dist.get_world_size(), brisk, patient)
+    store, rank, size = next(dist.rendezvous("env://", timeout=STEP_TIMEOUT))
+    choose_gloo_interface(dist.PrefixStore("addresses", store), rank, size)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    dist.init_process_group(
+        backend, timeout=STEP_TIMEOUT, world_size=size, rank=rank, store=dist.PrefixStore("group", store)
+    )
+    groups = [dist.new_group(backend="gloo", timeout=limit) for limit in (STEP_TIMEOUT, SLOW_TIMEOUT)]
+    yield ProcessGroup(rank, size, *groups)
     dist.destroy_process_group()  # not after an error, when it would wait for peers that may be gone
 
 

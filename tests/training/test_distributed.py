@@ -23,7 +23,11 @@ from frcnn.training.loop import train
 from tests.helpers import ROOT, TINY, scenes, write_devkit
 
 CUSTOM = ROOT / "configs/custom.yaml"
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
+LOOPBACK = {
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "OMP_NUM_THREADS": "1",
+    "PYTHONPATH": str(ROOT),
+}
 
 
 def free_port():
@@ -32,7 +36,7 @@ def free_port():
         return str(probe.getsockname()[1])
 
 
-def torchrun(*words):
+def torchrun(*words, script=ROOT / "tools/train.py"):
     launcher = [
         "-m",
         "torch.distributed.run",
@@ -40,7 +44,7 @@ def torchrun(*words):
         "--master-addr=127.0.0.1",
         "--local-addr=127.0.0.1",
     ]
-    command = [sys.executable, *launcher, f"--master-port={free_port()}", ROOT / "tools/train.py", *words]
+    command = [sys.executable, *launcher, f"--master-port={free_port()}", script, *words]
     return subprocess.run(
         command, env=os.environ | LOOPBACK, check=True, timeout=300, stdout=subprocess.PIPE, text=True
     )

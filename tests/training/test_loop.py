@@ -87,15 +87,6 @@ def test_every_shipped_config_takes_steps(path, devkit, tmp_path):
     run.weights.unlink()  # VGG's are half a gigabyte
 
 
-def test_a_diverging_run_stops(devkit, tmp_path):
-    config = tiny_config(
-        f"data.root={devkit / 'VOC2007'}", "train.lr=1e30", "train.clip_norm=null", "train.steps=40"
-    )
-    with pytest.raises(UserError, match=r"train\.lr"):
-        train(config, tmp_path)
-    assert not (tmp_path / "metrics.json").exists()
-
-
 def test_the_held_out_images_are_recorded_and_stay_the_same_when_the_dataset_grows(tmp_path):
     write_voc(tmp_path / "data", tmp_path / "data", scenes(10))
     run = train(tiny_config(f"data.root={tmp_path / 'data'}", "train.steps=1"), tmp_path / "run")

@@ -1,0 +1,42 @@
+"""Saving the resume state and the weights."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from frcnn.training.callbacks.events import Event
+from frcnn.training.checkpoints import save_checkpoint
+from frcnn.training.preparation import Job
+from frcnn.weights.file import save_weights
+
+log = logging.getLogger(__name__)
+
+
+class Checkpointer:
+    def __init__(self, job: Job, failed: Callable[[int], bool]) -> None:
+        """A step that `failed` is not saved, so that a failing run keeps its last good state."""
+        self.job, self.failed, self.saved_at = job, failed, time.monotonic()
+
+    def is_due(self, step: int) -> bool:
+        config = self.job.trainer.config.train
+        overdue = time.monotonic() - self.saved_at >= 60 * config.checkpoint_minutes
+        return overdue or step % (self.job.epoch_steps * config.checkpoint_epochs) == 0
+
+    def on_step(self, event: Event) -> None:
+        last = event.should_stop or event.step == event.total_steps
+        if event.should_save and (last or not self.failed(event.step)):
+            trainer = self.job.trainer
+            save_checkpoint(
+                self.job.run.checkpoints, trainer.state_dict(), trainer.config.train.checkpoint_count
+            )
+            if not last:
+                self.save_weights(final=False)
+            log.debug("Saved step %d.", event.step)
+            self.saved_at = time.monotonic()
+
+    def save_weights(self, final: bool) -> None:
+        """Final weights count as finished, also when a callback cut the schedule short."""
+        info = self.job.weights_info()
+        if final:
+            info = info._replace(total_steps=info.step)
+        save_weights(self.job.run.weights, self.job.trainer.exported, info)

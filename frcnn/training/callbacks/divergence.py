@@ -1,0 +1,116 @@
+"""Stopping a run that has diverged.
+
+Losses are measured against the first step's, which no learning rate has touched. A spike proves nothing by
+itself, since healthy runs have them. A run is stopped when its steps keep failing, or when its loss has
+exploded and the final weights detect next to nothing.
+"""
+
+import json
+import logging
+from collections import deque
+from typing import NamedTuple
+
+from frcnn.atomic import write_atomically
+from frcnn.data.batch_sampler import training_batches
+from frcnn.evaluation.metrics import Metrics
+from frcnn.training.callbacks.events import Event
+from frcnn.training.faults import Diverged
+from frcnn.training.metrics import LR
+from frcnn.training.preparation import Job
+from frcnn.training.trainer import SKIPPED, TOTAL
+
+log = logging.getLogger(__name__)
+MAX_FAILED, WITHIN_STEPS = 8, 40
+LOWEST_BASELINE = 2.0  # about an untrained head's loss; a fine-tuned or resumed run starts far below it
+HUGE, HIGH = 1000, 20  # times the baseline. One huge loss is an explosion, and so are two high ones in a row.
+DEAD_AP50 = 0.05
+LOWER_LR = "The likely cause is too high a learning rate: lower train.lr, or raise train.warmup_steps."
+
+
+class Failure(NamedTuple):
+    """A step that was not finite, or whose loss was huge."""
+
+    step: int
+    images: set[str]
+    finite: bool
+
+
+class DivergenceCheck:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.unread: list[Event] = []
+        self.failures: deque[Failure] = deque()
+        self.first_loss: float | None = None
+        self.last_was_high = False
+        self.explosion = ""  # the first, in words
+        if job.run.explosion.exists():
+            earlier = json.loads(job.run.explosion.read_bytes())
+            self.explosion = earlier["text"] if earlier["step"] <= job.trainer.steps_done else ""
+
+    def on_step(self, event: Event) -> None:
+        self.unread.append(event)
+        if event.should_log:
+            for each in self.unread:
+                self._check(each)
+            self.unread.clear()
+
+    def failed(self, step: int) -> bool:
+        return any(failure.step == step for failure in self.failures)
+
+    def check_final(self, metrics: Metrics) -> None:
+        """A dead network's loss settles at an ordinary value, so only its score gives it away."""
+        if self.explosion and metrics["ap50"] is not None and metrics["ap50"] < DEAD_AP50:
+            raise Diverged(
+                f"The training diverged. {self.explosion} The network did not recover: its AP50 is "
+                f"{metrics['ap50']:.3f}. {LOWER_LR}"
+            )
+
+    def _check(self, event: Event) -> None:
+        if event.metrics[SKIPPED]:
+            self._fail(event, finite=False)
+            return
+        loss = event.metrics[TOTAL]
+        if self.first_loss is None:
+            self.first_loss = loss
+        times = loss / max(self.first_loss, LOWEST_BASELINE)
+        if not self.explosion and (times > HUGE or (times > HIGH and self.last_was_high)):
+            self.explosion = (
+                f"The loss exploded from {self.first_loss:.3g} to {loss:.3g} by step {event.step}, "
+                f"at a learning rate of {event.metrics[LR]:.3g}."
+            )
+            write_atomically(self.job.run.explosion, json.dumps({"step": event.step, "text": self.explosion}))
+            log.warning("%s If the scores stay low, lower train.lr.", self.explosion)
+        self.last_was_high = times > HIGH
+        if times > HUGE:
+            self._fail(event, finite=True)
+
+    def _fail(self, event: Event, finite: bool) -> None:
+        step, records = event.step, self.job.dataset.splits["train"].records
+        spec = next(training_batches(records, self.job.trainer.config, range(step - 1, step)))
+        images = {str(sample.record.path) for sample in spec.samples}
+        if not finite:
+            log.warning(
+                "Step %d was not finite and was skipped. Its images: %s", step, ", ".join(sorted(images))
+            )
+        self.failures.append(Failure(step, images, finite))
+        while self.failures[0].step <= step - WITHIN_STEPS:
+            self.failures.popleft()
+        ends_failing = step == event.total_steps and (step == 1 or self.failed(step - 1))
+        if len(self.failures) >= MAX_FAILED or ends_failing:
+            raise Diverged(self._explain())
+
+    def _explain(self) -> str:
+        first, last, count = self.failures[0].step, self.failures[-1].step, len(self.failures)
+        common = set.intersection(*(failure.images for failure in self.failures))
+        if common and last - first >= count and not self.explosion:
+            cause = f"All of them hold {', '.join(sorted(common))}, so check that file and its labels."
+        elif self.job.trainer.runtime.precision == "fp16" and not self.explosion:
+            cause = "The likely cause is fp16's range: use precision=bf16 or fp32, or lower train.lr."
+        else:
+            cause = f"{self.explosion} {LOWER_LR}".lstrip()
+        huge = f"had over {HUGE} times the first loss"
+        kinds = sorted({huge if failure.finite else "were not finite" for failure in self.failures})
+        return (
+            f"The training diverged: {count} of the steps {first} to {last} {' or '.join(kinds)}. {cause} "
+            "Earlier checkpoints and weights, if there are any, were kept."
+        )

@@ -1,0 +1,37 @@
+"""The progress bar and the log's lines."""
+
+import logging
+
+from frcnn.progress import Progress
+from frcnn.reports.tables import metrics_table
+from frcnn.training.callbacks.events import Event
+from frcnn.training.metrics import LR, SPEED, headline_scores
+
+log = logging.getLogger(__name__)
+
+
+class ProgressBar:
+    def __init__(self, progress: Progress) -> None:
+        self.progress, self.line = progress, ""
+
+    def on_step(self, event: Event) -> None:
+        if event.should_log:
+            losses = "  ".join(
+                f"{tag.removeprefix('loss/')} {value:.3f}"
+                for tag, value in event.means.items()
+                if tag.startswith("loss/")
+            )
+            self.line = f"{event.means[SPEED]:.1f} img/s  loss: {losses or 'not finite'}"
+            log.debug("step %d/%d  lr %.3g  %s", event.step, event.total_steps, event.means[LR], self.line)
+        self.progress(
+            "Training", event.step, event.step if event.should_stop else event.total_steps, self.line
+        )
+
+    def on_validation(self, event: Event) -> None:
+        scores = "  ".join(f"{key} {value:.3f}" for key, value in headline_scores(event.metrics).items())
+        log.info("Validation at step %d: %s", event.step, scores)
+
+    def on_end(self, event: Event) -> None:
+        if event.step < event.total_steps:
+            log.info("A callback ended the run at step %d of %d.", event.step, event.total_steps)
+        log.info("%s", metrics_table(dict(event.metrics)))

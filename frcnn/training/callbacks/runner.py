@@ -1,0 +1,92 @@
+"""Turning what the loop does into events."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from torch import Tensor
+
+from frcnn.analysis.funnel import Followed
+from frcnn.atomic import write_atomically
+from frcnn.progress import Progress
+from frcnn.training.callbacks.checkpointer import Checkpointer
+from frcnn.training.callbacks.dispatch import dispatch
+from frcnn.training.callbacks.divergence import DivergenceCheck
+from frcnn.training.callbacks.events import Event, LazyMetrics
+from frcnn.training.callbacks.progress import ProgressBar
+from frcnn.training.callbacks.tensorboard import TensorBoard
+from frcnn.training.metrics import fetch_metrics, mean_metrics
+from frcnn.training.preparation import Job
+from frcnn.training.validation import validation_event
+
+
+class CallbackRunner:
+    """Every rank calls these methods. Rank 0 alone runs the callbacks, and shares the outcome."""
+
+    def __init__(self, job: Job, callbacks: Sequence[object], progress: Progress) -> None:
+        self.job, self.trainer, self.group = job, job.trainer, job.trainer.group
+        self.first_step = self.trainer.steps_done + 1
+        self.unlogged: list[LazyMetrics] = []
+        self.since = time.perf_counter()
+        self.scores = ""  # the last validation's, as JSON
+        if self.group.is_rank_zero:
+            self.tensorboard = TensorBoard(job.run.path, self.first_step)
+            self.divergence = DivergenceCheck(job)
+            self.checkpointer = Checkpointer(job, self.divergence.failed)
+            built_in = [self.tensorboard, ProgressBar(progress), self.divergence, self.checkpointer]
+            self.dispatch = partial(dispatch, users=callbacks, built_in=built_in)
+
+    def step(self, metrics: Mapping[str, Tensor], save: bool) -> bool:
+        """Returns whether to stop. `save` asks for a checkpoint, whether or not one is due."""
+        return self.group.on_rank_zero(lambda: self._step(metrics, save))
+
+    def validation(self, followed: list[Followed]) -> bool:
+        """Returns whether to stop."""
+        return self.group.on_rank_zero(lambda: self._validation(followed))
+
+    def save_final_weights(self) -> None:
+        self.group.on_rank_zero(lambda: self.checkpointer.save_weights(final=True))
+
+    def end(self) -> None:
+        """Writes the last validation's scores, which marks the run as finished."""
+        self.group.on_rank_zero(self._end)
+
+    def close(self) -> None:
+        if self.group.is_rank_zero:
+            self.tensorboard.close()
+
+    def _step(self, tensors: Mapping[str, Tensor], save: bool) -> bool:
+        step, config = self.trainer.steps_done, self.trainer.config.train
+        metrics = LazyMetrics(partial(fetch_metrics, tensors, self.trainer.lr))
+        self.unlogged.append(metrics)
+        save = save or self.checkpointer.is_due(step)
+        event = Event(
+            step,
+            self.trainer.total_steps,
+            self.job.run.path,
+            metrics,
+            means=LazyMetrics(partial(mean_metrics, tuple(self.unlogged), config.batch_size, self.since)),
+            should_log=save or step == self.first_step or step % config.log_every == 0,
+            should_save=save,
+        )
+        stop = self.dispatch("on_step", event)
+        if event.should_log:
+            self.unlogged.clear()
+            self.since = time.perf_counter()
+        return stop
+
+    def _validation(self, followed: list[Followed]) -> bool:
+        event = validation_event(self.job, followed)
+        self.scores = json.dumps(event.metrics, indent=2)
+        stop = self.dispatch("on_validation", event)
+        self.since = time.perf_counter()  # a validation does not count against the throughput
+        return stop
+
+    def _end(self) -> None:
+        scores = json.loads(self.scores)
+        self.divergence.check_final(scores)
+        write_atomically(self.job.run.metrics, self.scores)
+        self.dispatch(
+            "on_end", Event(self.trainer.steps_done, self.trainer.total_steps, self.job.run.path, scores)
+        )

@@ -1,0 +1,31 @@
+"""The numbers that a training reports."""
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from frcnn.training.trainer import SKIPPED
+
+LR, SPEED = "train/lr", "train/images_per_second"
+HEADLINE_SCORES = ("ap", "ap50", "ap75", "voc07_map", "voc12_map")
+
+
+def fetch_metrics(tensors: Mapping[str, Tensor], lr: float) -> dict[str, float]:
+    """One step's, in one copy from the device."""
+    return dict(zip(tensors, torch.stack(list(tensors.values())).tolist(), strict=True)) | {LR: lr}
+
+
+def mean_metrics(steps: Sequence[Mapping[str, float]], batch_size: int, since: float) -> dict[str, float]:
+    """Skipped steps are counted, and left out of the means. `since` is when the first step began."""
+    good = [step for step in steps if not step[SKIPPED]]
+    means = {tag: statistics.fmean(step[tag] for step in good) for tag in good[0]} if good else {}
+    speed = len(steps) * batch_size / (time.perf_counter() - since)
+    return means | {SKIPPED: float(len(steps) - len(good)), LR: steps[-1][LR], SPEED: speed}
+
+
+def headline_scores(metrics: Mapping[str, Any]) -> dict[str, float]:
+    return {key: metrics[key] for key in HEADLINE_SCORES if metrics[key] is not None}

@@ -1,0 +1,36 @@
+"""Scoring the model during a training, on all ranks."""
+
+from functools import partial
+
+import torch
+
+from frcnn.analysis.funnel import Followed, collect_funnel, follow_objects
+from frcnn.evaluation.metrics import score
+from frcnn.inference.engine import Engine, detection_limit
+from frcnn.progress import Progress
+from frcnn.reports.drawing import draw_examples
+from frcnn.training.callbacks.events import Event
+from frcnn.training.preparation import Job
+
+
+def detect_on_all_ranks(job: Job, progress: Progress) -> list[Followed]:
+    """Each rank takes every n-th validation image, and gets the results of all."""
+    trainer, group, records = job.trainer, job.trainer.group, job.dataset.splits["val"].records
+    group.share_buffers(trainer.exported)
+    with torch.compiler.set_stance("force_eager"):  # validation's many shapes are not worth compiling
+        engine = Engine(trainer.exported, trainer.config, trainer.runtime)
+        shards = group.from_each(partial(follow_objects, engine, records[group.rank :: group.size], progress))
+    return [shards[index % group.size][index // group.size] for index in range(len(records))]
+
+
+def validation_event(job: Job, followed: list[Followed]) -> Event:
+    trainer, classes, split = job.trainer, job.dataset.classes, job.dataset.splits["val"]
+    results = [image.result for image in followed]
+    return Event(
+        trainer.steps_done,
+        trainer.total_steps,
+        job.run.path,
+        score(split, results, classes, detection_limit(split.records, trainer.config)),
+        funnel=collect_funnel(split.records, followed).remaining(),
+        pictures=draw_examples(split.records, results, classes, trainer.config.eval.pictures),
+    )
