@@ -10,12 +10,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from frcnn.tensors import constant
+
 MAX_LOG_SCALE = math.log(1000 / 16)  # keeps exp() of an untrained head's output finite
 TINY = 1e-6
 
 
 def area(boxes: Tensor) -> Tensor:
-    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+    x1, y1, x2, y2 = boxes.unbind(-1)
+    return (x2 - x1) * (y2 - y1)
 
 
 def intersection(a: Tensor, b: Tensor) -> Tensor:
@@ -34,28 +37,35 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
     return shared.div_(union.clamp_(min=TINY))
 
 
+def paired_iou(a: Tensor, b: Tensor, generalised: bool = False) -> Tensor:
+    """The IoU or GIoU of each box of `a` with the same one of `b`, `[...]`. It can be differentiated."""
+    larger, smaller = torch.maximum(a, b), torch.minimum(a, b)
+    width, height = (smaller[..., 2:] - larger[..., :2]).clamp(min=0).unbind(-1)
+    shared = width * height
+    union = (area(a) + area(b) - shared).clamp(min=TINY)
+    if not generalised:
+        return shared / union
+    width, height = (larger[..., 2:] - smaller[..., :2]).unbind(-1)
+    return shared / union + union / (width * height).clamp(min=TINY) - 1
+
+
 def encode(boxes: Tensor, references: Tensor, weights: Sequence[float]) -> Tensor:
     """The deltas `dx, dy, dw, dh` that move each reference onto its box."""
-    x, y, w, h = _centre_form(boxes)
-    ref_x, ref_y, ref_w, ref_h = _centre_form(references)
-    ref_w, ref_h = ref_w.clamp(min=TINY), ref_h.clamp(min=TINY)
-    deltas = (
-        (x - ref_x) / ref_w,
-        (y - ref_y) / ref_h,
-        (w.clamp(min=TINY) / ref_w).log(),
-        (h.clamp(min=TINY) / ref_h).log(),
+    (centres, sizes), (from_centres, from_sizes) = centre_form(boxes), centre_form(references)
+    from_sizes = from_sizes.clamp(min=TINY)
+    deltas = torch.cat(
+        [(centres - from_centres) / from_sizes, (sizes.clamp(min=TINY) / from_sizes).log()], -1
     )
-    return torch.stack([offset * weight for offset, weight in zip(deltas, weights, strict=True)], dim=-1)
+    return deltas * constant(weights, deltas.device, deltas.dtype)
 
 
 def decode(deltas: Tensor, references: Tensor, weights: Sequence[float]) -> Tensor:
     """The inverse of `encode`. Half-precision deltas are widened first."""
-    dx, dy, dw, dh = (d / weight for d, weight in zip(deltas.float().unbind(-1), weights, strict=True))
-    ref_x, ref_y, ref_w, ref_h = _centre_form(references)
-    x, y = ref_x + dx * ref_w, ref_y + dy * ref_h
-    half_w = ref_w * dw.clamp(max=MAX_LOG_SCALE).exp() / 2
-    half_h = ref_h * dh.clamp(max=MAX_LOG_SCALE).exp() / 2
-    return torch.stack([x - half_w, y - half_h, x + half_w, y + half_h], dim=-1)
+    shifts, log_scales = (deltas.float() / constant(weights, deltas.device, torch.float32)).split(2, dim=-1)
+    from_centres, from_sizes = centre_form(references)
+    centres = from_centres + shifts * from_sizes
+    halves = from_sizes * log_scales.clamp(max=MAX_LOG_SCALE).exp() / 2
+    return torch.cat([centres - halves, centres + halves], dim=-1)
 
 
 def clip(boxes: Tensor, image_sizes: Tensor) -> Tensor:
@@ -74,6 +84,7 @@ def take(rows: Tensor, index: Tensor) -> Tensor:
     return rows.expand(index.shape[0], -1, -1).gather(1, index[..., None].expand(-1, -1, rows.shape[-1]))
 
 
-def _centre_form(boxes: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    x1, y1, x2, y2 = boxes.unbind(-1)
-    return (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
+def centre_form(boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """The centres `x, y` and the sides `width, height`."""
+    low, high = boxes.split(2, dim=-1)
+    return (low + high) / 2, high - low

@@ -4,6 +4,7 @@ B images, G objects in the fullest image, D detections. `valid` is False in the 
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -49,5 +50,16 @@ class Detections(NamedTuple):
 
 
 def constant(values: Sequence[Any], device: torch.device, dtype: torch.dtype) -> Tensor:
-    """A few numbers on the device. `torch.tensor(device=...)` would make the host wait for the GPU."""
-    return torch.tensor(values, dtype=dtype).to(device, non_blocking=True)
+    """A few numbers on the device, to be read only. A GPU gets them once: a CUDA graph can hold no upload."""
+    tensor = torch.tensor(values, dtype=dtype)
+    if device.type != "cuda" or torch.compiler.is_compiling() or type(tensor) is not Tensor:
+        return tensor.to(device, non_blocking=True)
+    return _uploaded(tuple(tensor.flatten().tolist()), tensor.shape, device, dtype)
+
+
+@cache
+def _uploaded(
+    values: tuple[float, ...], shape: torch.Size, device: torch.device, dtype: torch.dtype
+) -> Tensor:
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=dtype).view(shape).to(device, non_blocking=True)

@@ -60,7 +60,8 @@ def make_task(args: argparse.Namespace, device: str, precision: str) -> dict[str
         "backbone": args.backbone,
         "rois": args.rois,
         "classes": CLASSES,
-        "compile": args.compile,
+        "overrides": args.overrides,
+        "autotune": args.autotune,
         "images": torch.randint(256, (args.batch, 3, args.height, args.width), dtype=torch.uint8),
         "boxes": torch.cat([corners, corners + sizes], dim=-1),
         "labels": torch.randint(CLASSES, (args.batch, OBJECTS)),
@@ -107,7 +108,7 @@ def as_text(report: dict[str, Any]) -> str:
     def timing(figures: dict[str, Any], key: str) -> list[str]:
         own = figures[key]
         return [
-            f"{own['median']:.3f} ({own['min']:.3f} to {own['max']:.3f})",
+            f"{own['median']:.4f} ({own['min']:.4f} to {own['max']:.4f})",
             f"{own['median'] / ours[key]['median']:.2f}×",
         ]
 
@@ -135,11 +136,14 @@ def as_text(report: dict[str, Any]) -> str:
     parts = [
         f"{report['hardware']}\n{report['settings']}",
         table(header, rows),
-        table(["frcnn's step, by stage", "s"], list(profile["stages"].items())),
-        table(["by operator", "s"], list(profile["operators"].items())),
+        table(["frcnn's step, by stage", "ms"], [(name, 1000 * s) for name, s in profile["stages"].items()]),
+        table(["by operator", "ms"], [(name, 1000 * s) for name, s in profile["operators"].items()]),
         f"Convolutions and matrix products: {profile['dense_share']:.0%} of the step",
     ]
-    if profile["host_waits"] is not None:
+    if "host_waits" in profile:
+        parts.append(
+            f"Launches in a step: {profile['launches']}, and {profile['plain_launches']} without CUDA graphs"
+        )
         parts.append(f"Host waits in a step, by place: {profile['host_waits']}")
     return "\n\n".join(parts)
 
@@ -158,7 +162,10 @@ def main() -> None:
     numbers = {"batch": 2, "height": 480, "width": 640, "rois": 512, "warmup": 2, "rounds": 7}
     for name, default in numbers.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=" ")
-    parser.add_argument("--compile", action="store_true", help="set train.compile for frcnn")
+    parser.add_argument("--autotune", action="store_true", help="set cudnn.benchmark for all")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="key=value", help="for frcnn, such as train.compile=true"
+    )
     parser.add_argument("--detectron2", metavar="PYTHON", help="an interpreter that has Detectron2")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     args = parser.parse_args()

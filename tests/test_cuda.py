@@ -2,22 +2,29 @@
 
 import json
 
+import numpy as np
 import pytest
 import torch
 
 from frcnn.config import load_config
 from frcnn.models.build import build_detector
-from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.ops.nms import nms
 from frcnn.ops.roi_align import roi_align
 from frcnn.ops.table import make_table
 from frcnn.runtime import choose_runtime
 from frcnn.stages.sampling import random_keys
 from frcnn.training.loop import train
 from frcnn.training.trainer import Trainer
-from tests.helpers import random_batch, settings, tiny_config
+from tests.helpers import random_batch, random_boxes, settings, tiny_config
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CUDA = torch.device("cuda")
+
+
+def gpu_trainer(*overrides):
+    torch.manual_seed(0)
+    config = tiny_config("device=cuda", *overrides)
+    return Trainer(build_detector(config, 3), config, choose_runtime(config), 100)
 
 
 def test_auto_takes_the_gpu():
@@ -45,7 +52,7 @@ def test_roi_align_agrees_with_the_cpu(dtype, tolerance):
 
 
 def test_the_rpn_losses_agree_with_the_cpu():
-    model, batch = FasterRCNN(tiny_config(), 3), random_batch()
+    model, batch = build_detector(tiny_config(), 3), random_batch()
     expected, got = model(batch).terms, model.to(CUDA)(batch.to(CUDA)).terms
     for name in ("rpn_objectness", "rpn_box"):
         torch.testing.assert_close(got[name].cpu(), expected[name], rtol=1e-2, atol=1e-4)
@@ -60,18 +67,54 @@ def test_training_learns(precision, trained, tmp_path):
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("detector", ["faster_rcnn", "retinanet"])
 @pytest.mark.parametrize("matching", ["iou", "free_anchor"])
-def test_a_step_waits_for_the_gpu_in_nms_alone(precision, detector, matching, monkeypatch):
+def test_a_step_never_waits_for_the_gpu(precision, detector, matching):
     kind = [f"model.detector={detector}", f"anchor_target.matching={matching}"]
-    config = tiny_config("device=cuda", f"precision={precision}", "train.ema=0.9", *kind)
-    trainer, batch = (
-        Trainer(build_detector(config, 3), config, choose_runtime(config), 10),
-        random_batch().to(CUDA),
-    )
-    trainer.step([batch])
-    monkeypatch.setattr("frcnn.ops.nms.suppress", lambda boxes, scores, groups, valid, *_: valid.clone())
+    trainer, batch = gpu_trainer(f"precision={precision}", "train.ema=0.9", *kind), random_batch().to(CUDA)
+    for _ in range(2):
+        trainer.step([batch])
     torch.cuda.set_sync_debug_mode("error")
     try:
-        reading = trainer.step([batch])
+        metrics = trainer.step([batch])
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert reading["loss/total"].isfinite()
+    assert metrics["loss/total"].isfinite()
+    assert [graph is not None for graph in trainer.graphs.graphs.values()] == [True]
+
+
+@pytest.mark.parametrize("counts", [[1], [64, 65, 3], [2000, 700], [9000]])
+def test_the_nms_kernels_keep_what_torchvision_keeps(counts):
+    from frcnn.ops.nms_kernels import sorted_nms
+
+    rng = np.random.default_rng(0)
+    boxes = torch.stack([random_boxes(rng, sum(counts), 200, 300) for _ in range(3)])
+    valid = torch.rand(boxes.shape[:2]) < 0.9
+    groups = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts)).expand_as(valid)
+    expected = nms(boxes, -torch.arange(sum(counts)).expand_as(valid), groups, valid, 0.6001)
+    assert torch.equal(sorted_nms(boxes.cuda(), valid.cuda(), counts, 0.6001).cpu(), expected)
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_graphs_give_the_plain_steps_losses_and_gradients(accumulate):
+    options = ["model.backbone=test_convnext", f"train.accumulate={accumulate}", "train.lr=1e-9"]
+    graphed, plain = (gpu_trainer(*options, f"train.cuda_graphs={on}") for on in (True, False))
+    for step in range(12):
+        shape = {"objects": (4, [2, 11][step % 2]), "canvas": (64, [96, 128][step % 3 == 0])}
+        batches = [random_batch(step + 100 * i, **shape).to(CUDA) for i in range(accumulate)]
+        torch.testing.assert_close(graphed.step(batches), plain.step(batches), rtol=1e-3, atol=1e-4)
+        gradients = ([p.grad for p in each.parameters] for each in (graphed, plain))
+        torch.testing.assert_close(*gradients, rtol=1e-2, atol=1e-4)
+    assert sum(graph is not None for graph in graphed.graphs.graphs.values()) == 4
+
+
+@pytest.mark.parametrize("only_in_capture", [False, True])
+def test_a_pass_that_cannot_be_captured_gives_way_to_the_plain_step(only_in_capture):
+    trainer, batch = gpu_trainer(), random_batch().to(CUDA)
+
+    def wait(module, inputs):
+        if torch.cuda.is_current_stream_capturing() or not only_in_capture:
+            inputs[0].sum().item()
+
+    trainer.model.backbone.register_forward_pre_hook(wait)
+    assert all(trainer.step([batch])["loss/total"].isfinite() for _ in range(4))
+    assert not trainer.graphs.enabled
+    assert torch.rand(1, device=CUDA).isfinite()

@@ -12,7 +12,7 @@ from frcnn.anchors.grid import grid_for_image
 from frcnn.anchors.recall import AnchorRecall, BoxSet, best_anchors
 from frcnn.config.anchors import Anchors
 from frcnn.config.stages import AnchorTarget
-from frcnn.stages.anchor_target import AnchorTargetLayer
+from frcnn.models.build import anchor_target_layer
 from frcnn.tensors import GroundTruth
 
 MATCHED_IMAGES, MATCHED_OBJECTS = 50, 3000  # the real matcher runs on a sample of about this size
@@ -58,7 +58,7 @@ def _run_matcher(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each object's positive anchors, or -1 outside the sample, and whether all are its fallback."""
     positives, by_fallback = np.full(len(objects.boxes), -1), np.zeros(len(objects.boxes), bool)
-    layer = AnchorTargetLayer(config)
+    layer = anchor_target_layer(config)
     for image in np.random.default_rng(seed).permutation(np.unique(objects.images))[:MATCHED_IMAGES]:
         own = np.flatnonzero(objects.images == image)
         width, height = objects.image_sizes[own[0]].tolist()

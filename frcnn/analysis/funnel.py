@@ -89,7 +89,7 @@ def follow_training(engine: Engine, records: Sequence[Record], progress: Progres
     counts: dict[str, int] = {}
     for spec, batch in inference_batches(engine, inference_samples(records, engine.config.input), progress):
         with torch.no_grad(), engine.runtime.autocast():
-            known = batch.gt._replace(labels=batch.gt.labels.clamp(max=engine.model.classes - 1))
+            known = batch.gt._replace(labels=batch.gt.labels.clamp(max=engine.model.num_classes - 1))
             served = {"objects": known.valid, **engine.model(batch._replace(gt=known)).served}
         by_sample = zip(spec.samples, known.boxes.cpu().numpy(), known.valid.cpu().numpy(), strict=True)
         own = np.stack(

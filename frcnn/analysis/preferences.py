@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from frcnn.config.stages import FreeAnchor
 from frcnn.data.records import Record
 from frcnn.data.tiles import centred_in
 from frcnn.data.transforms import TransformedSample, inference_samples
 from frcnn.inference.engine import Engine, inference_batches
-from frcnn.models.detector import Dense
-from frcnn.models.free_anchor import member_log_odds
+from frcnn.models.build import free_anchor_matching
+from frcnn.models.free_anchor import FreeAnchorMatching
+from frcnn.models.matching import Dense
 from frcnn.progress import silent
 from frcnn.stages.anchor_bags import fill_bags
 from frcnn.tensors import GroundTruth
@@ -46,11 +46,13 @@ def anchor_preferences(engine: Engine, records: Sequence[Record]) -> list[Prefer
     preferences = []
     for spec, batch in inference_batches(engine, samples[:: -(-len(samples) // OBJECTS) or 1], silent):
         with torch.no_grad(), engine.runtime.autocast():
-            grid, logits, deltas = engine.model.at_anchors(*engine.model.features(batch.images, batch.sizes))
+            grid, logits, deltas, _ = engine.model.at_anchors(
+                *engine.model.features(batch.images, batch.sizes)
+            )
         for i, sample in enumerate(spec.samples):
             position = int(_slenderness(sample, engine).argmax())
             dense = Dense(grid, logits[i, None], deltas[i, None])
-            preferences.append(_preference(sample, position, dense, engine.config.free_anchor))
+            preferences.append(_preference(sample, position, dense, free_anchor_matching(engine.config)))
     return preferences
 
 
@@ -60,20 +62,24 @@ def _slenderness(sample: TransformedSample, engine: Engine) -> np.ndarray:
     sides = (corners[:, 2:] - corners[:, :2]).clip(min=1e-6)
     own = (
         record.learnt(False)
-        & (record.objects.labels < engine.model.classes)
+        & (record.objects.labels < engine.model.num_classes)
         & centred_in(corners, sample.core)
     )
     return sides.max(axis=1) / sides.min(axis=1) * own
 
 
-def _preference(sample: TransformedSample, position: int, dense: Dense, config: FreeAnchor) -> Preference:
+def _preference(
+    sample: TransformedSample, position: int, dense: Dense, matching: FreeAnchorMatching
+) -> Preference:
     record, device = sample.record, dense.logits.device
     box = torch.tensor(sample.from_image(record.clipped_boxes()[None, None, position]), device=device).float()
     label = torch.tensor([[min(record.objects.labels[position], dense.logits.shape[-1] - 1)]], device=device)
     gt = GroundTruth(box, label, label >= 0, box[:, :0])
     usable = dense.grid.over_image(torch.tensor([sample.size], device=device))
-    bags = fill_bags(dense.grid.boxes, usable, gt, config.bag_size, config.box_weights)
-    ious, log_odds = bags.ious[0, 0], member_log_odds(dense, bags, config)[0, 0]
+    bags = fill_bags(
+        dense.grid.boxes, usable, gt, matching.bag_layer.bag_size, matching.bag_layer.box_weights
+    )
+    ious, log_odds = bags.ious[0, 0], matching.member_log_odds(dense, bags)[0, 0]
 
     def best_by(merit: Tensor) -> Choice:
         members = merit.argsort(descending=True, stable=True)[:SHOWN]

@@ -4,7 +4,7 @@ N anchors, ordered by level, then row, then column, then shape, as the dense hea
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -49,23 +49,35 @@ class AnchorGrid(NamedTuple):
         return level, cell // columns[level], cell % columns[level], within % shapes[level]
 
 
-def make_grid(config: Anchors, map_sizes: Sequence[tuple[int, int]], device: torch.device) -> AnchorGrid:
-    """The anchors for feature maps of `map_sizes`, one `(rows, columns)` for each of `config.strides`."""
-    boxes, levels = [], []
-    for stride, base, shapes, (rows, columns) in zip(
-        config.strides, config.level_bases(), config.level_shapes(), map_sizes, strict=True
-    ):
-        corners = constant([(-w / 2, -h / 2, w / 2, h / 2) for w, h in shapes], device, torch.float32)
-        y, x = torch.meshgrid(
-            torch.arange(rows, device=device), torch.arange(columns, device=device), indexing="ij"
-        )
-        centres = torch.stack([x, y, x, y], dim=-1) * stride + config.center_offset * base
-        boxes.append((centres[:, :, None] + corners).flatten(0, 2))
-        levels.append(GridLevel(stride, rows, columns, len(shapes)))
-    return AnchorGrid(torch.cat(boxes), tuple(levels))
+class AnchorGenerator(NamedTuple):
+    """Each field has one entry for each level."""
+
+    strides: Sequence[int]
+    shapes: Sequence[Sequence[tuple[float, float]]]  # the widths and heights of one cell's anchors
+    centres: Sequence[float]  # of the first cell's anchors, along both axes
+
+    @classmethod
+    def of(cls, anchors: Anchors) -> Self:
+        centres = [anchors.center_offset * base for base in anchors.level_bases()]
+        return cls(anchors.strides, anchors.level_shapes(), centres)
+
+    def __call__(self, map_sizes: Sequence[tuple[int, int]], device: torch.device) -> AnchorGrid:
+        """The anchors for feature maps of `map_sizes`, one `(rows, columns)` for each level."""
+        boxes, levels = [], []
+        for stride, shapes, centre, (rows, columns) in zip(
+            self.strides, self.shapes, self.centres, map_sizes, strict=True
+        ):
+            corners = constant([(-w / 2, -h / 2, w / 2, h / 2) for w, h in shapes], device, torch.float32)
+            y, x = torch.meshgrid(
+                torch.arange(rows, device=device), torch.arange(columns, device=device), indexing="ij"
+            )
+            centres = torch.stack([x, y, x, y], dim=-1) * stride + centre
+            boxes.append((centres[:, :, None] + corners).flatten(0, 2))
+            levels.append(GridLevel(stride, rows, columns, len(shapes)))
+        return AnchorGrid(torch.cat(boxes), tuple(levels))
 
 
-def grid_for_image(config: Anchors, height: int, width: int) -> AnchorGrid:
+def grid_for_image(anchors: Anchors, height: int, width: int) -> AnchorGrid:
     """The anchors of one unpadded image, without a network."""
-    map_sizes = [(-(-height // stride), -(-width // stride)) for stride in config.strides]
-    return make_grid(config, map_sizes, torch.device("cpu"))
+    map_sizes = [(-(-height // stride), -(-width // stride)) for stride in anchors.strides]
+    return AnchorGenerator.of(anchors)(map_sizes, torch.device("cpu"))

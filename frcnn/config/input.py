@@ -14,6 +14,7 @@ from frcnn.config.fields import (
     Positive,
     Section,
     Some,
+    Whole,
 )
 
 MAX_INPUT_SIDE = 16384
@@ -89,6 +90,12 @@ class Augment(Section):
     """Each step multiplies the input size by one of these."""
     scale_jitter: Pair | None = None
     """`[low, high]`: each image is zoomed by a factor from this range, then cropped to the input size."""
+    mosaic: Fraction = 0.0
+    """The probability that an image is joined with three others, each cropped to a corner."""
+    full_strength_epochs: Whole = 0
+    """In a shorter run, `scale_jitter`, `color_jitter` and `mosaic` are weaker in proportion."""
+    plain_end: Fraction = 0.0
+    """Those three are off for this last share of the run."""
     color_jitter: Fraction = 0.0
     """Brightness, contrast and saturation are each multiplied by a factor within 1 ± this."""
 

@@ -4,7 +4,16 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from frcnn.config.fields import BoxWeights, Count, Fraction, NonNegative, OpenFraction, Positive, Section
+from frcnn.config.fields import (
+    BoxWeights,
+    Count,
+    Fraction,
+    NonNegative,
+    OpenFraction,
+    Positive,
+    Section,
+    Whole,
+)
 
 
 class Proposal(Section):
@@ -32,8 +41,9 @@ class AnchorTarget(Section):
     RetinaNet reads the thresholds and samples nothing. FreeAnchor reads only `border` and `ignore_overlap`.
     """
 
-    matching: Literal["iou", "free_anchor"] = "iou"
+    matching: Literal["iou", "nearest", "free_anchor"] = "iou"
     """Match by the thresholds below, or let the detector [learn which anchors match](free_anchor.md)."""
+    nearest: Count = 9
     samples: Count = 256
     """Anchors sampled from each image."""
     positive_fraction: Fraction = 0.5
@@ -88,6 +98,8 @@ class ProposalTarget(Section):
     """A RoI is foreground from this IoU with an object."""
     negative_iou: Fraction = 0.5
     """A RoI is background when its IoU with every object is below this."""
+    jittered_copies: Whole = 0
+    by_object: bool = False
     add_ground_truth: bool = True
     """The objects' own boxes join the proposals."""
     ignore_overlap: Fraction = 0.5
@@ -106,6 +118,7 @@ class Detection(Section):
     """A detection must score above this."""
     nms_iou: Fraction = 0.5
     """A box is suppressed by a better one of its class that it overlaps by more than this."""
+    vote_iou: Fraction | None = None
     max_detections: Count = 100
     """Detections kept for each image or tile. COCO AP uses the same limit."""
 

@@ -32,13 +32,18 @@ class Train(Section):
     """SGD with momentum, or AdamW."""
     lr: Positive | None = None
     """The peak learning rate. `null` is 0.00125 an image for SGD, and 0.0001 for AdamW."""
+    backbone_lr: Positive = 1.0
+    layer_decay: Positive = 1.0
+    beta2: Fraction = 0.999
+    cuda_graphs: bool = True
+    """On one GPU, replay the forward and backward passes as [CUDA graphs](performance.md#on-a-gpu)."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or AdamW's β1."""
     weight_decay: NonNegative | None = None
     """Applied to weights, not to biases or norms. `null` is 0.0001 for SGD, and 0.05 for AdamW."""
     warmup_steps: Whole = 500
     """The rate rises linearly over this many steps, or over a quarter of the run if that is fewer."""
-    schedule: Literal["step", "cosine"] = "cosine"
+    schedule: Literal["step", "cosine", "linear"] = "cosine"
     """How the rate decays."""
     decay_at: Many[Fraction] = (2 / 3, 8 / 9)
     """With `step`: the fractions of the run at which the rate is multiplied by `decay_factor`."""

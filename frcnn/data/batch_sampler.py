@@ -1,38 +1,63 @@
-"""Which samples make up each batch. A training spec is a function of the seed and the step alone."""
+"""Which samples make up each batch. A training batch is a function of the seed and the step alone."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from frcnn.config import Config
-from frcnn.config.input import Input
+from frcnn.config.input import Augment, Input
 from frcnn.data.records import Record
 from frcnn.data.tiles import tiles
-from frcnn.data.transforms import Size, TransformedSample, random_sample
+from frcnn.data.transforms import Size, TransformedSample, random_mosaic, random_sample
 
-ORDER, SCALE, SAMPLE = range(3)  # separate streams of random numbers
+ORDER, SCALE, SAMPLE, MOSAIC = range(4)  # separate streams of random numbers
+
+
+class Draw(NamedTuple):
+    """All that one training image follows from."""
+
+    records: Sequence[Record]  # one, or four for a mosaic
+    config: Input
+    augment: Augment
+    factor: float
+    seeds: Sequence[int]
+
+    def sample(self) -> TransformedSample:
+        settings = self.config, self.augment, self.factor, np.random.default_rng(self.seeds)
+        if len(self.records) > 1:
+            return random_mosaic(self.records, *settings)
+        return random_sample(self.records[0], *settings)
 
 
 class BatchSpec(NamedTuple):
     samples: list[TransformedSample]
     canvas: Size  # the padded size
+    draws: Sequence[Draw] = ()  # of a training batch's samples
+
+    @classmethod
+    def of(cls, draws: Sequence[Draw]) -> Self:
+        samples = [draw.sample() for draw in draws]
+        return cls(samples, _training_canvas(samples, draws[0].config, draws[0].factor), draws)
 
     def part(self, index: int, parts: int) -> "BatchSpec":
-        """One of equal parts. It keeps the whole batch's canvas, so its features are the same."""
+        """One of equal micro-batches. It keeps the whole batch's canvas, so its features are the same."""
         size = len(self.samples) // parts
-        return BatchSpec(self.samples[index * size : (index + 1) * size], self.canvas)
+        own = slice(index * size, (index + 1) * size)
+        return BatchSpec(self.samples[own], self.canvas, self.draws[own])
 
 
 def steps_per_epoch(records: Sequence[Record], config: Config) -> int:
-    return -(-len(_once_a_tile(records, config.input)) // config.train.batch_size)
+    return -(-len(_once_per_tile(records, config.input)) // config.train.batch_size)
 
 
 def training_batches(records: Sequence[Record], config: Config, steps: range) -> Iterator[BatchSpec]:
-    seed, batch_size, epoch_steps = config.seed, config.train.batch_size, steps_per_epoch(records, config)
-    records = _once_a_tile(records, config.input)
+    seed, batch_size = config.seed, config.train.batch_size
+    records = _once_per_tile(records, config.input)
+    epoch_steps = -(-len(records) // batch_size)
+    total_steps = config.train.steps or config.train.epochs * epoch_steps
     upright = np.array([record.height > record.width for record in records])
     batches = None
     for step in steps:
@@ -40,17 +65,25 @@ def training_batches(records: Sequence[Record], config: Config, steps: range) ->
         if batches is None or position == 0:
             batches = epoch_batches(upright, batch_size, np.random.default_rng([seed, ORDER, epoch]))
         factor = float(np.random.default_rng([seed, SCALE, step]).choice(config.augment.multi_scale))
-        samples = [
-            random_sample(
-                records[index],
-                config.input,
-                config.augment,
-                factor,
-                np.random.default_rng([seed, SAMPLE, step, slot]),
-            )
-            for slot, index in enumerate(batches[position])
-        ]
-        yield BatchSpec(samples, _training_canvas(samples, config.input, factor))
+        augment = augment_at(config.augment, step / total_steps, total_steps / epoch_steps)
+        rng, draws = np.random.default_rng([seed, MOSAIC, step]), []
+        for slot, index in enumerate(batches[position]):
+            others = rng.integers(len(records), size=3) if rng.random() < augment.mosaic else ()
+            own = [records[i] for i in (index, *others)]
+            draws.append(Draw(own, config.input, augment, factor, (seed, SAMPLE, step, slot)))
+        yield BatchSpec.of(draws)
+
+
+def augment_at(augment: Augment, progress: float, epochs: float) -> Augment:
+    """What is applied at `progress`, from 0 to 1, through a run of so many epochs."""
+    strength = min(1, epochs / augment.full_strength_epochs) if augment.full_strength_epochs else 1
+    if augment.plain_end and progress >= 1 - augment.plain_end:
+        strength = 0
+    if strength == 1:
+        return augment
+    zooms = augment.scale_jitter and tuple(zoom**strength for zoom in augment.scale_jitter)
+    weaker = {"mosaic": augment.mosaic * strength, "color_jitter": augment.color_jitter * strength}
+    return augment.model_copy(update=weaker | {"scale_jitter": zooms})
 
 
 def epoch_batches(upright: np.ndarray, batch_size: int, rng: np.random.Generator) -> np.ndarray:
@@ -77,7 +110,7 @@ def group_by_canvas(samples: Sequence[TransformedSample], config: Input, batch_s
     ]
 
 
-def _once_a_tile(records: Sequence[Record], config: Input) -> list[Record]:
+def _once_per_tile(records: Sequence[Record], config: Input) -> list[Record]:
     """An epoch crops a tiled image as many times as it has tiles."""
     return [record for record in records for _ in tiles(record.height, record.width, config)]
 
@@ -88,7 +121,7 @@ def _training_canvas(samples: Sequence[TransformedSample], config: Input, factor
     That leaves few shapes for kernels to be chosen or compiled for.
     """
     unit = config.usual_side * factor / 6
-    sides = (max(sample.size[axis] for sample in samples) for axis in (0, 1))
+    sides = (max(sample.extent[axis] for sample in samples) for axis in (0, 1))
     height, width = (max(side, int(unit * math.ceil((side - 1) / unit))) for side in sides)
     return _padded((height, width), config)
 

@@ -55,14 +55,16 @@ def make_batch(
     dtype = torch.float32 if spec.samples[0].exact else torch.uint8
     images = torch.zeros(len(spec.samples), *spec.canvas, 3, dtype=dtype)
     for image, sample in zip(images, spec.samples, strict=True):
-        image[: sample.size[0], : sample.size[1]] = sample_pixels(sample, read(sample.record))
+        for piece in sample.pieces:
+            (top, left), (height, width) = piece.corner, piece.size
+            image[top : top + height, left : left + width] = sample_pixels(piece, read(piece.record))
     boxes, labels, ignored = zip(
         *(sample_boxes(sample, with_difficult) for sample in spec.samples), strict=True
     )
     valid = [np.ones(len(image_labels), bool) for image_labels in labels]
     return Batch(
         images,
-        sizes=torch.tensor([sample.size for sample in spec.samples]),
+        sizes=torch.tensor([sample.extent for sample in spec.samples]),
         seeds=torch.tensor([sample.seed for sample in spec.samples]),
         gt=GroundTruth(_pad(boxes, 1), _pad(labels, 1), _pad(valid, 1), _pad(ignored, 0)),
     )

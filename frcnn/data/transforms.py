@@ -3,7 +3,7 @@
 A sample is decided from the record alone, so a batch's shape is known before any image is decoded.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,18 @@ class TransformedSample(NamedTuple):
     vertical_flip: bool = False
     colors: tuple[float, ...] | None = None  # brightness, contrast and saturation
     seed: int = 0
+    corner: Size = (0, 0)  # top and left, in a mosaic
+    others: tuple["TransformedSample", ...] = ()  # the rest of its mosaic
+
+    @property
+    def pieces(self) -> tuple["TransformedSample", ...]:
+        return self, *self.others
+
+    @property
+    def extent(self) -> Size:
+        """The size of the whole mosaic."""
+        height, width = (max(each.corner[axis] + each.size[axis] for each in self.pieces) for axis in (0, 1))
+        return height, width
 
     def from_image(self, boxes: np.ndarray) -> np.ndarray:
         """From the image's pixels to the sample's, before any flip."""
@@ -65,17 +77,41 @@ def inference_samples(records: Iterable[Record], config: Input) -> list[Transfor
     return samples
 
 
-def random_sample(
-    record: Record, config: Input, augment: Augment, factor: float, rng: np.random.Generator
+def random_mosaic(
+    records: Sequence[Record], config: Input, augment: Augment, factor: float, rng: np.random.Generator
 ) -> TransformedSample:
-    """A zoom above 1 shows less of the image at the usual size. One below 1 shows it smaller."""
+    """Crops of four images that meet at a random point, within the size that the first alone would have."""
+    sides = np.minimum((records[0].height, records[0].width), config.tile or np.inf).astype(int).tolist()
+    size = np.array(input_size(sides[0], sides[1], config, factor)).clip(min=2)
+    centre = (size * rng.uniform(0.25, 0.75, 2)).astype(int).clip(min=1)
+    pieces = []
+    for record, after in zip(records, ((0, 0), (0, 1), (1, 0), (1, 1)), strict=True):
+        piece = random_sample(record, config, augment, factor, rng, np.where(after, size - centre, centre))
+        top, left = np.where(after, centre, centre - piece.size).tolist()
+        pieces.append(piece._replace(corner=(top, left)))
+    return pieces[0]._replace(others=tuple(pieces[1:]))
+
+
+def random_sample(
+    record: Record,
+    config: Input,
+    augment: Augment,
+    factor: float,
+    rng: np.random.Generator,
+    room: np.ndarray | None = None,
+) -> TransformedSample:
+    """A zoom above 1 shows less of the image at the usual size. One below 1 shows it smaller.
+
+    With `room`, a height and a width, the image is cropped to fit there.
+    """
     zoom = rng.uniform(*augment.scale_jitter) if augment.scale_jitter else 1.0
     whole = np.array([record.width, record.height])
     usual = whole.clip(max=config.tile) if config.tile else whole
-    sides = (usual / zoom).round().clip(1, whole).astype(int)
     full_size = np.array(input_size(int(usual[1]), int(usual[0]), config, factor))
+    shown = 1 if room is None else (room / full_size)[::-1]  # of the usual size
+    sides = (usual * shown / zoom).round().clip(1, whole).astype(int)
     height, width = (
-        (full_size * (sides * zoom / usual).clip(max=1)[::-1]).round().clip(1).astype(int).tolist()
+        (full_size * (sides * zoom / usual).clip(max=shown)[::-1]).round().clip(1).astype(int).tolist()
     )
     left, top = (
         _tile_corner(record, sides, rng) if config.tile else rng.integers((whole - sides + 1)[::-1])[::-1]
@@ -123,6 +159,11 @@ def sample_pixels(sample: TransformedSample, pixels: np.ndarray) -> Tensor:
 
 
 def sample_boxes(sample: TransformedSample, with_difficult: bool) -> TrainingBoxes:
+    pieces = (_piece_boxes(piece, with_difficult) for piece in sample.pieces)
+    return TrainingBoxes(*(np.concatenate(column) for column in zip(*pieces, strict=True)))
+
+
+def _piece_boxes(sample: TransformedSample, with_difficult: bool) -> TrainingBoxes:
     boxes, labels, ignore_boxes = sample.record.training_boxes(with_difficult)
     boxes, visible = _move(boxes, sample)
     ignore_boxes, ignored_share = _move(ignore_boxes, sample)
@@ -141,4 +182,4 @@ def _move(boxes: np.ndarray, sample: TransformedSample) -> tuple[np.ndarray, np.
         cut[:, [0, 2]] = width - cut[:, [2, 0]]
     if sample.vertical_flip:
         cut[:, [1, 3]] = height - cut[:, [3, 1]]
-    return cut.astype(np.float32), visible
+    return (cut + sample.corner[::-1] * 2).astype(np.float32), visible

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -16,7 +17,6 @@ from frcnn.export.frame import THRESHOLD
 from frcnn.inference.predictor import Predictor
 from frcnn.models.detector import Detector
 from frcnn.progress import Progress
-from frcnn.stages.detection import DetectionLayer
 
 SHAPES = ((1.0, 1.0), (0.45, 0.8), (1.7, 1.15))  # of the input size: kept, enlarged and reduced
 MAX_PIXEL_ERROR, MAX_SCORE_ERROR = 0.05, 1e-3
@@ -26,7 +26,7 @@ MIN_AGREEING = 0.9  # rounding may part two near-equal scores at a top-k or in N
 @contextmanager
 def scoring_above(model: Detector, threshold: float | Tensor) -> Iterator[None]:
     usual = model.detection_layer
-    model.detection_layer = DetectionLayer(usual.config.model_copy(update={"score_threshold": threshold}))
+    model.detection_layer = replace(usual, score_threshold=threshold)
     try:
         yield
     finally:

@@ -2,13 +2,15 @@
 
 A frozen norm multiplies and shifts each channel by constants. Applied to the kernel and the bias, that
 saves a pass over the activations in each direction and their copy in memory. The parameters, their
-gradients and the state dict stay as they are.
+gradients and the state dict stay as they are. A norm that is unfrozen later, or replaced by another such as
+SyncBatchNorm, runs as usual.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
+import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 
@@ -17,49 +19,66 @@ from frcnn.models.graph import graph_nodes
 
 
 class FoldedConv(FastConv):
+    place: tuple[nn.Module, str]  # the norm's parent and its name there
+
+    def forward(self, x: Tensor) -> Tensor:
+        norm = getattr(*self.place)
+        if not (isinstance(norm, FoldedNorm) and _is_frozen(norm)):
+            return super().forward(x)
+        bias = norm.shift if self.bias is None else self.bias * norm.scale + norm.shift
+        return self._conv_forward(x, self.weight * norm.scale[:, None, None, None], bias)
+
+
+class FoldedNorm(nn.BatchNorm2d):
+    """While frozen, it applies only the dropout and activation that timm puts in some norms."""
+
     scale: Tensor
     shift: Tensor
 
     def forward(self, x: Tensor) -> Tensor:
-        bias = self.shift if self.bias is None else self.bias * self.scale + self.shift
-        return self._conv_forward(x, self.weight * self.scale[:, None, None, None], bias)
-
-
-class FoldedNorm(nn.BatchNorm2d):
-    """Keeps the norm's tensors, and applies only the dropout and activation that timm puts in some norms."""
-
-    partner: list[FoldedConv]  # in a list, so that it is not this module's child as well
-
-    def forward(self, x: Tensor) -> Tensor:
+        if not _is_frozen(self):
+            return super().forward(x)
         for child in self.children():
             x = child(x)
         return x
 
+    @torch.no_grad()
     def refresh(self) -> None:
         assert self.running_mean is not None and self.running_var is not None
         scale = self.weight * (self.running_var + self.eps).rsqrt()
-        self.partner[0].register_buffer("scale", scale, persistent=False)
-        self.partner[0].register_buffer("shift", self.bias - self.running_mean * scale, persistent=False)
+        for name, value in (("scale", scale), ("shift", self.bias - self.running_mean * scale)):
+            if hasattr(self, name) and getattr(self, name).device == value.device:
+                getattr(self, name).copy_(value)  # a CUDA graph holds the address
+            else:
+                self.register_buffer(name, value, persistent=False)
+
+    def train(self, mode: bool = True) -> Self:
+        """It may have learnt since it was last frozen."""
+        self.refresh()
+        return super().train(mode)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
         self.refresh()
 
 
+class FoldedNormAct(FoldedNorm, BatchNormAct2d):
+    """So that timm's own converters still know it."""
+
+
 def fold_frozen_norms(model: nn.Module, probe: Callable[[], Sequence[Tensor]]) -> None:
     """`probe` runs the model once, on an input that requires a gradient, and returns its outputs."""
+    places = {child: (parent, name) for parent in model.modules() for name, child in parent.named_children()}
     for conv, norm in list(_pairs(model, probe)):
-        conv.__class__, norm.__class__ = FoldedConv, FoldedNorm
-        norm.partner = [conv]
+        norm.__class__ = FoldedNormAct if isinstance(norm, BatchNormAct2d) else FoldedNorm
+        conv.__class__, conv.place = FoldedConv, places[norm]
         norm.refresh()
 
 
 def set_eps(norm: nn.BatchNorm2d, eps: float) -> None:
+    norm.eps = max(eps, 1e-30)  # PyTorch's own kernel refuses 0
     if isinstance(norm, FoldedNorm):
-        norm.eps = eps
         norm.refresh()
-    else:
-        norm.eps = max(eps, 1e-30)  # PyTorch's own kernel refuses 0
 
 
 def _pairs(model: nn.Module, probe: Callable[[], Sequence[Tensor]]) -> Iterator[tuple[Any, Any]]:

@@ -12,7 +12,12 @@ from frcnn.errors import UserError
 
 class FeaturePyramid(nn.Module):
     def __init__(
-        self, in_channels: Mapping[int, int], strides: Collection[int], channels: int, top: str
+        self,
+        in_channels: Mapping[int, int],
+        strides: Collection[int],
+        channels: int,
+        top: str,
+        norm: bool = False,
     ) -> None:
         """`in_channels` gives the backbone's width at each stride, and `strides` the levels wanted.
 
@@ -38,6 +43,7 @@ class FeaturePyramid(nn.Module):
             {str(s): nn.Conv2d(width, channels, 1) for s, width in in_channels.items() if s >= finest}
         )
         self.output = nn.ModuleDict({str(s): nn.Conv2d(channels, channels, 3, padding=1) for s in sources})
+        self.norm = norm
         for name, parameter in self.named_parameters():
             if name.endswith("weight"):
                 nn.init.kaiming_uniform_(parameter, a=1)
@@ -45,6 +51,11 @@ class FeaturePyramid(nn.Module):
                 nn.init.zeros_(parameter)
 
     def forward(self, maps: Mapping[int, Tensor]) -> dict[int, Tensor]:
+        if self.norm:
+            maps = {
+                stride: _normalised(each) if str(stride) in self.lateral else each
+                for stride, each in maps.items()
+            }
         levels: dict[int, Tensor] = {}
         merged = None
         for key in reversed(list(self.lateral)):
@@ -60,6 +71,22 @@ class FeaturePyramid(nn.Module):
                 step = stride // self.top
                 levels[stride] = levels[self.top][:, :, ::step, ::step]
         return {stride: levels[stride] for stride in self.strides}
+
+
+class OneLevel(nn.Module):
+    """In place of a pyramid: the backbone's own map at one stride."""
+
+    def __init__(self, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+
+    def forward(self, maps: Mapping[int, Tensor]) -> dict[int, Tensor]:
+        return {self.stride: maps[self.stride]}
+
+
+def _normalised(maps: Tensor) -> Tensor:
+    """LayerNorm over each cell's channels. The convolution after it learns the scale and the shift."""
+    return F.layer_norm(maps.permute(0, 2, 3, 1), maps.shape[1:2]).permute(0, 3, 1, 2)
 
 
 def _upsampled(coarse: Tensor, like: Tensor) -> Tensor:

@@ -1,63 +1,70 @@
-"""The losses under IoU matching: Faster R-CNN's four, and RetinaNet's two.
+"""Box losses, and the average that most terms are reduced by. S samples in each of B images."""
 
-Each is summed over an image's samples, divided by the number of those samples (for RetinaNet, of its
-positives), and averaged over the images. No image's loss depends on another's, so a batch may be run in
-parts.
-"""
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from frcnn import boxes
-from frcnn.config.model import RetinaNet
-from frcnn.models.detector import Dense
-from frcnn.stages.anchor_target import AnchorTargets
-from frcnn.stages.matching import Match
-from frcnn.stages.proposal import ANCHOR_BOX_WEIGHTS
-from frcnn.stages.proposal_target import RoiTargets
-from frcnn.tensors import GroundTruth
+from frcnn.tensors import constant
 
 
-def rpn_losses(logits: Tensor, deltas: Tensor, targets: AnchorTargets, beta: float) -> dict[str, Tensor]:
-    """`logits` `[B, S]` and `deltas` `[B, S, 4]` are the predictions at the sampled anchors."""
-    objectness = F.binary_cross_entropy_with_logits(
-        logits.float(), targets.positive.float(), reduction="none"
-    )
-    box = F.smooth_l1_loss(deltas.float(), targets.deltas, beta=beta, reduction="none").sum(-1)
-    return {
-        "objectness": _average(objectness, targets.valid),
-        "box": _average(box * targets.positive, targets.valid),
-    }
+class Losses(NamedTuple):
+    terms: dict[str, Tensor]  # scalars, whose sum is minimised
+    stats: dict[str, dict[str, Tensor]]  # by stage, what it took in and let through in each image
+    served: dict[str, Tensor]  # [B, G] masks of the objects that the stages matched and sampled
 
 
-def roi_losses(logits: Tensor, deltas: Tensor, targets: RoiTargets, beta: float) -> dict[str, Tensor]:
-    """`logits` is `[B, S, 1 + K]` and `deltas` `[B, S, K, 4]`. Only the true class's box is trained."""
-    classes = targets.classes[..., None]
-    classification = -logits.log_softmax(-1).gather(-1, classes)[..., 0]
-    own_deltas = deltas.gather(2, (classes - 1).clamp(min=0)[..., None].expand(-1, -1, 1, 4))[:, :, 0]
-    box = F.smooth_l1_loss(own_deltas, targets.deltas, beta=beta, reduction="none").sum(-1)
-    return {
-        "roi_class": _average(classification, targets.valid),
-        "roi_box": _average(box * (targets.classes > 0), targets.valid),
-    }
+class Regression(NamedTuple):
+    """Predicted deltas, with the boxes that they start from and should reach. Each is `[B, S, 4]`."""
+
+    deltas: Tensor
+    references: Tensor  # anchors or RoIs
+    gt_boxes: Tensor
+    weights: Sequence[float]  # the factors on the deltas
+
+    @property
+    def boxes(self) -> Tensor:
+        return boxes.decode(self.deltas, self.references, self.weights)
+
+    @property
+    def gt_deltas(self) -> Tensor:
+        return boxes.encode(self.gt_boxes, self.references, self.weights)
+
+    def only(self, positive: Tensor) -> Self:
+        """Background and padding get a unit square for both boxes, so that any loss is finite on them."""
+        unit, keep = constant((0, 0, 1, 1), positive.device, torch.float32), positive[..., None]
+        return self._replace(
+            references=torch.where(keep, self.references, unit),
+            gt_boxes=torch.where(keep, self.gt_boxes, unit),
+        )
 
 
-def focal_losses(dense: Dense, labels: Match, gt: GroundTruth, config: RetinaNet) -> dict[str, Tensor]:
-    """Over every positive and negative anchor. The focal loss makes light of the many easy ones."""
-    classes = torch.arange(dense.logits.shape[-1], device=dense.logits.device)
-    wanted = (gt.labels.gather(1, labels.object_index)[..., None] == classes) & labels.positive[..., None]
-    wrong = torch.where(wanted, -dense.logits, dense.logits).float()  # the logit of the wrong answer
-    balance = torch.where(wanted, config.alpha, 1 - config.alpha)
-    focal = (balance * (config.gamma * F.logsigmoid(wrong)).exp() * F.softplus(wrong)).sum(-1)
-    targets = boxes.encode(boxes.take(gt.boxes, labels.object_index), dense.grid.boxes, ANCHOR_BOX_WEIGHTS)
-    box = F.smooth_l1_loss(dense.deltas, targets, beta=config.box_beta, reduction="none").sum(-1)
-    positives = labels.positive.sum(1).clamp(min=1)
-    return {
-        "class": ((focal * (labels.positive | labels.negative)).sum(1) / positives).mean(),
-        "box": _average(box, labels.positive),
-    }
+BoxLoss = Callable[[Regression], Tensor]  # gives each sample's loss, [B, S]
 
 
-def _average(losses: Tensor, valid: Tensor) -> Tensor:
+@dataclass(frozen=True)
+class SmoothL1:
+    beta: float
+
+    def __call__(self, regression: Regression) -> Tensor:
+        deltas, gt_deltas = regression.deltas.float(), regression.gt_deltas
+        return F.smooth_l1_loss(deltas, gt_deltas, beta=self.beta, reduction="none").sum(-1)
+
+
+@dataclass(frozen=True)
+class GIoU:
+    """Rezatofighi et al., 2019: 1 − IoU, plus the empty share of the box that encloses both."""
+
+    weight: float
+
+    def __call__(self, regression: Regression) -> Tensor:
+        return self.weight * (1 - boxes.paired_iou(regression.boxes, regression.gt_boxes, generalised=True))
+
+
+def average(losses: Tensor, valid: Tensor) -> Tensor:
+    """Over each image's samples and then over the images, so that a batch may be run in micro-batches."""
     return ((losses * valid).sum(1) / valid.sum(1).clamp(min=1)).mean()

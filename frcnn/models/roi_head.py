@@ -1,85 +1,129 @@
 """The RoI head: pool each RoI, describe it by one vector, and predict its class and box.
 
-B images, R RoIs an image, P bins a side, C channels, K classes.
+B images, R RoIs per image, P bins per side, C channels, K classes.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
-from frcnn.config.model import Model, RoiHead
-from frcnn.errors import UserError
-from frcnn.models.timm_models import create_timm_model
+from frcnn import boxes
+from frcnn.models.losses import BoxLoss, Losses, Regression, average
 from frcnn.ops.roi_align import roi_align
 from frcnn.ops.table import FeatureTable
+from frcnn.stages.proposal import Proposals
+from frcnn.stages.proposal_target import ProposalTargetLayer, RoiTargets
+from frcnn.tensors import Batch, Detections
 
 
-class BoxHead(nn.Module):
+class Candidates(NamedTuple):
+    """What a head offers to the detection layer."""
+
+    detections: Detections  # [B, R × K], in no order
+    origins: Tensor  # [B, R × K, 4] the proposal that each was refined from
+
+    @classmethod
+    def of(cls, proposals: Proposals, refined: Tensor, scores: Tensor) -> Self:
+        """From each class's boxes `[B, R, K, 4]`, or one for all `[B, R, 1, 4]`, and scores `[B, R, K]`."""
+        refined, origins = (each.expand(*scores.shape, 4) for each in (refined, proposals.boxes[:, :, None]))
+        return cls(Detections.for_each_class(refined, scores, proposals.valid), origins.flatten(1, 2))
+
+
+class RoIHead(nn.Module, ABC):
+    """The second stage, in two halves."""
+
+    @abstractmethod
+    def losses(self, table: FeatureTable, proposals: Proposals, batch: Batch) -> Losses: ...
+
+    @abstractmethod
+    def detect(self, table: FeatureTable, proposals: Proposals, image_sizes: Tensor) -> Candidates: ...
+
+
+@dataclass(frozen=True)
+class Pooler:
+    """RoIAlign with its settings: `[B, R, 4]` RoIs give `[B, R, P, P, C]`."""
+
+    strides: Sequence[int]
+    size: int = 7
+    sampling_ratio: int = 2
+    aligned: bool = True
+    context: float = 0.0
+
+    def __call__(self, table: FeatureTable, rois: Tensor) -> Tensor:
+        if self.context:
+            margin = self.context * (rois[..., 2:] - rois[..., :2])
+            rois = rois + torch.cat([-margin, margin], dim=-1)
+        return roi_align(table, rois, self.strides, self.size, self.sampling_ratio, self.aligned)
+
+
+class BoxHead(RoIHead):
+    """Fast R-CNN's head."""
+
     def __init__(
-        self, config: RoiHead, strides: Sequence[int], trunk: nn.Module, width: int, classes: int
+        self,
+        pooler: Pooler,
+        trunk: nn.Module,
+        width: int,
+        num_classes: int,
+        proposal_target_layer: ProposalTargetLayer,
+        box_loss: BoxLoss,
+        box_weights: Sequence[float] = (10, 10, 5, 5),
+        shared_box: bool = False,
+        iou_targets: bool = False,
+        objectness_weight: float = 0.0,
     ) -> None:
-        """`trunk` maps pooled RoIs `[B * R, P, P, C]` to vectors of `width`."""
+        """`trunk` maps pooled RoIs `[B × R, P, P, C]` to vectors of `width`."""
         super().__init__()
-        self.config, self.strides, self.trunk = config, strides, trunk
+        self.pooler, self.trunk, self.proposal_target_layer = pooler, trunk, proposal_target_layer
+        self.box_loss, self.box_weights = box_loss, box_weights
+        self.iou_targets, self.objectness_weight = iou_targets, objectness_weight
         # PyTorch's default initialisation. The paper's far smaller one starves the trunk in short runs.
-        self.classify = nn.Linear(width, classes + 1)
-        self.regress = nn.Linear(width, 4 if config.shared_box else classes * 4)
+        self.classify = nn.Linear(width, num_classes + 1)
+        self.regress = nn.Linear(width, 4 if shared_box else num_classes * 4)
 
     def forward(self, table: FeatureTable, rois: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits `[B, R, 1 + K]`, background first, and each class's deltas `[B, R, K, 4]`."""
-        config = self.config
-        pooled = roi_align(table, rois, self.strides, config.pool_size, config.sampling_ratio, config.aligned)
-        vectors = self.trunk(pooled.flatten(0, 1)).unflatten(0, rois.shape[:2])
-        logits, deltas = self.classify(vectors).float(), self.regress(vectors).float()
-        return logits, deltas.unflatten(-1, (-1, 4)).expand(-1, -1, logits.shape[-1] - 1, -1)
+        """Logits `[B, R, 1 + K]`, background first, and deltas `[B, R, K, 4]`, or `[B, R, 1, 4]` if shared."""
+        vectors = self.trunk(self.pooler(table, rois).flatten(0, 1)).unflatten(0, rois.shape[:2])
+        return self.classify(vectors).float(), self.regress(vectors).float().unflatten(-1, (-1, 4))
 
-
-class Conv5(nn.Module):
-    """A ResNet's last stage, run on each RoI and averaged."""
-
-    def __init__(self, stage: nn.Module) -> None:
-        super().__init__()
-        self.stage = stage
-
-    def forward(self, pooled: Tensor) -> Tensor:
-        return self.stage(pooled.permute(0, 3, 1, 2)).mean(dim=(2, 3))
-
-
-def make_trunk(
-    config: RoiHead, model: Model, strides: Sequence[int], channels: int, load_pretrained: bool
-) -> tuple[nn.Module, int]:
-    """The trunk of the configured kind, and the width of its output."""
-    if config.kind == "mlp":
-        return _two_layers(channels * config.pool_size**2, config.hidden, dropout=0), config.hidden
-
-    family, part = ("ResNet", "layer4") if config.kind == "conv5" else ("VGG", "pre_logits.fc2")
-    donor = create_timm_model(model, load_pretrained)
-    if part not in dict(donor.named_modules()) or list(strides) != [16]:
-        raise UserError(
-            f"roi_head.kind: {config.kind} needs a {family} as model.backbone and anchors.strides: [16]. "
-            "With other backbones or strides, use roi_head.kind: mlp."
+    def losses(self, table: FeatureTable, proposals: Proposals, batch: Batch) -> Losses:
+        targets, served, stats = self.proposal_target_layer(proposals, batch.gt, batch.seeds)
+        return Losses(
+            self.loss_terms(*self(table, targets.rois), targets), {"proposal_target": stats}, served
         )
-    if config.kind == "conv5":
-        return Conv5(donor.layer4), donor.num_features
 
-    # timm keeps fc6 and fc7 as convolutions. As matrices over channels-last bins they do the same.
-    fc6, fc7 = donor.pre_logits.fc1, donor.pre_logits.fc2
-    trunk = _two_layers(fc6.weight[0].numel(), fc7.out_channels, dropout=0.5)
-    with torch.no_grad():
-        for linear, conv in zip((m for m in trunk if isinstance(m, nn.Linear)), (fc6, fc7), strict=True):
-            linear.weight.copy_(conv.weight.permute(0, 2, 3, 1).flatten(1))
-            linear.bias.copy_(conv.bias)
-    return trunk, fc7.out_channels
+    def detect(self, table: FeatureTable, proposals: Proposals, image_sizes: Tensor) -> Candidates:
+        logits, deltas = self(table, proposals.boxes)
+        scores = self.scores(logits.softmax(-1), proposals)
+        return Candidates.of(proposals, self.refine(proposals.boxes, deltas), scores)
 
+    def loss_terms(self, logits: Tensor, deltas: Tensor, targets: RoiTargets) -> dict[str, Tensor]:
+        """Only the true class's box is trained."""
+        classes, foreground = targets.classes[..., None], targets.classes > 0
+        own = (classes - 1).clamp(0, deltas.shape[2] - 1)[..., None].expand(-1, -1, 1, 4)
+        regression = Regression(
+            deltas.gather(2, own)[:, :, 0], targets.rois, targets.gt_boxes, self.box_weights
+        )
+        regression, log_scores = regression.only(foreground), logits.log_softmax(-1)
+        classification = -log_scores.gather(-1, classes)[..., 0]
+        if self.iou_targets:  # the class gets the refined box's IoU, and the background the rest
+            iou = boxes.paired_iou(regression.boxes.detach(), regression.gt_boxes)
+            classification = torch.lerp(-log_scores[..., 0], classification, iou)
+        return {
+            "roi_class": average(classification, targets.valid),
+            "roi_box": average(self.box_loss(regression) * foreground, targets.valid),
+        }
 
-def _two_layers(inputs: int, width: int, dropout: float) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Flatten(),
-        nn.Linear(inputs, width),
-        nn.ReLU(inplace=True),
-        nn.Dropout(dropout),
-        nn.Linear(width, width),
-        nn.ReLU(inplace=True),
-        nn.Dropout(dropout),
-    )
+    def refine(self, rois: Tensor, deltas: Tensor) -> Tensor:
+        return boxes.decode(deltas, rois[:, :, None], self.box_weights)
+
+    def scores(self, probabilities: Tensor, proposals: Proposals) -> Tensor:
+        """`[B, R, K]`: the weighted geometric mean of each class's probability and the RPN's objectness."""
+        weight = self.objectness_weight
+        if not weight:
+            return probabilities[..., 1:]
+        return probabilities[..., 1:] ** (1 - weight) * proposals.objectness[..., None] ** weight

@@ -21,11 +21,11 @@ class RpnHead(nn.Module):
     """Shared by all levels. A level with fewer shapes than the fullest uses the first outputs."""
 
     def __init__(
-        self, in_channels: int, channels: int, shapes: int, prior: float, units: Sequence[float]
+        self, in_channels: int, channels: int, shapes: int, prior: float, delta_weights: Sequence[float]
     ) -> None:
-        """Scores start at `prior`. The last layer predicts the deltas times `units`."""
+        """Scores start at `prior`. The last layer predicts the deltas times `delta_weights`."""
         super().__init__()
-        self.units = units
+        self.delta_weights = delta_weights
         self.conv = nn.Conv2d(in_channels, channels, 3, padding=1)
         self.predict = nn.Linear(channels, shapes * 5)  # a 1×1 convolution, as the features are channels-last
         nn.init.normal_(self.conv.weight, std=0.01)
@@ -49,6 +49,8 @@ class RpnHead(nn.Module):
         The loss reads a few hundred anchors of some 100,000, so differentiating this in place of
         `forward` gives the same gradients for a small part of the work.
         """
+        if not torch.compiler.is_compiling():
+            torch.clear_autocast_cache()  # in older PyTorch it holds the weights as cast without a gradient
         level, row, column, shape = grid.locate(index)
         layout = table.layout([level.stride for level in grid.levels], level)
         first, rows, columns = (value[..., None] for value in layout)
@@ -67,4 +69,4 @@ class RpnHead(nn.Module):
         return self._split(take(every_shape, own_shape))
 
     def _split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        return outputs[..., 0], outputs[..., 1:] / constant(self.units, outputs.device, torch.float32)
+        return outputs[..., 0], outputs[..., 1:] / constant(self.delta_weights, outputs.device, torch.float32)

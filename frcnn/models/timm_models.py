@@ -1,53 +1,92 @@
 """Creating timm models, with errors that a user can act on."""
 
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import timm
 from torch import nn
 
-from frcnn.config.model import Model
 from frcnn.errors import UserError, did_you_mean
 
-
-def create_timm_model(config: Model, load_pretrained: bool, **options: Any) -> Any:
-    name = config.backbone
-    check_backbone_name(name)
-    if not (load_pretrained and config.pretrained):
-        return timm.create_model(name, **options)
-    if config.pretrained_file is not None:
-        options["pretrained_cfg_overlay"] = {"file": str(config.pretrained_file)}
-    try:
-        model = timm.create_model(name, pretrained=True, **options)
-    except Exception as error:  # the hub, the file formats and timm each raise types of their own
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
-        raise UserError(
-            f"The pretrained weights of {name} could not be loaded from "
-            f"{config.pretrained_file or 'the Hugging Face hub'}: {reason}\n"
-            "Give a copy with model.pretrained_file=PATH, or start from random weights with "
-            "model.pretrained=false."
-        ) from error
-    if config.pretrained_file is not None:
-        _check_file_fits(model, config, options)
-    return model
+# What the families of models that are built for one image size call the option to accept any.
+ANY_SIZE_OPTIONS = ({"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False})
 
 
-def check_backbone_name(name: str) -> None:
-    architecture, _, tag = name.partition(".")
+@dataclass(frozen=True)
+class TimmModel:
+    name: str
+    pretrained: bool
+    file: Path | None = None  # of the pretrained weights, in place of the hub's
+
+    def create(self, **options: Any) -> Any:
+        name = check_backbone_name(self.name)
+        if not self.pretrained and ":" not in name:
+            return timm.create_model(name, **options)
+        if self.pretrained and self.file is not None:
+            options["pretrained_cfg_overlay"] = {"file": str(self.file)}
+        try:
+            model = timm.create_model(name, pretrained=self.pretrained, **options)
+        except Exception as error:  # the hub, the file formats and timm each raise types of their own
+            if isinstance(error, TypeError) and not self.pretrained:
+                raise  # an option that this family does not have
+            reason = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+            raise UserError(
+                f"The pretrained weights of {name} could not be loaded from "
+                f"{self.file or 'the Hugging Face hub'}: {reason}\n"
+                "Give a copy with model.pretrained_file=PATH, or start from random weights with "
+                "model.pretrained=false."
+            ) from error
+        if self.pretrained and self.file is not None:
+            self._check_file_fits(model, name, options)
+        return model
+
+    def feature_extractor(self, last_stride: int | None, **options: Any) -> nn.Module:
+        """With `last_stride`, the stages after that stride are left out."""
+        untrained, options = TimmModel(self.name, False), options | {"features_only": True}
+        try:
+            blank = untrained.create(**options)
+        except (RuntimeError, AttributeError, TypeError) as error:
+            raise UserError(
+                f"model.backbone: timm gives no feature maps for {self.name} ({error}). Choose another."
+            ) from error
+        if blank.pretrained_cfg.get("fixed_input_size"):
+            for extra in ANY_SIZE_OPTIONS:
+                with suppress(TypeError):
+                    untrained.create(**options, **extra)
+                    options |= extra
+                    break
+        if last_stride is not None:
+            strides = blank.feature_info.reduction()
+            indices = zip(blank.feature_info.out_indices, strides, strict=True)
+            if last_stride in strides:
+                options["out_indices"] = [index for index, stride in indices if stride <= last_stride]
+        return self.create(**options)
+
+    def _check_file_fits(self, model: nn.Module, name: str, options: dict[str, Any]) -> None:
+        """timm loads feature extractors leniently. A tensor that differs between two loads was not loaded."""
+        again = timm.create_model(name, pretrained=True, **options).state_dict()
+        missing = [key for key, tensor in model.state_dict().items() if not tensor.equal(again[key])]
+        if missing:
+            raise UserError(
+                f"{self.file} lacks {len(missing)} tensors of {name}, such as {missing[0]}. "
+                "Give model.pretrained_file the weights of that model."
+            )
+
+
+def check_backbone_name(name: str) -> str:
+    """Returns the name to give to timm. Its own hub models go by their plain names, which need no network."""
+    plain = re.sub(r"^(hf[-_]hub:)?timm/", "", name)
+    architecture, _, tag = plain.partition(".")
+    known = timm.list_pretrained(f"{architecture}.*") if timm.is_model(architecture) else []
+    if plain not in known and name.startswith(("hf-hub:", "hf_hub:", "local-dir:")):
+        return name
     if not timm.is_model(architecture):
         hint = did_you_mean(architecture, timm.list_models())
         raise UserError(f"model.backbone: timm has no model '{name}'.{hint}")
-    known = timm.list_pretrained(f"{architecture}.*")
-    if tag and name not in known:
-        hint = did_you_mean(name, known)
+    if tag and plain not in known:
+        hint = did_you_mean(plain, known)
         raise UserError(f"model.backbone: {architecture} has no weights tagged '{tag}'.{hint}")
-
-
-def _check_file_fits(model: nn.Module, config: Model, options: dict[str, Any]) -> None:
-    """timm loads feature extractors leniently. A tensor that differs between two loads was not loaded."""
-    again = timm.create_model(config.backbone, pretrained=True, **options).state_dict()
-    missing = [key for key, tensor in model.state_dict().items() if not tensor.equal(again[key])]
-    if missing:
-        raise UserError(
-            f"{config.pretrained_file} lacks {len(missing)} tensors of {config.backbone}, such as "
-            f"{missing[0]}. Give model.pretrained_file the weights of that model."
-        )
+    return plain

@@ -17,13 +17,19 @@ class Towers(nn.Module):
     """Shared by all levels. A level with fewer shapes than the fullest uses the first outputs."""
 
     def __init__(
-        self, channels: int, depth: int, shapes: int, classes: int, prior: float, units: Sequence[float]
+        self,
+        channels: int,
+        depth: int,
+        shapes: int,
+        num_classes: int,
+        prior: float,
+        delta_weights: Sequence[float],
     ) -> None:
-        """Scores start at `prior`. The last layer predicts the deltas times `units`."""
+        """Scores start at `prior`. The last layer predicts the deltas times `delta_weights`."""
         super().__init__()
-        self.classes, self.units = classes, units
+        self.num_classes, self.delta_weights = num_classes, delta_weights
         self.class_tower, self.box_tower = _tower(channels, depth), _tower(channels, depth)
-        self.classify = _output(channels, shapes * classes, bias=math.log(prior / (1 - prior)))
+        self.classify = _output(channels, shapes * num_classes, bias=math.log(prior / (1 - prior)))
         self.regress = _output(channels, shapes * 4, bias=0)
 
     def forward(self, maps: Mapping[int, Tensor], grid: AnchorGrid) -> tuple[Tensor, Tensor]:
@@ -38,8 +44,8 @@ class Towers(nn.Module):
 
         deltas = run(self.box_tower, self.regress, 4)
         return (
-            run(self.class_tower, self.classify, self.classes),
-            deltas / constant(self.units, deltas.device, torch.float32),
+            run(self.class_tower, self.classify, self.num_classes),
+            deltas / constant(self.delta_weights, deltas.device, torch.float32),
         )
 
 

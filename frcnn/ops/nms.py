@@ -4,7 +4,9 @@ This is the only operation whose work depends on tensor values. It is a custom o
 a fixed shape, so everything around it also runs on fake and `meta` tensors.
 """
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import accumulate
 
 import torch
@@ -12,6 +14,8 @@ import torchvision
 from torch import Tensor
 
 BOXES_PER_CALL = 1 << 15  # the CUDA kernel keeps one bit for each pair: 128 MiB at this many
+MAX_SORTED = 1 << 14  # boxes in one group
+log = logging.getLogger(__name__)
 
 
 @torch.library.custom_op("frcnn::nms", mutates_args=())
@@ -27,6 +31,37 @@ def nms(boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_thresh
 @nms.register_fake
 def _(boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_threshold: float) -> Tensor:
     return torch.empty_like(valid)
+
+
+@torch.library.custom_op("frcnn::sorted_nms", mutates_args=())
+def sorted_nms(boxes: Tensor, valid: Tensor, counts: list[int], iou_threshold: float) -> Tensor:
+    """`nms` for groups that lie end to end, `counts` long and each best first. The host does not wait."""
+    if max(counts) <= MAX_SORTED and (kernels := _kernels(boxes.device)):
+        return kernels(boxes, valid, counts, iou_threshold)
+    groups = torch.cat(
+        [torch.full_like(part, i, dtype=torch.long) for i, part in enumerate(valid.split(counts, 1))], 1
+    )
+    scores = -torch.arange(valid.shape[1], device=valid.device).expand_as(valid)
+    return suppress(boxes, scores, groups, valid, iou_threshold, BOXES_PER_CALL)
+
+
+@sorted_nms.register_fake
+def _(boxes: Tensor, valid: Tensor, counts: list[int], iou_threshold: float) -> Tensor:
+    return torch.empty_like(valid)
+
+
+@cache
+def _kernels(device: torch.device) -> Callable[..., Tensor] | None:
+    """None where they cannot run. Triton needs Linux, a C compiler and a recent GPU."""
+    try:
+        from frcnn.ops import nms_kernels
+
+        boxes = torch.ones(1, 1, 4, device=device)
+        nms_kernels.sorted_nms(boxes, boxes[..., 0] > 0, [1], 0.5)
+    except Exception as error:  # the compilers and the driver each raise types of their own
+        log.info("Using torchvision's NMS, which is slower, as Triton cannot run here (%.200s).", error)
+        return None
+    return nms_kernels.sorted_nms
 
 
 def suppress(

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid
-from frcnn.config.stages import AnchorTarget, FreeAnchor
 from frcnn.stages.anchor_target import usable_anchors
 from frcnn.stages.matching import chunks, in_ignored_region
 from frcnn.stages.proposal import ANCHOR_BOX_WEIGHTS
@@ -36,26 +35,30 @@ class BagTargets(NamedTuple):
 
 @dataclass(frozen=True)
 class AnchorBagLayer:
-    config: FreeAnchor
-    anchor_target: AnchorTarget
+    """The fields are keys of the config's `free_anchor` and `anchor_target` sections."""
+
+    bag_size: int = 50
+    match_iou: float = 0.6
+    box_weights: Sequence[float] = (10, 10, 5, 5)
+    border: float | None = None
+    ignore_overlap: float = 0.5
 
     def __call__(
-        self, grid: AnchorGrid, deltas: Tensor, gt: GroundTruth, image_sizes: Tensor, classes: int
+        self, grid: AnchorGrid, deltas: Tensor, gt: GroundTruth, image_sizes: Tensor, num_classes: int
     ) -> BagTargets:
-        """`deltas` `[B, N, 4]` are the predicted ones. With one of `classes`, every object is of it."""
-        config, rules = self.config, self.anchor_target
-        gt = gt._replace(labels=gt.labels.clamp(max=classes - 1))
-        usable = usable_anchors(grid, image_sizes, rules.border)
-        bags = fill_bags(grid.boxes, usable, gt, config.bag_size, config.box_weights)
+        """`deltas` `[B, N, 4]` are the predicted ones. With one class, every object is of it."""
+        gt = gt._replace(labels=gt.labels.clamp(max=num_classes - 1))
+        usable = usable_anchors(grid, image_sizes, self.border)
+        bags = fill_bags(grid.boxes, usable, gt, self.bag_size, self.box_weights)
         predicted = boxes.decode(deltas.detach(), grid.boxes, ANCHOR_BOX_WEIGHTS)
-        on_object, best_iou = _match_probability(predicted, usable, gt, classes, config.match_iou)
-        counted = usable & ~in_ignored_region(grid.boxes, usable, gt, rules.ignore_overlap)
+        on_object, best_iou = _match_probability(predicted, usable, gt, num_classes, self.match_iou)
+        counted = usable & ~in_ignored_region(grid.boxes, usable, gt, self.ignore_overlap)
         stats = {
             "anchors": usable.sum(1),
             "in_bags": bags.valid.sum((1, 2)),
             "on_an_object": (on_object.amax(-1) > 0).sum(1),
             "objects": gt.valid.sum(1),
-            "objects_matched": (best_iou > config.match_iou).sum(1),
+            "objects_matched": (best_iou > self.match_iou).sum(1),
         }
         return BagTargets(bags, on_object, counted, stats)
 
@@ -76,18 +79,18 @@ def fill_bags(
 
 
 def _match_probability(
-    predicted: Tensor, usable: Tensor, gt: GroundTruth, classes: int, floor: float
+    predicted: Tensor, usable: Tensor, gt: GroundTruth, num_classes: int, floor: float
 ) -> tuple[Tensor, Tensor]:
     """A ramp from 0 at IoU `floor` to 1 at the object's best IoU, and that best `[B, G]`."""
     predicted = predicted * usable[..., None]  # an empty box overlaps nothing
     gt_boxes = gt.boxes * gt.valid[..., None]
-    by_class = predicted.new_zeros(len(usable), classes, usable.shape[1])
+    by_class = predicted.new_zeros(len(usable), num_classes, usable.shape[1])
     best_iou = torch.zeros_like(gt_boxes[..., 0])
     for span in chunks(gt_boxes, usable):
         ious = boxes.iou(gt_boxes[:, span], predicted)  # [B, chunk, N]
         best = best_iou[:, span].copy_(ious.amax(dim=2))
         ramp = ious.sub_(floor).div_((best[..., None] - floor).clamp(min=1e-9))  # below 0 loses to the zeros
-        if classes == 1:
+        if num_classes == 1:
             torch.maximum(by_class, ramp.amax(dim=1, keepdim=True), out=by_class)
         else:
             by_class.scatter_reduce_(1, gt.labels[:, span, None].expand_as(ramp), ramp, "amax")

@@ -10,10 +10,8 @@ from torch import Tensor
 
 from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid
-from frcnn.config.stages import AnchorTarget
 from frcnn.stages.matching import Match, count_by_object, match
-from frcnn.stages.proposal import ANCHOR_BOX_WEIGHTS
-from frcnn.stages.sampling import random_keys, sample
+from frcnn.stages.sampling import Sampler, random_keys, sample_randomly
 from frcnn.tensors import GroundTruth
 
 
@@ -31,27 +29,32 @@ class AnchorTargets(NamedTuple):
     indices: Tensor  # [B, S] into the anchors
     positive: Tensor  # [B, S]
     valid: Tensor  # [B, S]
-    deltas: Tensor  # [B, S, 4] zero unless positive
+    gt_boxes: Tensor  # [B, S, 4] the box of each positive's object
     served: dict[str, Tensor]
     stats: dict[str, Tensor]
 
 
 @dataclass(frozen=True)
 class AnchorTargetLayer:
-    config: AnchorTarget
+    """The fields are the keys of the config's `anchor_target` section, whose `promote_best` is the fifth."""
+
+    samples: int = 256
+    positive_fraction: float = 0.5
+    positive_iou: float = 0.7
+    negative_iou: float = 0.3
+    allow_low_quality_matches: bool = True
+    border: float | None = None
+    ignore_overlap: float = 0.5
+    sampler: Sampler = sample_randomly
 
     def __call__(
         self, grid: AnchorGrid, gt: GroundTruth, image_sizes: Tensor, seeds: Tensor
     ) -> AnchorTargets:
         labels, usable, _, served, stats = self.label(grid, gt, image_sizes)
         keys = random_keys(seeds, usable.cumsum(dim=1))  # a count that the batch's padding cannot change
-        index, positive, valid = sample(
-            labels.positive, labels.negative, keys, self.config.samples, self.config.positive_fraction
-        )
+        index, positive, valid = self.sampler(labels, keys, self.samples, self.positive_fraction)
         object_index = labels.object_index.gather(1, index)
         gt_boxes = boxes.take(gt.boxes, object_index)
-        deltas = boxes.encode(gt_boxes, boxes.take(grid.boxes, index), ANCHOR_BOX_WEIGHTS)
-        deltas = deltas.masked_fill(~positive[..., None], 0)
 
         sampled = count_by_object(object_index, positive, gt) > 0
         stats = stats | {
@@ -59,24 +62,25 @@ class AnchorTargetLayer:
             "sampled_negative": (valid & ~positive).sum(1),
             "objects_sampled": sampled.sum(1),
         }
-        return AnchorTargets(index, positive, valid, deltas, served | {"sampled_for_the_RPN": sampled}, stats)
+        return AnchorTargets(
+            index, positive, valid, gt_boxes, served | {"sampled_for_the_RPN": sampled}, stats
+        )
 
     def label(self, grid: AnchorGrid, gt: GroundTruth, image_sizes: Tensor) -> AnchorLabels:
-        config = self.config
-        usable = usable_anchors(grid, image_sizes, config.border)
+        usable = usable_anchors(grid, image_sizes, self.border)
         labels = match(
             grid.boxes,
             usable,
             gt,
-            positive_iou=config.positive_iou,
-            negative_iou=config.negative_iou,
-            ignore_overlap=config.ignore_overlap,
-            promote_best=config.promote_best,
+            positive_iou=self.positive_iou,
+            negative_iou=self.negative_iou,
+            ignore_overlap=self.ignore_overlap,
+            allow_low_quality_matches=self.allow_low_quality_matches,
         )
         matched = count_by_object(labels.object_index, labels.positive, gt)
         served = {
             "matched_to_an_anchor": matched > 0,
-            "matched_without_the_fallback": (matched > 0) & (labels.best_iou >= config.positive_iou),
+            "matched_without_the_fallback": (matched > 0) & (labels.best_iou >= self.positive_iou),
         }
         stats = {
             "anchors": usable.sum(1),

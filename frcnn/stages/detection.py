@@ -5,33 +5,51 @@ B images, K candidates, each with one class and one score.
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from frcnn import boxes
-from frcnn.config.stages import Detection
 from frcnn.ops.nms import nms
 from frcnn.ops.top_k import top_k
 from frcnn.stages.trace import Filtered
 from frcnn.tensors import Detections
 
 MIN_SIDE = 0.01  # a box clipped to a sliver is no detection
+VOTERS = 10  # the best candidates vote: this many for each detection
 
 
 @dataclass(frozen=True)
 class DetectionLayer:
-    config: Detection
+    """The fields are the keys of the config's `detection` section."""
+
+    score_threshold: float | Tensor = 0.05
+    nms_iou: float = 0.5
+    max_detections: int = 100
+    vote_iou: float | None = None
 
     def __call__(self, candidates: Detections, image_sizes: Tensor) -> Filtered:
-        config = self.config
         clipped = boxes.clip(candidates.boxes, image_sizes)
         usable = candidates.valid & boxes.larger_than(clipped, MIN_SIDE)
-        confident = usable & (candidates.scores > config.score_threshold)
-        survives_nms = nms(clipped, candidates.scores, candidates.labels, confident, config.nms_iou)
-        best, valid = top_k(candidates.scores, survives_nms, config.max_detections)
-        detections = Detections(
-            boxes.take(clipped, best),
-            candidates.scores.gather(1, best),
-            candidates.labels.gather(1, best),
-            valid,
-        )
-        return Filtered(candidates._replace(boxes=clipped, valid=usable), confident, survives_nms, detections)
+        confident = usable & (candidates.scores > self.score_threshold)
+        survives_nms = nms(clipped, candidates.scores, candidates.labels, confident, self.nms_iou)
+        best, valid = top_k(candidates.scores, survives_nms, self.max_detections)
+        candidates = candidates._replace(boxes=clipped, valid=usable)
+        detections = _pick(candidates, best, valid)
+        if self.vote_iou is not None:
+            voters = _pick(candidates, *top_k(candidates.scores, confident, VOTERS * self.max_detections))
+            detections = detections._replace(boxes=_voted(detections, voters, self.vote_iou))
+        return Filtered(candidates, confident, survives_nms, detections)
+
+
+def _pick(candidates: Detections, index: Tensor, valid: Tensor) -> Detections:
+    scores, labels = candidates.scores.gather(1, index), candidates.labels.gather(1, index)
+    return Detections(boxes.take(candidates.boxes, index), scores, labels, valid)
+
+
+def _voted(detections: Detections, voters: Detections, min_iou: float) -> Tensor:
+    """Box voting (Gidaris and Komodakis, 2015): the mean, by score, of the class's boxes that overlap each."""
+    near = (boxes.iou(detections.boxes, voters.boxes) > min_iou) & voters.valid[:, None]
+    weights = (near & (detections.labels[..., None] == voters.labels[:, None])) * voters.scores[:, None]
+    total = weights.sum(-1, keepdim=True)
+    with torch.autocast(weights.device.type, enabled=False):
+        return torch.where(total > 0, weights @ voters.boxes / total.clamp(min=1e-12), detections.boxes)

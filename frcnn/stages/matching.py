@@ -22,6 +22,7 @@ class Match(NamedTuple):
     object_index: Tensor  # [B, N] the object that a positive candidate regresses to
     positive: Tensor  # [B, N]
     negative: Tensor  # [B, N]
+    iou: Tensor  # [B, N] each candidate's highest IoU with an object
     best_iou: Tensor  # [B, G] each object's IoU with its best usable candidate
 
 
@@ -33,12 +34,12 @@ def match(
     positive_iou: float,
     negative_iou: float,
     ignore_overlap: float,
-    promote_best: bool,
+    allow_low_quality_matches: bool,
 ) -> Match:
     """Label `candidates`, `[B, N, 4]` or shared `[N, 4]`. Those not `usable` `[B, N]` get no label.
 
-    With `promote_best`, an object claims its best candidates, which then regress to it even where they
-    overlap another object more. Of two claims on a candidate, the one with the higher IoU wins.
+    With `allow_low_quality_matches`, an object claims its best candidates, which then regress to it even
+    where they overlap another object more. Of two claims on a candidate, the one with the higher IoU wins.
     """
     top_iou = claim_iou = torch.zeros(usable.shape, device=usable.device)
     top_object = claim_object = torch.zeros(usable.shape, device=usable.device, dtype=torch.long)
@@ -50,7 +51,7 @@ def match(
         ious = boxes.iou(gt_boxes[:, span], candidates).mul_(weight)  # [B, chunk, N]
         best = best_iou[:, span].copy_(ious.amax(dim=2))
         top_iou, top_object = _keep_better(top_iou, top_object, ious, span.start)
-        if promote_best:
+        if allow_low_quality_matches:
             claims = ious.masked_fill_(ious < best[..., None] * TIE, 0)
             claim_iou, claim_object = _keep_better(claim_iou, claim_object, claims, span.start)
 
@@ -58,7 +59,7 @@ def match(
     positive = claimed | ((top_iou >= positive_iou) & (top_iou > 0))
     ignored = in_ignored_region(candidates, usable, gt, ignore_overlap)
     negative = usable & ~positive & ~ignored & (top_iou < negative_iou)
-    return Match(torch.where(claimed, claim_object, top_object), positive, negative, best_iou)
+    return Match(torch.where(claimed, claim_object, top_object), positive, negative, top_iou, best_iou)
 
 
 def in_ignored_region(candidates: Tensor, usable: Tensor, gt: GroundTruth, share: float) -> Tensor:

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid
-from frcnn.config.stages import Proposal
-from frcnn.ops.nms import nms
+from frcnn.ops.nms import nms, sorted_nms
 from frcnn.ops.top_k import top_k
 from frcnn.stages.trace import Survivors
 
@@ -21,7 +20,7 @@ ANCHOR_BOX_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
 
 class Proposals(NamedTuple):
     boxes: Tensor  # [B, P, 4] best first
-    logits: Tensor  # [B, P]
+    objectness: Tensor  # [B, P] from 0 to 1
     valid: Tensor  # [B, P]
     anchors: Tensor  # [B, P] the index of the anchor that each came from
     steps: dict[str, Survivors]  # what each step let through
@@ -30,22 +29,33 @@ class Proposals(NamedTuple):
 
 @dataclass(frozen=True)
 class ProposalLayer:
-    config: Proposal
+    """The fields are the keys of the config's `proposal` section."""
+
+    pre_nms_train: int = 2000
+    pre_nms_test: int = 1000
+    min_size: float = 0.001
+    nms_iou: float = 0.7
+    post_nms_train: int = 2000
+    post_nms_test: int = 1000
+    from_padding: bool = False
 
     def __call__(
         self, logits: Tensor, deltas: Tensor, grid: AnchorGrid, image_sizes: Tensor, *, training: bool
     ) -> Proposals:
         """`logits` is `[B, N]` and `deltas` `[B, N, 4]`. No gradient flows through this stage."""
-        config = self.config
-        pre_nms = config.pre_nms_train if training else config.pre_nms_test
-        post_nms = config.post_nms_train if training else config.post_nms_test
+        pre_nms = self.pre_nms_train if training else self.pre_nms_test
+        post_nms = self.post_nms_train if training else self.post_nms_test
 
-        eligible = grid.over_image(image_sizes) | config.from_padding
+        eligible = grid.over_image(image_sizes) | self.from_padding
         index, level, in_top_k = top_k_by_level(logits.detach(), eligible, grid, pre_nms)
         scores = logits.detach().gather(1, index).float()
         candidates = predicted_boxes(boxes.take(deltas, index), boxes.take(grid.boxes, index), image_sizes)
-        large_enough = in_top_k & boxes.larger_than(candidates, config.min_size)
-        survives_nms = nms(candidates, scores, level, large_enough, config.nms_iou)
+        large_enough = in_top_k & boxes.larger_than(candidates, self.min_size)
+        if candidates.is_cuda:
+            counts = [min(pre_nms, each.size) for each in grid.levels]
+            survives_nms = sorted_nms(candidates, large_enough, counts, self.nms_iou)
+        else:
+            survives_nms = nms(candidates, scores, level, large_enough, self.nms_iou)
         best, valid = top_k(scores, survives_nms, post_nms)
         proposals = boxes.take(candidates, best).masked_fill(~valid[..., None], 0)
 
@@ -58,7 +68,9 @@ class ProposalLayer:
         stats = {"anchors": eligible.sum(1)} | {
             f"after_{name}": step.alive.sum(1) for name, step in steps.items()
         }
-        return Proposals(proposals, scores.gather(1, best), valid, index.gather(1, best), steps, stats)
+        return Proposals(
+            proposals, scores.gather(1, best).sigmoid(), valid, index.gather(1, best), steps, stats
+        )
 
 
 def predicted_boxes(deltas: Tensor, anchors: Tensor, image_sizes: Tensor) -> Tensor:

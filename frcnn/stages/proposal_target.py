@@ -3,7 +3,6 @@
 B images, G objects, P proposals, S samples.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,65 +10,103 @@ import torch
 from torch import Tensor
 
 from frcnn import boxes
-from frcnn.config.stages import ProposalTarget
-from frcnn.stages.matching import count_by_object, match
+from frcnn.stages.matching import Match, count_by_object, match
 from frcnn.stages.proposal import Proposals
-from frcnn.stages.sampling import random_keys, sample
+from frcnn.stages.sampling import KEY_RANGE, Sampler, random_keys, sample_randomly
 from frcnn.tensors import GroundTruth
 
 FIRST_OBJECT = 1 << 31  # above every anchor's index
+JITTER = 0.2  # a side of a jittered copy moves by up to this share of the box
 
 
 class RoiTargets(NamedTuple):
     rois: Tensor  # [B, S, 4]
     classes: Tensor  # [B, S] 0 for background, else the object's label + 1
     valid: Tensor  # [B, S]
-    deltas: Tensor  # [B, S, 4] zero for background
-    sampled: Tensor  # [B, G] each object's sampled RoIs
+    object_index: Tensor  # [B, S] the object of each foreground RoI
+    gt_boxes: Tensor  # [B, S, 4] and its box
+
+
+class SampledRois(NamedTuple):
+    targets: RoiTargets
+    served: dict[str, Tensor]  # [B, G] masks of the objects that got so far
     stats: dict[str, Tensor]  # counts for each image, [B]
 
 
 @dataclass(frozen=True)
 class ProposalTargetLayer:
-    config: ProposalTarget
-    box_weights: Sequence[float]
+    """The fields are the keys of the config's `proposal_target` section."""
 
-    def __call__(self, proposals: Proposals, gt: GroundTruth, seeds: Tensor) -> RoiTargets:
-        config = self.config
+    samples: int = 512
+    positive_fraction: float = 0.25
+    positive_iou: float = 0.5
+    negative_iou: float = 0.5
+    add_ground_truth: bool = True
+    jittered_copies: int = 0
+    ignore_overlap: float = 0.5
+    sampler: Sampler = sample_randomly
+
+    def __call__(self, proposals: Proposals, gt: GroundTruth, seeds: Tensor) -> SampledRois:
         # A key goes with a proposal's anchor and not its rank, so rounding in the scores cannot move it.
         candidates, usable, names = proposals.boxes, proposals.valid, proposals.anchors
-        if config.add_ground_truth:  # so that the head has foreground before the RPN finds any
-            candidates = torch.cat([candidates, gt.boxes], dim=1)
-            names = torch.cat([names, FIRST_OBJECT + gt.valid.cumsum(dim=1)], dim=1)
-            usable = torch.cat([usable, gt.valid], dim=1)
-        labels = match(
-            candidates,
-            usable,
-            gt,
-            positive_iou=config.positive_iou,
-            negative_iou=config.negative_iou,
-            ignore_overlap=config.ignore_overlap,
-            promote_best=False,
+        if self.add_ground_truth:  # so that the head has foreground before the RPN finds any
+            added = self._ground_truth(gt, seeds)
+            candidates, usable, names = (
+                torch.cat(pair, dim=1) for pair in zip((candidates, usable, names), added, strict=True)
+            )
+        labels = self._match(candidates, usable, gt)
+        index, positive, valid = self.sampler(
+            labels, random_keys(seeds, names), self.samples, self.positive_fraction
         )
-        index, positive, valid = sample(
-            labels.positive,
-            labels.negative,
-            random_keys(seeds, names),
-            config.samples,
-            config.positive_fraction,
-        )
-        rois = boxes.take(candidates, index)
         object_index = labels.object_index.gather(1, index)
-        classes = (gt.labels.gather(1, object_index) + 1) * positive
-        deltas = boxes.encode(boxes.take(gt.boxes, object_index), rois, self.box_weights)
 
-        sampled = count_by_object(object_index, positive, gt)
+        sampled = count_by_object(object_index, positive, gt) > 0
         stats = {
             "candidates": usable.sum(1),
             "foreground": labels.positive.sum(1),
             "background": labels.negative.sum(1),
             "sampled_foreground": positive.sum(1),
             "sampled_background": (valid & ~positive).sum(1),
-            "objects_sampled": (sampled > 0).sum(1),
+            "objects_sampled": sampled.sum(1),
         }
-        return RoiTargets(rois, classes, valid, deltas.masked_fill(~positive[..., None], 0), sampled, stats)
+        targets = _targets(boxes.take(candidates, index), object_index, positive, valid, gt)
+        return SampledRois(targets, {"sampled_for_the_head": sampled}, stats)
+
+    def label(self, rois: Tensor, valid: Tensor, gt: GroundTruth) -> RoiTargets:
+        """Targets for every one of `rois`, as a later stage of a cascade needs."""
+        labels = self._match(rois, valid, gt)
+        return _targets(rois, labels.object_index, labels.positive, labels.positive | labels.negative, gt)
+
+    def _match(self, candidates: Tensor, usable: Tensor, gt: GroundTruth) -> Match:
+        return match(
+            candidates,
+            usable,
+            gt,
+            positive_iou=self.positive_iou,
+            negative_iou=self.negative_iou,
+            ignore_overlap=self.ignore_overlap,
+            allow_low_quality_matches=False,
+        )
+
+    def _ground_truth(self, gt: GroundTruth, seeds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The objects' boxes and their jittered copies, with a mask and a name for each."""
+        names, copies = FIRST_OBJECT + gt.valid.cumsum(dim=1), self.jittered_copies
+        if not copies:
+            return gt.boxes, gt.valid, names
+        sides = torch.arange(4 * copies, device=names.device).view(copies, 4)
+        counters = names[:, :, None, None] + ((sides + 1) << 20)  # [B, G, copies, 4]
+        noise = random_keys(seeds + 1, counters.flatten(1)).view_as(counters) / (KEY_RANGE / 2) - 1
+        sizes = (gt.boxes[..., 2:] - gt.boxes[..., :2]).repeat(1, 1, 2)
+        moved = gt.boxes[:, :, None] + JITTER * noise * sizes[:, :, None]
+        return (
+            torch.cat([gt.boxes, moved.flatten(1, 2)], dim=1),
+            torch.cat([gt.valid, gt.valid[..., None].expand(-1, -1, copies).flatten(1)], dim=1),
+            torch.cat([names, counters[..., 0].flatten(1)], dim=1),
+        )
+
+
+def _targets(
+    rois: Tensor, object_index: Tensor, positive: Tensor, valid: Tensor, gt: GroundTruth
+) -> RoiTargets:
+    classes = (gt.labels.gather(1, object_index) + 1) * positive
+    return RoiTargets(rois, classes, valid, object_index, boxes.take(gt.boxes, object_index))

@@ -3,15 +3,18 @@
 B images, N candidates, S samples.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from frcnn.stages.matching import Match
+
 KEY_RANGE = 1 << 32
 
 
-class Sample(NamedTuple):
+class Sampled(NamedTuple):
     """Positives come first. When an image has too few candidates, the rest is padding."""
 
     indices: Tensor  # [B, S] into the candidates
@@ -19,20 +22,35 @@ class Sample(NamedTuple):
     valid: Tensor  # [B, S]
 
 
-def sample(positive: Tensor, negative: Tensor, keys: Tensor, count: int, positive_fraction: float) -> Sample:
+# Takes the labelled candidates, a random key for each, the number of samples and the positive fraction.
+Sampler = Callable[[Match, Tensor, int, float], Sampled]
+
+
+def sample_randomly(match: Match, keys: Tensor, count: int, positive_fraction: float) -> Sampled:
     """Draw up to `count * positive_fraction` positives from each image, and fill up with negatives.
 
-    The candidates with the highest `keys`, from `random_keys`, are the ones drawn.
+    The candidates with the highest `keys`, from 0 to `KEY_RANGE`, are the ones drawn.
     """
-    candidates = positive.shape[1]
+    candidates = keys.shape[1]
 
     quota = min(int(count * positive_fraction), candidates)
-    last_admitted = torch.where(positive, keys, -1).topk(quota, dim=1).values[:, -1:]
-    admitted = positive & (keys >= last_admitted)
+    last_admitted = torch.where(match.positive, keys, -1).topk(quota, dim=1).values[:, -1:]
+    admitted = match.positive & (keys >= last_admitted)
 
-    priority = torch.where(admitted, keys + KEY_RANGE, torch.where(negative, keys, -1))
+    priority = torch.where(admitted, keys + KEY_RANGE, torch.where(match.negative, keys, -1))
     chosen, index = priority.topk(min(count, candidates), dim=1)
-    return Sample(index, positive=chosen >= KEY_RANGE, valid=chosen >= 0)
+    return Sampled(index, positive=chosen >= KEY_RANGE, valid=chosen >= 0)
+
+
+def sample_by_object(match: Match, keys: Tensor, count: int, positive_fraction: float) -> Sampled:
+    """As `sample_randomly`, but every object gets one positive before any gets two, and so on."""
+    owner = torch.where(match.positive, match.object_index, -1)
+    ordered, order = (owner * KEY_RANGE + keys).sort(dim=1)
+    position = torch.arange(keys.shape[1], device=keys.device)
+    turn = position - torch.searchsorted(ordered, ordered - ordered % KEY_RANGE)  # among its object's
+    rank = (turn * KEY_RANGE + ordered % KEY_RANGE).argsort(dim=1)
+    in_turns = torch.empty_like(keys).scatter(1, order.gather(1, rank), position.flip(0).expand_as(keys))
+    return sample_randomly(match, torch.where(match.positive, in_turns, keys), count, positive_fraction)
 
 
 def random_keys(seeds: Tensor, counters: Tensor) -> Tensor:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from frcnn.config import Config
 from frcnn.config.anchors import Anchors
 from frcnn.errors import UserError
-from frcnn.models.build import detector_class
-from frcnn.models.detector import Detector, OutputRows
+from frcnn.models.build import OutputRows, output_layers
+from frcnn.models.detector import Detector
 from frcnn.weights.file import read_weights
 
 SHIFTING = ("model.norm_eps", "roi_head.aligned")  # these change what the same weights compute
@@ -43,8 +43,8 @@ def start_from(weights: Path, model: Detector, config: Config, classes: Sequence
     }
     by_class = Axis(labels, len(info.classes), len(classes))
     by_shape = _matching_shapes(info.config.anchors, config.anchors)
-    had = detector_class(info.config).output_layers(info.config)
-    outputs = {layer: rows for layer, rows in model.output_layers(config).items() if layer in had}
+    had = output_layers(info.config)
+    outputs = {layer: rows for layer, rows in output_layers(config).items() if layer in had}
     kept_rows = {layer: _kept_rows(had[layer], rows, by_shape, by_class) for layer, rows in outputs.items()}
 
     layers = []

@@ -17,13 +17,15 @@ class Task:
     backbone: str
     rois: int
     classes: int
-    compile: bool
+    overrides: list[str]  # for frcnn
+    autotune: bool
     images: Tensor  # [B, 3, H, W] uint8, on the host: each step includes the copy
     boxes: Tensor  # [B, G, 4]
     labels: Tensor  # [B, G] from 0
     weights: dict[str, Tensor]  # the backbone's, under torchvision's names
 
     def __post_init__(self) -> None:
+        torch.backends.cudnn.benchmark = self.autotune
         self.images = self.pinned(self.images)
 
     @property

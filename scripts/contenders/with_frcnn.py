@@ -1,5 +1,6 @@
 """frcnn's own training step and inference pass, and where the step's time goes."""
 
+import re
 import statistics
 import time
 import warnings
@@ -15,12 +16,14 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_map
 
 from frcnn.config import Config, override_config
-from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.build import build_detector
 from frcnn.runtime import choose_runtime
+from frcnn.stages.anchor_target import AnchorTargetLayer
 from frcnn.tensors import Batch, GroundTruth
 from frcnn.training.trainer import Trainer
 from scripts.contenders.task import BACKGROUND_BIAS, RATE, Task
 
+LAUNCH = re.compile(r"cu(da)?(LaunchKernel|GraphLaunch|Memcpy|Memset)")
 DENSE = ("convolution", "::mm", "::addmm", "::bmm", "::baddbmm", "::linear", "_Winograd")
 
 
@@ -32,10 +35,11 @@ class Contender:
             "model.backbone": task.backbone,
             "proposal_target.samples": task.rois,
             "train.lr": RATE,
-            "train.compile": task.compile,
         }
-        config = override_config(Config(), [f"{key}={value}" for key, value in settings.items()])
-        self.model = FasterRCNN(config, task.classes, load_pretrained=False)
+        config = override_config(
+            Config(), [f"{key}={value}" for key, value in settings.items()] + task.overrides
+        )
+        self.model: Any = build_detector(config, task.classes, load_pretrained=False)
         self.model.backbone.body.load_state_dict(task.weights)
         self.model.roi_head.classify.bias.data[0] = BACKGROUND_BIAS
         self.task, self.trainer = task, Trainer(self.model, config, choose_runtime(config), total_steps=1000)
@@ -57,6 +61,10 @@ class Contender:
             self.model.eval().detect(batch.images, batch.sizes)
 
     def profile(self) -> dict[str, Any]:
+        """The waits and launches are the default step's. The rest needs each operator launched by itself."""
+        on_gpu = {"host_waits": self._host_waits(), "launches": self._launches()} if self.task.on_gpu else {}
+        self.trainer.graphs = None
+        self.train()
         with torch.profiler.profile() as profiler:
             start = time.perf_counter()
             self.train()
@@ -74,9 +82,10 @@ class Contender:
         dense = sum(self._dense_seconds(event) for event in profiler.events() or () if not event.cpu_parent)
         return {
             "stages": self._stages(),
-            "operators": dict(operators.most_common(14)),
+            "operators": dict(operators.most_common(20)),
             "dense_share": dense / elapsed,
-            "host_waits": self._host_waits() if self.task.on_gpu else None,
+            "plain_launches": self._launches() if self.task.on_gpu else None,
+            **on_gpu,
         }
 
     def _dense_seconds(self, event: Any) -> float:
@@ -89,14 +98,14 @@ class Contender:
 
     def _stages(self, steps: int = 3) -> dict[str, float]:
         model, times = self.model, defaultdict(list)
-        parts = {
+        parts: dict[str, tuple[Any, str]] = {
             "backbone": (model.backbone, "forward"),
             "pyramid": (model.fpn, "forward"),
             "RPN at every anchor": (model.rpn_head, "forward"),
             "proposal layer": (model, "proposal_layer"),
-            "anchor target layer": (model, "anchor_target_layer"),
+            "anchor target layer": (AnchorTargetLayer, "__call__"),
             "RPN at the samples": (model.rpn_head, "at"),
-            "proposal target layer": (model, "proposal_target_layer"),
+            "proposal target layer": (model.roi_head, "proposal_target_layer"),
             "RoI head": (model.roi_head, "forward"),
             "backward": (torch.Tensor, "backward"),
             "optimiser": (self.trainer.optimizer, "step"),
@@ -120,6 +129,12 @@ class Contender:
             for _ in range(steps):
                 self.train()
         return {name: statistics.median(times[name]) for name in parts}
+
+    def _launches(self) -> int:
+        with torch.profiler.profile() as profiler:
+            self.train()
+            self.task.wait()
+        return sum(event.count for event in profiler.key_averages() if LAUNCH.match(event.key))
 
     def _host_waits(self) -> dict[str, int]:
         with warnings.catch_warnings(record=True) as caught:

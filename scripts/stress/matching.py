@@ -22,7 +22,7 @@ grid = grid_for_image(config.anchors, 800, 1333)
 
 reset_peak()
 before, start = megabytes("VmRSS"), time.perf_counter()
-targets = AnchorTargetLayer(config.anchor_target)(
+targets = AnchorTargetLayer()(
     grid, GroundTruth(boxes, labels, labels == 0, boxes[:, :0]), torch.tensor([[800, 1333]]), labels[:, 0]
 )
 seconds = time.perf_counter() - start

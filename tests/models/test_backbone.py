@@ -5,7 +5,7 @@ from safetensors.torch import save_file
 
 from frcnn.errors import UserError
 from frcnn.models import timm_models
-from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.build import build_detector
 from tests.helpers import random_batch, tiny_config
 
 C4 = ["model.fpn=false", "anchors.strides=[16]", "anchors.scales=[2,4]"]
@@ -28,7 +28,7 @@ def saved_weights(name, path, without=None):
     ],
 )
 def test_each_family_of_backbones_trains_and_detects(name):
-    model, batch = FasterRCNN(tiny_config(f"model.backbone={name}"), 3), random_batch()
+    model, batch = build_detector(tiny_config(f"model.backbone={name}"), 3), random_batch()
     sum(model(batch).terms.values()).backward()
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
     assert model.eval().detect(batch.images, batch.sizes).valid.any()
@@ -36,7 +36,7 @@ def test_each_family_of_backbones_trains_and_detects(name):
 
 def test_pretrained_weights_are_loaded_and_the_early_stages_and_norms_frozen(tmp_path):
     source, overrides = saved_weights("test_resnet", tmp_path / "w.safetensors")
-    model = FasterRCNN(tiny_config(*overrides), 3)
+    model = build_detector(tiny_config(*overrides), 3)
     body = model.backbone.body
     model(random_batch())
 
@@ -48,7 +48,7 @@ def test_pretrained_weights_are_loaded_and_the_early_stages_and_norms_frozen(tmp
 
 def test_the_conv5_head_is_the_resnets_own_last_stage(tmp_path):
     source, overrides = saved_weights("test_resnet", tmp_path / "w.safetensors")
-    model = FasterRCNN(tiny_config(*overrides, *C4, "roi_head.kind=conv5"), 3)
+    model = build_detector(tiny_config(*overrides, *C4, "roi_head.kind=conv5"), 3)
     pooled = torch.randn(2, model.backbone.channels[16], 7, 7)
     torch.testing.assert_close(
         model.roi_head.trunk(pooled.permute(0, 2, 3, 1)), source.layer4(pooled).mean((2, 3))
@@ -58,8 +58,13 @@ def test_the_conv5_head_is_the_resnets_own_last_stage(tmp_path):
 
 def test_the_vgg_head_is_the_pretrained_fc6_and_fc7(monkeypatch):
     source = timm.create_model("vgg11", num_classes=0).eval()
-    monkeypatch.setattr("frcnn.models.roi_head.create_timm_model", lambda config, load_pretrained: source)
-    model = FasterRCNN(tiny_config("model.backbone=vgg11", *C4, "roi_head.kind=vgg"), 3).eval()
+    create = timm_models.TimmModel.create
+    monkeypatch.setattr(
+        timm_models.TimmModel,
+        "create",
+        lambda self, **options: create(self, **options) if options else source,
+    )
+    model = build_detector(tiny_config("model.backbone=vgg11", *C4, "roi_head.kind=vgg"), 3).eval()
     pooled = torch.randn(2, 512, 7, 7)
     torch.testing.assert_close(
         model.roi_head.trunk(pooled.permute(0, 2, 3, 1)), source.pre_logits(pooled).flatten(1)
@@ -69,7 +74,7 @@ def test_the_vgg_head_is_the_pretrained_fc6_and_fc7(monkeypatch):
 def test_an_incomplete_weights_file_is_an_error(tmp_path):
     _, overrides = saved_weights("test_resnet", tmp_path / "w.safetensors", without="layer2.0.conv1.weight")
     with pytest.raises(UserError, match=r"w\.safetensors"):
-        FasterRCNN(tiny_config(*overrides), 3)
+        build_detector(tiny_config(*overrides), 3)
 
 
 def test_a_hub_failure_is_an_error_and_not_a_random_start(monkeypatch):
@@ -82,4 +87,4 @@ def test_a_hub_failure_is_an_error_and_not_a_random_start(monkeypatch):
 
     monkeypatch.setattr(timm_models.timm, "create_model", offline)
     with pytest.raises(UserError, match=r"(?s)could not be loaded.*no route.*model\.pretrained=false"):
-        FasterRCNN(tiny_config("model.pretrained=true"), 3)
+        build_detector(tiny_config("model.pretrained=true"), 3)

@@ -1,24 +1,27 @@
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.roi_heads import fastrcnn_loss
 
-from frcnn.anchors.grid import make_grid
+from frcnn.anchors.grid import AnchorGenerator, AnchorGrid
 from frcnn.boxes import take
 from frcnn.config.anchors import Anchors
 from frcnn.errors import UserError
-from frcnn.models.faster_rcnn import FasterRCNN
-from frcnn.models.losses import roi_losses, rpn_losses
+from frcnn.models.build import build_detector
+from frcnn.models.losses import SmoothL1
+from frcnn.models.matching import Dense, SampledMatching
 from frcnn.models.rpn_head import RpnHead
 from frcnn.ops.table import make_table
 from frcnn.stages.anchor_target import AnchorTargets
 from frcnn.stages.proposal_target import RoiTargets
-from tests.helpers import random_batch, tiny_config
+from tests.helpers import random_batch, random_boxes, tiny_config
 
 
 def losses_and_gradients(config, batch):
     torch.manual_seed(0)
-    model = FasterRCNN(config, 3)
+    model = build_detector(config, 3)
     terms = model(batch).terms
     sum(terms.values()).backward()
     return terms, {name: p.grad for name, p in model.named_parameters() if p.requires_grad}
@@ -27,8 +30,8 @@ def losses_and_gradients(config, batch):
 def test_the_sampled_rpn_head_matches_the_dense_one_at_every_anchor():
     anchors = Anchors(strides=[4, 8], shapes=[[(4, 4), (2, 8)], [(8, 8), (4, 16), (16, 4)]])
     maps = {4: torch.randn(2, 6, 5, 7, requires_grad=True), 8: torch.randn(2, 6, 3, 1, requires_grad=True)}
-    grid = make_grid(anchors, [(5, 7), (3, 1)], torch.device("cpu"))
-    head = RpnHead(6, 8, 3, prior=0.5, units=(1, 2, 3, 4))
+    grid = AnchorGenerator.of(anchors)([(5, 7), (3, 1)], torch.device("cpu"))
+    head = RpnHead(6, 8, 3, prior=0.5, delta_weights=(1, 2, 3, 4))
     for parameter in head.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     index = torch.stack([torch.randperm(len(grid.boxes)) for _ in range(2)])
@@ -57,7 +60,7 @@ def test_a_batch_with_no_objects_reaches_every_parameter_with_finite_gradients()
 
 
 def test_bf16_gives_nearly_the_float32_rpn_losses():
-    batch, model = random_batch(), FasterRCNN(tiny_config(), 3)
+    batch, model = random_batch(), build_detector(tiny_config(), 3)
     exact = model(batch).terms
     with torch.autocast("cpu", torch.bfloat16):
         rounded = model(batch).terms
@@ -69,14 +72,14 @@ def test_bf16_gives_nearly_the_float32_rpn_losses():
 
 
 def test_what_lies_in_the_padding_is_never_seen():
-    batch, model = random_batch(), FasterRCNN(tiny_config(), 3).eval()
+    batch, model = random_batch(), build_detector(tiny_config(), 3).eval()
     before = model.detect(batch.images, batch.sizes)
     batch.images[1, 56:], batch.images[1, :, 70:] = 0, 255
     torch.testing.assert_close(model.detect(batch.images, batch.sizes), before, atol=0, rtol=0)
 
 
 def test_levels_that_nothing_reads_have_no_layers():
-    fpn = FasterRCNN(tiny_config("anchors.strides=[16,64]"), 3).fpn
+    fpn = build_detector(tiny_config("anchors.strides=[16,64]"), 3).fpn
     assert list(fpn.lateral) == list(fpn.output) == ["16", "32"]
 
 
@@ -93,22 +96,32 @@ def test_levels_that_nothing_reads_have_no_layers():
 )
 def test_impossible_networks_are_refused(overrides, message):
     with pytest.raises(UserError, match=message):
-        FasterRCNN(tiny_config(*overrides), 3)
+        build_detector(tiny_config(*overrides), 3)
 
 
 def test_the_head_losses_match_torchvision():
-    logits, deltas, wanted = torch.randn(2, 9, 4), torch.randn(2, 9, 3, 4), torch.randn(2, 9, 4)
-    classes, valid = torch.randint(4, (2, 9)), torch.ones(2, 9, dtype=torch.bool)
-    got = roi_losses(logits, deltas, RoiTargets(None, classes, valid, wanted, None, None), 1 / 9)
+    rng = np.random.default_rng(0)
+    rois, gt_boxes = (random_boxes(rng, 18, 50, 50) for _ in range(2))
+    logits, deltas, classes = torch.randn(2, 9, 4), torch.randn(2, 9, 3, 4), torch.randint(4, (2, 9))
+    targets = RoiTargets(rois.view(2, 9, 4), classes, classes >= 0, None, gt_boxes.view(2, 9, 4))
+    got = build_detector(tiny_config(), 3).roi_head.loss_terms(logits, deltas, targets)
     with_background = F.pad(deltas, (0, 0, 1, 0)).reshape(18, 16)
-    expected = fastrcnn_loss(logits.reshape(18, 4), with_background, list(classes), list(wanted))
+    wanted = BoxCoder((10, 10, 5, 5)).encode_single(gt_boxes, rois)
+    expected = fastrcnn_loss(logits.reshape(18, 4), with_background, list(classes), [wanted])
     torch.testing.assert_close((got["roi_class"], got["roi_box"]), expected)
 
 
 def test_the_rpn_losses_by_hand_with_each_images_own_normaliser():
+    logits = torch.tensor([[2.0, -1, 0, 3], [-1, 1, 50, 50]])
     positive = torch.tensor([[True, False, False, False], [True, False, False, False]])
     valid = torch.tensor([[True, True, True, True], [True, True, False, False]])
-    targets = AnchorTargets(None, positive, valid, torch.zeros(2, 4, 4), None, None)
-    got = rpn_losses(torch.zeros(2, 4), torch.ones(2, 4, 4), targets, beta=0)
-    assert got["objectness"].item() == pytest.approx(0.693147)
-    assert got["box"].item() == pytest.approx((4 / 4 + 4 / 2) / 2)
+    anchors = torch.tensor([[0.0, 0, 10, 10]] * 4)
+    gt_boxes = torch.tensor([[5.0, 0, 15, 10], [0, -10, 10, 0]])[:, None].expand(2, 4, 4)
+    targets = AnchorTargets(torch.arange(4).expand(2, 4), positive, valid, gt_boxes, {}, {})
+    dense = Dense(AnchorGrid(anchors, ()), logits[..., None], torch.ones(2, 4, 4))
+    got = SampledMatching(lambda *_: targets, SmoothL1(0))(dense, random_batch(), None).terms
+    # softplus of -2, -1, 0 and 3 in the first image, and of 1 and 1 in the second
+    assert got["objectness"].item() == pytest.approx(
+        ((0.1269 + 0.3133 + 0.6931 + 3.0486) / 4 + 1.3133) / 2, 1e-4
+    )
+    assert got["box"].item() == pytest.approx(((0.5 + 3) / 4 + (2 + 3) / 2) / 2)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.build import build_detector
 from frcnn.models.folding import FoldedConv, fold_frozen_norms
 from tests.helpers import random_batch, tiny_config
 
@@ -26,9 +26,9 @@ def with_real_statistics(model):
 )
 def test_folding_keeps_the_losses_the_gradients_and_the_state_dict(overrides, monkeypatch):
     config, batch = tiny_config("model.pretrained=true", *overrides), random_batch()
-    folded = copy.deepcopy(FasterRCNN(config, 3, load_pretrained=False))
-    monkeypatch.setattr("frcnn.models.detector.fold_frozen_norms", lambda model, probe: None)
-    plain = with_real_statistics(FasterRCNN(config, 3, load_pretrained=False))
+    folded = copy.deepcopy(build_detector(config, 3, load_pretrained=False))
+    monkeypatch.setattr("frcnn.models.build.fold_frozen_norms", lambda model, probe: None)
+    plain = with_real_statistics(build_detector(config, 3, load_pretrained=False))
     folded.load_state_dict(plain.state_dict())
 
     def losses_and_gradients(model):

@@ -9,11 +9,10 @@ from torchvision.ops import box_iou
 
 from frcnn.analysis.autoconfig import with_bags_for
 from frcnn.anchors.grid import AnchorGrid, GridLevel
-from frcnn.models.build import build_detector
-from frcnn.models.detector import Dense
-from frcnn.models.free_anchor import free_anchor_losses
+from frcnn.models.build import build_detector, free_anchor_matching
+from frcnn.models.matching import Dense
 from frcnn.runtime import Runtime
-from frcnn.stages.anchor_bags import AnchorBagLayer
+from frcnn.tensors import Batch
 from frcnn.training.trainer import Trainer
 from tests import references
 from tests.helpers import ground_truth, random_batch, record, settings, tiny_config
@@ -54,9 +53,8 @@ def ours(logits, deltas, anchors, gt, widths=None, *overrides):
     """The anchors stand for one row of cells at stride 1, so an image of width w may use the first w."""
     grid = AnchorGrid(anchors, (GridLevel(1, 1, len(anchors), 1),))
     sizes = torch.tensor([[1, width] for width in widths or [len(anchors)] * len(logits)])
-    config = settings(*overrides)
-    bags = AnchorBagLayer(config.free_anchor, config.anchor_target)(grid, deltas, gt, sizes, logits.shape[-1])
-    return free_anchor_losses(Dense(grid, logits, deltas), bags, None, config.free_anchor)
+    matching = free_anchor_matching(settings(*overrides))
+    return matching(Dense(grid, logits, deltas), Batch(None, sizes, None, gt), gt.valid.sum().clamp(min=1))
 
 
 def central_boxes(rng, count):

@@ -8,8 +8,8 @@ from torchvision.ops.feature_pyramid_network import FeaturePyramidNetwork, LastL
 
 from frcnn.cli.main import main
 from frcnn.config import load_config
+from frcnn.models.build import build_detector
 from frcnn.models.fpn import FeaturePyramid
-from frcnn.models.retinanet import RetinaNet
 from frcnn.training.loop import train
 from frcnn.weights.fine_tune import start_from
 from tests.helpers import random_batch, tiny_config
@@ -19,10 +19,10 @@ ONE_STAGE = ["model.detector=retinanet", "anchor_target.positive_iou=0.5", "anch
 
 @pytest.mark.parametrize("objects", [(4, 2), (3, 1)])
 def test_the_losses_match_torchvision(objects):
-    model = RetinaNet(tiny_config(*ONE_STAGE, "retinanet.box_beta=0", "retinanet.prior=0.3"), 3)
+    model = build_detector(tiny_config(*ONE_STAGE, "retinanet.box_beta=0", "retinanet.prior=0.3"), 3)
     batch = random_batch(objects=objects)
-    grid, logits, deltas = model.at_anchors(*model.features(batch.images, batch.sizes))
-    match = model.anchor_target_layer.label(grid, batch.gt, batch.sizes).match
+    grid, logits, deltas, _ = model.at_anchors(*model.features(batch.images, batch.sizes))
+    match = model.matching.anchor_target_layer.label(grid, batch.gt, batch.sizes).match
     matched = list(torch.where(match.positive, match.object_index, torch.where(match.negative, -1, -2)))
     targets = [{"boxes": boxes, "labels": labels} for boxes, labels in zip(*batch.gt[:2], strict=True)]
     outputs = {"cls_logits": logits, "bbox_regression": deltas}
@@ -69,16 +69,14 @@ def test_it_learns_and_is_explained(variant, trained, tmp_path):
 
 def test_fine_tuning_keeps_the_rows_of_known_shapes_and_classes(trained, tmp_path):
     first = train(load_config(trained.config, [*ONE_STAGE, "train.steps=1"]), tmp_path)
-    model = RetinaNet(load_config(first.config, ["anchors.ratios=[2,3]"]), 2)
-    start_from(
-        first.weights, model, model.config, ["purple", "red"]
-    )  # from ratios 0.5, 1, 2 and blue, green, red
+    config = load_config(first.config, ["anchors.ratios=[2,3]"])
+    model = build_detector(config, 2)
+    start_from(first.weights, model, config, ["purple", "red"])  # from ratios 0.5, 1, 2 and blue, green, red
     saved = load_file(first.weights)
     assert torch.equal(model.towers.classify.weight[1], saved["towers.classify.weight"][2 * 3 + 2])
     assert torch.equal(model.towers.regress.weight[:4], saved["towers.regress.weight"][8:])
 
-    free = RetinaNet(load_config(first.config, ["anchor_target.matching=free_anchor"]), 1)
-    assert start_from(first.weights, free, free.config, ["red"]).endswith(
-        "fresh: the deltas of towers.regress."
-    )
-    assert "towers.classify" in start_from(trained.weights, free, free.config, ["red"])
+    config = load_config(first.config, ["anchor_target.matching=free_anchor"])
+    free = build_detector(config, 1)
+    assert start_from(first.weights, free, config, ["red"]).endswith("fresh: the deltas of towers.regress.")
+    assert "towers.classify" in start_from(trained.weights, free, config, ["red"])

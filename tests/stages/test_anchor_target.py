@@ -3,10 +3,11 @@ import pytest
 import torch
 
 from frcnn.anchors.grid import grid_for_image
+from frcnn.boxes import encode
 from frcnn.config.anchors import Anchors
 from frcnn.config.stages import AnchorTarget
+from frcnn.models.build import anchor_target_layer
 from frcnn.stages import matching
-from frcnn.stages.anchor_target import AnchorTargetLayer
 from tests import references
 from tests.helpers import ground_truth, random_boxes
 
@@ -17,7 +18,7 @@ DENSE = Anchors(strides=[8, 16], shapes=[[(16, 16), (8, 24)], [(32, 32), (48, 24
 def run(anchors, gt, sizes, canvas=None, **config):
     grid = grid_for_image(anchors, *(canvas or sizes[0]))
     seeds = torch.arange(len(sizes))
-    return grid, AnchorTargetLayer(AnchorTarget(**config))(grid, gt, torch.tensor(sizes), seeds)
+    return grid, anchor_target_layer(AnchorTarget(**config))(grid, gt, torch.tensor(sizes), seeds)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -58,7 +59,9 @@ def test_agrees_with_a_loop_over_each_image(seed, monkeypatch):
         assert len(set(background)) == len(background) == min(len(negative), config.samples - len(drawn))
         expected = [references.encode(own[positive[i]], anchors[i]) for i in drawn]
         np.testing.assert_allclose(
-            got.deltas[image][got.positive[image]], np.reshape(expected, (-1, 4)), atol=1e-5
+            encode(got.gt_boxes, grid.boxes[got.indices], (1, 1, 1, 1))[image][got.positive[image]],
+            np.reshape(expected, (-1, 4)),
+            atol=1e-5,
         )
         assert got.served["matched_to_an_anchor"][image, : len(own)].tolist() == [
             g in positive.values() for g in range(len(own))
@@ -76,8 +79,7 @@ def test_a_promoted_anchor_regresses_to_the_object_that_promoted_it():
     large, small = [8.0, 8, 52, 24], [41.0, 10, 45, 14]
     # The first anchor is the best for the large object. The second overlaps it more than the small one.
     grid, got = run(SPARSE, ground_truth([[large, small]]), [(32, 64)])
-    deltas = got.deltas[0][got.indices[0] == 1][0]
-    np.testing.assert_allclose(deltas, references.encode(small, grid.boxes[1].tolist()), atol=1e-6)
+    assert grid.boxes[1].tolist() != small and got.gt_boxes[0][got.indices[0] == 1].tolist() == [small]
     assert got.served["matched_to_an_anchor"].all()
 
 

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 import torch
 
-from frcnn.config.stages import Detection
 from frcnn.stages.detection import DetectionLayer
 from frcnn.tensors import Detections
 from tests import references
@@ -16,7 +15,7 @@ def test_agrees_with_a_loop_over_each_image(limit):
     boxes = torch.stack([random_boxes(rng, 150, 70, 90) - 4.3 for _ in sizes])
     candidates = Detections(boxes, torch.rand(2, 150), torch.randint(3, (2, 150)), torch.rand(2, 150) < 0.9)
 
-    layer = DetectionLayer(Detection(score_threshold=0.2, nms_iou=0.41, max_detections=limit))
+    layer = DetectionLayer(score_threshold=0.2, nms_iou=0.41, max_detections=limit)
     got = layer(candidates, torch.tensor(sizes)).detections
 
     for image, size in enumerate(sizes):

@@ -4,13 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from frcnn.config.stages import ProposalTarget
 from frcnn.stages.proposal import Proposals
 from frcnn.stages.proposal_target import ProposalTargetLayer
 from tests import references
 from tests.helpers import ground_truth, random_boxes
-
-WEIGHTS = (10, 10, 5, 5)
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -22,12 +19,12 @@ def test_agrees_with_a_loop_over_each_image(seed):
     ignored = [random_boxes(rng, rng.integers(2), *size) for size in sizes]
     proposals = torch.stack([random_boxes(rng, 80, *size, step) for size in sizes])
     usable = torch.arange(80) < torch.tensor([[80], [30], [0]])
-    config = ProposalTarget(
+    config = ProposalTargetLayer(
         samples=rng.choice([12, 512]), negative_iou=rng.choice([0.3, 0.5]), add_ground_truth=seed % 4 > 0
     )
 
     given = Proposals(proposals, None, usable, torch.arange(80).expand(3, -1), None, None)
-    got = ProposalTargetLayer(config, WEIGHTS)(given, ground_truth(objects, labels, ignored), torch.arange(3))
+    got = config(given, ground_truth(objects, labels, ignored), torch.arange(3)).targets
 
     for image in range(3):
         own = objects[image].tolist()
@@ -45,20 +42,20 @@ def test_agrees_with_a_loop_over_each_image(seed):
         assert len(background) == min(len(negative), config.samples - len(drawn))
         owners = [positive[boxes.index(list(box))] for box in drawn]
         assert got.classes[image][foreground].tolist() == [labels[image][g] + 1 for g in owners]
-        expected = [references.encode(own[g], box, WEIGHTS) for g, box in zip(owners, drawn, strict=True)]
-        np.testing.assert_allclose(got.deltas[image][foreground], np.reshape(expected, (-1, 4)), atol=1e-5)
-        assert not got.deltas[image][~foreground].any()
+        assert got.gt_boxes[image][foreground].tolist() == [own[g] for g in owners]
 
 
 def test_the_order_of_the_proposals_does_not_change_the_sample():
     rng = np.random.default_rng(0)
     boxes, gt = random_boxes(rng, 80, 64, 64)[None], ground_truth([random_boxes(rng, 5, 64, 64)])
     layer, valid = (
-        ProposalTargetLayer(ProposalTarget(samples=12), WEIGHTS),
+        ProposalTargetLayer(samples=12),
         torch.ones(1, 80, dtype=torch.bool),
     )
     first, second = (
-        layer(Proposals(boxes[:, order], None, valid, order[None], None, None), gt, torch.tensor([3])).rois
+        layer(
+            Proposals(boxes[:, order], None, valid, order[None], None, None), gt, torch.tensor([3])
+        ).targets.rois
         for order in (torch.arange(80), torch.randperm(80))
     )
     assert torch.equal(first, second)

@@ -1,13 +1,16 @@
 import torch
 
-from frcnn.stages.sampling import random_keys, sample
+from frcnn.stages.matching import Match
+from frcnn.stages.sampling import random_keys, sample_randomly
 
 
 def test_every_candidate_and_every_pair_is_equally_likely():
     draws = 20000
     positive = (torch.arange(60) < 20).expand(draws, -1)
     keys = random_keys(torch.arange(draws), torch.arange(60))
-    got = sample(positive, ~positive, keys, count=20, positive_fraction=0.25)
+    got = sample_randomly(
+        Match(None, positive, ~positive, None, None), keys, count=20, positive_fraction=0.25
+    )
     chosen = torch.zeros(draws, 60).scatter(1, got.indices, 1.0)
     assert (chosen[:, :20].mean(0) - 5 / 20).abs().max() < 0.015
     assert (chosen[:, 20:].mean(0) - 15 / 40).abs().max() < 0.015

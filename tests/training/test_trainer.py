@@ -1,11 +1,12 @@
 import math
+from functools import partial
 
 import pytest
 import torch
 from torch.utils._pytree import tree_map
 
 from frcnn.config.train import Train
-from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.build import build_detector
 from frcnn.runtime import Runtime
 from frcnn.training.optimizer import learning_rate
 from frcnn.training.trainer import SKIPPED, Trainer
@@ -15,7 +16,7 @@ from tests.helpers import random_batch, tiny_config
 def trainer(*overrides):
     torch.manual_seed(0)
     config = tiny_config("model.backbone=test_convnext", *overrides)  # no BatchNorm, which joins the images
-    return Trainer(FasterRCNN(config, 3), config, Runtime(torch.device("cpu"), "fp32"), total_steps=2)
+    return Trainer(build_detector(config, 3), config, Runtime(torch.device("cpu"), "fp32"), total_steps=2)
 
 
 def weights(model):
@@ -81,11 +82,8 @@ def test_a_step_that_is_not_finite_changes_nothing_even_as_the_first(optimizer):
     torch.testing.assert_close(skipping.model.state_dict(), plain.model.state_dict(), atol=0, rtol=0)
 
 
-def test_the_dense_parts_compile_without_a_break_and_give_the_same_gradients(monkeypatch):
-    compile_for_real = torch.nn.Module.compile
-    monkeypatch.setattr(
-        torch.nn.Module, "compile", lambda part: compile_for_real(part, backend="aot_eager", fullgraph=True)
-    )
+def test_the_whole_pass_compiles_without_a_break_and_gives_the_same_gradients(monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
     compiled, plain = (trainer("model.backbone=test_resnet", f"train.compile={on}") for on in (True, False))
     torch.testing.assert_close(*(each.step([random_batch()]) for each in (compiled, plain)))
     torch.testing.assert_close(*([p.grad for p in each.model.parameters()] for each in (compiled, plain)))
@@ -93,7 +91,7 @@ def test_the_dense_parts_compile_without_a_break_and_give_the_same_gradients(mon
 
 def test_fp16_overflow_is_routine_until_the_scale_has_run_out():
     config = tiny_config()
-    model = FasterRCNN(config, 3)
+    model = build_detector(config, 3)
     scaled, batch = (
         Trainer(model, config, Runtime(torch.device("cpu"), "fp16"), 9),
         random_batch(),

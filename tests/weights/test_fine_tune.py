@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 
 from frcnn.config import load_config
 from frcnn.errors import UserError
-from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.build import build_detector
 from frcnn.training.loop import train
 from frcnn.weights.fine_tune import start_from
 from tests.helpers import random_batch
@@ -16,12 +16,10 @@ def test_rows_follow_class_names_and_anchor_shapes_and_the_rest_is_listed(traine
     config = load_config(
         trained.config, ["anchors.strides=[4,8,16]", "anchors.sizes=[20,30,60]", "anchors.ratios=[2,3]"]
     )
-    model, saved = FasterRCNN(config, 2), load_file(trained.weights)
+    model, saved = build_detector(config, 2), load_file(trained.weights)
     initial = {key: tensor.clone() for key, tensor in model.state_dict().items()}
 
-    note = start_from(
-        trained.weights, model, model.config, ["purple", "red"]
-    )  # the run has blue, green and red
+    note = start_from(trained.weights, model, config, ["purple", "red"])  # the run has blue, green and red
 
     got = model.state_dict()
     for layer, new, old, fresh in [
@@ -50,8 +48,9 @@ def test_another_backbone_is_refused(trained, tmp_path):
 
 
 def test_a_shared_box_starts_from_a_known_classs_and_serves_every_class(trained):
-    model = FasterRCNN(load_config(trained.config, ["roi_head.shared_box=true"]), 2).eval()
-    start_from(trained.weights, model, model.config, ["purple", "red"])
+    config = load_config(trained.config, ["roi_head.shared_box=true"])
+    model = build_detector(config, 2).eval()
+    start_from(trained.weights, model, config, ["purple", "red"])
     assert torch.equal(
         model.roi_head.regress.weight, load_file(trained.weights)["roi_head.regress.weight"][8:]
     )

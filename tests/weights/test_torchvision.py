@@ -1,3 +1,4 @@
+import copy
 import re
 
 import numpy as np
@@ -11,10 +12,12 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from torchvision.transforms.v2.functional import pil_to_tensor
 
 import frcnn
-from frcnn.config import load_config
+from frcnn.config import load_config, override_config
 from frcnn.models.build import build_detector
-from frcnn.weights.file import read_weights
+from frcnn.tensors import Batch
+from frcnn.weights.file import load_model, read_weights
 from frcnn.weights.fine_tune import start_from
+from tests.helpers import ground_truth
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +74,9 @@ def test_older_key_names_and_a_training_scripts_wrapping_change_nothing(theirs, 
 
 def test_fine_tuning_keeps_the_rows_of_coco_names_in_any_case(theirs, saved):
     model = build_detector(load_config("from_coco"), 2, load_pretrained=False)
-    assert start_from(saved, model, model.config, ["Dog", "yeti"]).endswith("fresh: the classes yeti.")
+    assert start_from(saved, model, load_config("from_coco"), ["Dog", "yeti"]).endswith(
+        "fresh: the classes yeti."
+    )
     assert torch.equal(
         model.roi_head.classify.weight[:2], theirs.roi_heads.box_predictor.cls_score.weight[[0, 18]]
     )
@@ -84,3 +89,36 @@ def test_another_file_is_refused(content, message, tmp_path):
     torch.save(content, tmp_path / "other.pth")
     with pytest.raises(frcnn.UserError, match=message):
         frcnn.load(tmp_path / "other.pth")
+
+
+def test_the_losses_and_gradients_are_torchvisions(theirs, saved, tmp_path):
+    """Every candidate is sampled, so that both learn from the same anchors and RoIs."""
+    everything = [
+        "anchor_target.samples=100000",
+        "proposal_target.samples=1000",
+        "proposal.post_nms_train=50",
+    ]
+    info, tensors = read_weights(saved)
+    ours = load_model(tensors, override_config(info.config, everything), 90).train()
+    theirs = copy.deepcopy(theirs).train()
+    theirs.rpn.fg_bg_sampler.batch_size_per_image = 100000
+    theirs.roi_heads.fg_bg_sampler.batch_size_per_image = 1000
+    theirs.rpn.post_nms_top_n = lambda: 50
+    objects, labels = torch.tensor([[10.0, 13, 51, 62], [70, 30, 181, 119]]), torch.tensor([3, 17])
+    image = torch.randint(256, (128, 192, 3), dtype=torch.uint8)
+
+    batch = Batch(
+        image[None], torch.tensor([[128, 192]]), torch.tensor([0]), ground_truth([objects], [labels])
+    )
+    got = ours(batch).terms
+    expected = theirs([image.permute(2, 0, 1) / 255], [{"boxes": objects, "labels": labels + 1}])
+    names = ("loss_objectness", "loss_rpn_box_reg", "loss_classifier", "loss_box_reg")
+    torch.testing.assert_close(list(got.values()), [expected[name] for name in names], rtol=1e-4, atol=1e-6)
+
+    sum([*got.values(), *expected.values()]).backward()
+    gradients = {key: p.grad for key, p in theirs.named_parameters() if p.requires_grad}
+    torch.save(theirs.state_dict() | gradients, tmp_path / "gradients.pth")
+    wanted = read_weights(tmp_path / "gradients.pth")[1]  # under our names and in our layouts
+    learning = {key: p.grad for key, p in ours.named_parameters() if p.requires_grad}
+    assert sum(map(torch.numel, learning.values())) > 41e6
+    assert max((grad - wanted[key]).norm() / wanted[key].norm() for key, grad in learning.items()) < 1e-2

@@ -1,0 +1,54 @@
+"""Trunks of the RoI head. Each maps pooled RoIs `[R, P, P, C]` to vectors."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def mlp(inputs: int, width: int, dropout: float = 0, norm: bool = False) -> nn.Sequential:
+    def layer(inputs: int) -> list[nn.Module]:
+        norms = [nn.LayerNorm(width)] if norm else []
+        return [nn.Linear(inputs, width), *norms, nn.ReLU(inplace=True), nn.Dropout(dropout)]
+
+    return nn.Sequential(nn.Flatten(), *layer(inputs), *layer(width))
+
+
+def vgg_classifier(vgg: Any) -> nn.Sequential:
+    """timm keeps fc6 and fc7 as convolutions. As matrices over channels-last bins they do the same."""
+    fc6, fc7 = vgg.pre_logits.fc1, vgg.pre_logits.fc2
+    trunk = mlp(fc6.weight[0].numel(), fc7.out_channels, dropout=0.5)
+    with torch.no_grad():
+        for linear, conv in zip((m for m in trunk if isinstance(m, nn.Linear)), (fc6, fc7), strict=True):
+            linear.weight.copy_(conv.weight.permute(0, 2, 3, 1).flatten(1))
+            linear.bias.copy_(conv.bias)
+    return trunk
+
+
+class Conv5(nn.Module):
+    """A ResNet's last stage, run on each RoI and averaged."""
+
+    def __init__(self, stage: nn.Module) -> None:
+        super().__init__()
+        self.stage = stage
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return self.stage(pooled.permute(0, 3, 1, 2)).mean(dim=(2, 3))
+
+
+class ConvTrunk(nn.Module):
+    """Two narrow convolutions, which find an edge in whichever bin it lies, and then one linear layer."""
+
+    def __init__(self, channels: int, bins: int, width: int) -> None:
+        super().__init__()
+        narrow = max(1, channels // 2)
+        self.reduce = nn.Linear(channels, narrow)
+        self.convs = nn.ModuleList(nn.Conv2d(narrow, narrow, 3, padding=1) for _ in range(2))
+        self.norms = nn.ModuleList(nn.LayerNorm(narrow) for _ in range(3))
+        self.linear = nn.Sequential(nn.Linear(narrow * bins**2, width), nn.LayerNorm(width), nn.ReLU())
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        x = self.reduce(pooled)
+        for norm, conv in zip(self.norms, self.convs, strict=False):
+            x = x + conv(norm(x).relu().permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return self.linear(self.norms[-1](x).relu().flatten(1))

@@ -1,0 +1,106 @@
+"""An anchor target layer with no IoU thresholds: each object's nearest anchors, and the hardest negatives.
+
+A threshold gives a large object hundreds of positives and a tiny one none. Here each has the same number.
+
+B images, G objects, N anchors, K anchors for each object, S samples.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from frcnn import boxes
+from frcnn.anchors.grid import AnchorGrid
+from frcnn.ops.top_k import top_k
+from frcnn.stages.anchor_target import AnchorTargets, usable_anchors
+from frcnn.stages.matching import chunks, in_ignored_region
+from frcnn.stages.sampling import KEY_RANGE, random_keys
+from frcnn.tensors import GroundTruth
+
+SHIFT_WEIGHT = 2  # a shift by a share of the box costs twice the IoU that a change of size by it does
+
+
+class Nearest(NamedTuple):
+    indices: Tensor  # [B, G, K] into the anchors, nearest first
+    positive: Tensor  # [B, G, K] False where another object is nearer to the anchor
+    taken: Tensor  # [B, N] whether the anchor is any object's
+
+
+@dataclass(frozen=True)
+class NearestAnchorTargetLayer:
+    """The fields are the keys of the config's `anchor_target` section."""
+
+    nearest: int = 9
+    samples: int = 256
+    positive_fraction: float = 0.5
+    border: float | None = None
+    ignore_overlap: float = 0.5
+
+    def __call__(
+        self, grid: AnchorGrid, logits: Tensor, gt: GroundTruth, image_sizes: Tensor, seeds: Tensor
+    ) -> AnchorTargets:
+        """`logits` `[B, N]` are the RPN's. The negatives that it scores highest are the ones sampled."""
+        usable = usable_anchors(grid, image_sizes, self.border)
+        indices, positive, taken = nearest_anchors(grid.boxes, usable, gt, self.nearest)
+        negative = usable & ~taken & ~in_ignored_region(grid.boxes, usable, gt, self.ignore_overlap)
+
+        # Where the positives do not all fit, each object's nearest come first.
+        quota, per_object = int(self.samples * self.positive_fraction), indices.shape[2]
+        slots = torch.arange(indices[0].numel(), device=indices.device)[None]
+        priority = (per_object - slots % per_object) * KEY_RANGE + random_keys(seeds, slots)
+        priority, chosen = (priority * positive.flatten(1)).topk(min(quota, slots.shape[1]))
+        hardest, found = top_k(logits, negative, self.samples - quota)
+
+        index = torch.cat([indices.flatten(1).gather(1, chosen), hardest], dim=1)
+        is_positive = torch.cat([priority > 0, torch.zeros_like(found)], dim=1)
+        object_index = torch.cat([chosen // per_object, torch.zeros_like(hardest)], dim=1)
+        matched = positive.any(dim=2)
+        sampled = torch.zeros_like(priority[:, :1].expand_as(slots.expand(len(index), -1)))
+        sampled = sampled.scatter(1, chosen, priority).view_as(positive).any(dim=2)
+        stats = {
+            "anchors": usable.sum(1),
+            "positive": positive.sum((1, 2)),
+            "negative": negative.sum(1),
+            "objects": gt.valid.sum(1),
+            "objects_matched": matched.sum(1),
+            "sampled_positive": is_positive.sum(1),
+            "sampled_negative": found.sum(1),
+            "objects_sampled": sampled.sum(1),
+        }
+        return AnchorTargets(
+            index,
+            is_positive,
+            torch.cat([priority > 0, found], dim=1),
+            boxes.take(gt.boxes, object_index),
+            {"matched_to_an_anchor": matched, "sampled_for_the_RPN": sampled},
+            stats,
+        )
+
+
+def nearest_anchors(anchors: Tensor, usable: Tensor, gt: GroundTruth, count: int) -> Nearest:
+    """The distance is the length of the deltas from the object to the anchor, which needs no overlap."""
+    count = min(count, len(anchors))
+    (centres, sizes), (gt_centres, gt_sizes) = boxes.centre_form(anchors), boxes.centre_form(gt.boxes)
+    gt_sizes = gt_sizes.clamp(min=boxes.TINY)
+    points = torch.cat([centres, sizes.log()], dim=-1).T.contiguous()  # [4, N]
+    scales = torch.cat([SHIFT_WEIGHT / gt_sizes, torch.ones_like(gt_sizes)], dim=-1)[..., None]
+    origins = torch.cat([gt_centres, gt_sizes.log()], dim=-1)[..., None] * -scales  # [B, G, 4, 1]
+    unusable = torch.where(usable, 0.0, torch.inf)[:, None]
+
+    distances = anchors.new_empty(*gt.valid.shape, count)
+    indices = torch.empty_like(distances, dtype=torch.long)
+    for span in chunks(gt.boxes, usable):
+        squares = unusable
+        for axis in range(4):
+            delta = torch.addcmul(origins[:, span, axis], scales[:, span, axis], points[axis])
+            squares = torch.addcmul(squares, delta, delta)
+        distances[:, span], indices[:, span] = squares.topk(count, largest=False)
+
+    distances = distances.masked_fill(~gt.valid[..., None], torch.inf).flatten(1)
+    least = torch.full_like(unusable[:, 0], torch.inf).scatter_reduce(
+        1, indices.flatten(1), distances, "amin"
+    )
+    positive = (distances == least.gather(1, indices.flatten(1))) & distances.isfinite()
+    return Nearest(indices, positive.view_as(indices), least.isfinite())
