@@ -73,6 +73,8 @@ class Split(NamedTuple):
     name: str
     records: list[Record]
     category_ids: list[int]  # for each class, the id that this split's result files use
+    trained_on: int | None = 0  # how many of the records the scored weights trained on; None if unknown
+    left_out: int = 0  # images taken out of the split, to keep training and scoring apart
 
 
 class Dataset(NamedTuple):

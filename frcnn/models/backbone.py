@@ -82,7 +82,7 @@ class Backbone(nn.Module):
         }
 
     def _freeze(self, stages: Sequence[Tensor], count: int | None) -> None:
-        """A stage is early only if the next is computed from it. HRNet's finest map is from its last layers."""
+        """A stage is early only if the next is computed from it. HRNet's finest map comes last."""
         if count is None:
             pairs = pairwise(stages[: 1 + sum(stride <= 4 for stride in self.stage_strides[:2])])
             count = len(list(takewhile(lambda pair: _feeds(*pair), pairs)))

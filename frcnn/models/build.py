@@ -93,7 +93,8 @@ def build_detector(
 def from_sections(kind: Callable[..., T], *sections: Section, **given: Any) -> T:
     """A dataclass whose fields are named as the sections' keys are."""
     values = {key: value for section in sections for key, value in section} | given
-    return kind(**{field.name: values[field.name] for field in fields(kind) if field.name in values})  # type: ignore[arg-type]
+    names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{key: value for key, value in values.items() if key in names})
 
 
 def anchor_target_layer(config: Section) -> AnchorTargetLayer:
@@ -140,7 +141,7 @@ def _features(config: Config, source: TimmModel, own: nn.Module | None) -> tuple
         )
     if strides[0] not in backbone.channels:
         raise UserError(
-            f"anchors.strides: the backbone has maps at strides {list(backbone.channels)}, not at {strides[0]}."
+            f"anchors.strides: the backbone has maps at {list(backbone.channels)}, not at {strides[0]}."
         )
     return backbone, OneLevel(strides[0]), backbone.channels[strides[0]]
 

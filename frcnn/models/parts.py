@@ -15,7 +15,7 @@ from frcnn.stages.proposal import ProposalLayer
 from frcnn.stages.proposal_target import ProposalTargetLayer
 from frcnn.stages.sampling import Sampler
 
-# These shape training alone, so weights open without them unless they hold tensors.
+# These shape training alone, so weights open without them.
 TRAINING_ONLY = (
     "box_loss",
     "rpn_box_loss",

@@ -86,7 +86,7 @@ class BoxHead(RoIHead):
         self.regress = nn.Linear(width, 4 if shared_box else num_classes * 4)
 
     def forward(self, table: FeatureTable, rois: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits `[B, R, 1 + K]`, background first, and deltas `[B, R, K, 4]`, or `[B, R, 1, 4]` if shared."""
+        """Logits `[B, R, 1 + K]`, background first, and deltas `[B, R, K, 4]`, or one box's for all."""
         vectors = self.trunk(self.pooler(table, rois).flatten(0, 1)).unflatten(0, rois.shape[:2])
         return self.classify(vectors).float(), self.regress(vectors).float().unflatten(-1, (-1, 4))
 

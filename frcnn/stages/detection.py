@@ -47,7 +47,7 @@ def _pick(candidates: Detections, index: Tensor, valid: Tensor) -> Detections:
 
 
 def _voted(detections: Detections, voters: Detections, min_iou: float) -> Tensor:
-    """Box voting (Gidaris and Komodakis, 2015): the mean, by score, of the class's boxes that overlap each."""
+    """Box voting (Gidaris and Komodakis, 2015): the mean, by score, of the class's boxes near each."""
     near = (boxes.iou(detections.boxes, voters.boxes) > min_iou) & voters.valid[:, None]
     weights = (near & (detections.labels[..., None] == voters.labels[:, None])) * voters.scores[:, None]
     total = weights.sum(-1, keepdim=True)

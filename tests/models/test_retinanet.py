@@ -7,12 +7,12 @@ from torchvision.models.detection.retinanet import RetinaNetClassificationHead, 
 from torchvision.ops.feature_pyramid_network import FeaturePyramidNetwork, LastLevelP6P7
 
 from frcnn.cli.main import main
-from frcnn.config import load_config
+from frcnn.config import load_config, override_config
 from frcnn.models.build import build_detector
 from frcnn.models.fpn import FeaturePyramid
 from frcnn.training.loop import train
 from frcnn.weights.fine_tune import start_from
-from tests.helpers import random_batch, tiny_config
+from tests.helpers import TINY, random_batch, tiny_config
 
 ONE_STAGE = ["model.detector=retinanet", "anchor_target.positive_iou=0.5", "anchor_target.negative_iou=0.4"]
 
@@ -46,8 +46,10 @@ def test_p3_to_p7_match_torchvision():
 
 
 def test_the_two_recipes_differ_only_in_the_matching():
-    assert load_config("retinanet", ["anchor_target.matching=free_anchor"]) == load_config("free_anchor")
-    assert load_config("retinanet") != load_config("free_anchor")
+    plain, free = (load_config(name, TINY) for name in ("retinanet", "free_anchor"))
+    assert override_config(plain, ["anchor_target.matching=free_anchor"]).model_dump() == free.model_dump()
+    terms = [set(build_detector(config, 3)(random_batch()).terms) for config in (plain, free)]
+    assert terms == [{"class", "box"}, {"bags", "background"}]
 
 
 @pytest.mark.parametrize(
