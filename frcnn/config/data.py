@@ -33,7 +33,9 @@ class Data(Section):
     """When more than half of a box lies outside its image: stop, or clip it."""
     on_missing_image: Literal["stop", "skip"] = "stop"
     """When labels have no image file: stop, or leave them out."""
+    on_crowd: Literal["ignore", "object"] | None = None
+    """What COCO's crowds are. `null` ignores them, but stops where they are most of a class."""
     on_unlabelled: Literal["skip", "background"] | None = None
-    """For images with no label file. `null` is `background` for YOLO, whose custom that is, else `skip`."""
+    """For images with no label file. `null` is `background` for YOLO, else `skip`, but stops if most are."""
     workers: Whole | None = None
     """Processes that load images. `null` is one on a CPU, and up to 8 for each GPU."""

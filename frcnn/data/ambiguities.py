@@ -2,15 +2,21 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
-from frcnn.data.folder import MASK_FOLDER, Folder, fold, name, parent
+import numpy as np
+
+from frcnn.config.data import Data
+from frcnn.data.folder import Folder, fold, name, parent
 from frcnn.data.formats.entries import Entry
-from frcnn.data.problems import Problem
-from frcnn.data.records import Dataset
+from frcnn.data.formats.table import LABEL_SUFFIXES, holds_labels
+from frcnn.data.pairing import Pairing, holds_masks
+from frcnn.data.problems import BadFile, Problem
+from frcnn.data.records import Dataset, Record
 
 
-def double_claims(entries: Sequence[Entry]) -> Iterator[Problem]:
+def pairing_conflicts(entries: Sequence[Entry]) -> Iterator[Problem]:
     """Each image has one set of labels, and each set of labels one image."""
     by_image: dict[str, Entry] = {}
     by_source: dict[str, Entry] = {}
@@ -27,12 +33,69 @@ def double_claims(entries: Sequence[Entry]) -> Iterator[Problem]:
             yield Problem(entry.source, cause, "Remove or rename one of the two.", fatal=True)
 
 
+def borrowed_images(train: Iterable[Entry], val: Iterable[Entry]) -> Iterator[Problem]:
+    """An image whose written folder is gone was found by its name, but that file is the other split's."""
+    trained = {entry.image: entry.moved_from for entry in train if entry.image}
+    for entry in val:
+        if entry.image in trained and trained[entry.image] != entry.moved_from:
+            gone = entry.moved_from or trained[entry.image]
+            cause = f"would stand for two images, as the one in {gone} does not exist"
+            yield Problem(str(entry.image), cause, "Add that folder, or correct the path.", fatal=True)
+
+
+def missing_labels(
+    entries: Sequence[Entry], split: str, folder: Folder, config: Data, is_training: bool
+) -> Iterator[Problem]:
+    """Images that look empty only because their labels were lost, or are in a file that was not read."""
+    if config.on_unlabelled == "skip":
+        entries = [entry for entry in entries if entry.labels is not None]
+    unlabelled = [entry for entry in entries if entry.labels is None]
+    if (
+        not config.on_unlabelled
+        and len(unlabelled) > len(entries) / 2
+        and (is_training or unlabelled[0].normalised)
+    ):
+        cause = f"{len(unlabelled)} of the {len(entries)} images of '{split}' have no label file"
+        action = (
+            "Add the label files. Or set data.on_unlabelled=background if those images hold no objects, "
+            "or data.on_unlabelled=skip to leave them out."
+        )
+        yield Problem(parent(unlabelled[0].source), cause, action, fatal=True)
+
+    empty = {
+        entry.image
+        for entry in (unlabelled if config.format else entries)
+        if entry.image and not entry.labels
+    }
+    own = {entry.source for entry in entries}
+    others = [path for path in folder.files(*LABEL_SUFFIXES) if path not in own] if empty else []
+    pairing = Pairing(folder, others)
+    for path in others:
+        if not empty.isdisjoint(folder.images_for(path)) and holds_labels(path):
+            with suppress(BadFile):
+                if (image := pairing.image_of(path)) in empty:
+                    cause = f"holds labels that were not read, so {name(str(image))} would have none"
+                    action = "Convert it to the format of the other labels, or move it away."
+                    yield Problem(path, cause, action, fatal=True)
+
+
+def classes_of_crowds(records: Sequence[Record], classes: Sequence[str], folder: Folder) -> Iterator[Problem]:
+    """CVAT and other tools mark each mask as a crowd. True crowds are a small part of their class."""
+    labels = np.concatenate([np.zeros(0, int), *(record.objects.labels for record in records)])
+    crowd = np.concatenate([np.zeros(0, bool), *(record.objects.crowd for record in records)])
+    total, crowds = (np.bincount(each, minlength=len(classes)) for each in (labels, labels[crowd]))
+    for label in np.flatnonzero(crowds > total / 2):
+        cause = f"{crowds[label]} of the {total[label]} '{classes[label]}' objects have iscrowd=1"
+        action = "Crowds are not learnt. Set data.on_crowd=object if each is one object, or else =ignore."
+        yield Problem(folder.root, cause, action, fatal=True)
+
+
 def unused_images(dataset: Dataset, folder: Folder) -> list[str]:
     """The images under the root that are in none of the splits read, and that no problem names."""
     known = {record.path for split in dataset.splits.values() for record in split.records}
     known |= {problem.file for problem in dataset.problems}
     return [
-        path for path in folder.images if path not in known and not MASK_FOLDER.search(name(parent(path)))
+        path for path in folder.images if path not in known and not holds_masks(folder.relative(parent(path)))
     ]
 
 
@@ -50,14 +113,17 @@ def ambiguities(dataset: Dataset, folder: Folder) -> Iterator[Problem]:
     in_train, in_val = (
         {label for record in records for label in record.objects.labels.tolist()} for records in (train, val)
     )
+    is_settled = not any(problem.fatal for problem in dataset.problems)  # those leave their own images out
+    if is_settled and in_train and val and not in_val and not dataset.held_out:
+        cause = (
+            f"the validation split '{dataset.splits['val'].name}' has no objects, so every score would be 0"
+        )
+        yield Problem(folder.root, cause, "Add its labels, or name another split with data.val.", fatal=True)
     for label in sorted(in_val - in_train):
         cause = f"the class '{dataset.classes[label]}' is seen only in validation"
         yield Problem(folder.root, cause, "It cannot be learnt, and will score 0. Add training images of it.")
-    if shared := {record.path for record in train} & {record.path for record in val} - {None}:
-        cause = f"{len(shared)} validation images are training images too"
-        yield Problem(folder.root, cause, "Kept, so the validation score will be too high.")
 
-    if not any(problem.fatal for problem in dataset.problems):  # which leave their own images out
+    if is_settled:
         action = (
             "Not used. data.train and data.val choose splits; data.on_unlabelled=background adds negatives."
         )

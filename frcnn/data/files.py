@@ -3,6 +3,7 @@
 import json
 import math
 import zlib
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -26,21 +27,25 @@ def read_bytes(path: str | Path, limit: int) -> bytes:
         raise BadFile(f"cannot be read ({error.strerror})", "Restore it or its permissions.") from error
 
 
-def peek(path: str) -> bytes:
-    """The start of a file, enough to tell what it is. Patterns match whatever its encoding and line ends."""
+def peek(path: str) -> str:
+    """The start of a file, enough to tell what it is."""
     try:
         with Path(path).open("rb") as file:
-            return file.read(1 << 16).replace(b"\0", b"").replace(b"\r", b"\n")
+            return _text(file.read(1 << 16), "replace").replace("\r", "\n")
     except OSError:
-        return b""
+        return ""
 
 
 def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES) -> str:
-    data = read_bytes(path, limit)
     try:
-        return data.decode(json.detect_encoding(data))
+        return _text(read_bytes(path, limit), "strict")
     except UnicodeDecodeError as error:
         raise BadFile("is not UTF-8 text", "Save it as UTF-8.") from error
+
+
+def _text(data: bytes, errors: str) -> str:
+    """UTF-8, unless the file declares UTF-16 by its byte order mark, as PowerShell's output does."""
+    return data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig", errors)
 
 
 def read_lines(path: str | Path) -> list[tuple[int, str]]:
@@ -49,16 +54,16 @@ def read_lines(path: str | Path) -> list[tuple[int, str]]:
     return [(number, line) for number, line in lines if line]
 
 
-def read_json(path: str | Path, parse: Callable[[str], Any] = json.loads) -> Any:
+def read_json(path: str | Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     try:
-        return parse(read_text(path, MAX_JSON_BYTES))
+        return json.loads(read_text(path, MAX_JSON_BYTES), object_hook=object_hook)
     except (ValueError, RecursionError) as error:
         raise BadFile(f"malformed JSON ({error})", "Fix the file, or export it again.") from error
 
 
 def read_xml(path: str) -> etree._Element:
     data = read_bytes(path, MAX_XML_BYTES)
-    if b"<!ENTITY" in data.replace(b"\0", b""):
+    if "<!ENTITY" in _text(data, "replace"):
         raise BadFile("declares XML entities, which are refused", "Remove the DOCTYPE block.")
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
     try:
@@ -85,6 +90,14 @@ def number(value: Any, what: str) -> float:
         shown = "missing" if value in (None, "") else f"{str(value)[:40]!r}, not a number"
         raise BadFile(f"{what} is {shown}", "Correct the value, or remove that object.")
     return result
+
+
+def optional_number(value: Any) -> float:
+    """0 for what is no number, such as a user's own text in an attribute."""
+    try:
+        return number(value, "")
+    except BadFile:
+        return 0.0
 
 
 def flag(value: Any) -> bool:

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from frcnn.config import Config
 from frcnn.config.data import Data
-from frcnn.data.ambiguities import double_claims
+from frcnn.data.ambiguities import borrowed_images, classes_of_crowds, missing_labels, pairing_conflicts
+from frcnn.data.class_names import category_ids, find_classes
 from frcnn.data.folder import Folder
-from frcnn.data.formats.entries import Reading, Source
+from frcnn.data.formats.entries import Source
 from frcnn.data.pixel_range import with_pixel_range
 from frcnn.data.records import Dataset, Record, Split
 from frcnn.data.repairs import make_record, with_one_label_frame
@@ -51,48 +52,40 @@ def read_splits(
     open_images: bool,
     known_classes: Sequence[str],
 ) -> Dataset:
-    readings = {use: [source.read() for source in sources] for use, sources in chosen.items()}
-    used = [reading for use in ("train", "val") for reading in readings.get(use, ())]
-    every = [reading for group in readings.values() for reading in group]
-    classes = list(dict.fromkeys([*known_classes, *_class_names(used), *_class_names(every)]))
-    indices = {name: index for index, name in enumerate(classes)}
+    read = {use: [source.read() for source in sources] for use, sources in chosen.items()}
+    in_use = [each for use in ("train", "val") for each in read.get(use, ())]
+    unused = [each for use, group in read.items() if use not in ("train", "val") for each in group]
+    classes, indices, problems = find_classes(in_use, unused, known_classes, folder.root)
+    train, val = ([entry for each in read.get(use, ()) for entry in each.entries] for use in ("train", "val"))
+    problems += borrowed_images(train, val)
 
-    splits, problems = {}, []
+    splits = {}
     seen: set[str] = set()
-    for use, group in readings.items():
-        entries = list({entry[:3]: entry for reading in group for entry in reading.entries}.values())
-        found = [problem for reading in group for problem in reading.problems] + list(double_claims(entries))
-        in_use = use in ("train", "val")
-        if not in_use and entries and all(entry.source in seen for entry in entries):
+    for use, group in read.items():
+        entries = list({entry[:3]: entry for each in group for entry in each.entries}.values())
+        is_used = use in ("train", "val")
+        if not is_used and entries and all(entry.source in seen for entry in entries):
             continue
         seen.update(entry.source for entry in entries)
+        name = " + ".join(source.name for source in chosen[use])
+        found = [problem for each in group for problem in each.problems]
+        found += pairing_conflicts(entries)
+        found += missing_labels(entries, name, folder, config.data, is_training="train" in chosen)
         records = []
         for done, entry in enumerate(entries, start=1):
             if record := make_record(entry, indices, config.data, open_images, found):
                 records.append(record)
             if done % 200 == 0 or done == len(entries):
                 progress(f"Reading {use}", done, len(entries))
+        if use == "train" and config.data.on_crowd is None:
+            found += classes_of_crowds(records, classes, folder)
         # A fault in a split that is not used stops nothing.
-        problems += found if in_use else [problem._replace(fatal=False) for problem in found]
-        name = " + ".join(source.name for source in chosen[use])
-        splits[use] = Split(name, _with_unique_ids(records, folder), _category_ids(classes, group))
+        problems += found if is_used else [problem._replace(fatal=False) for problem in found]
+        splits[use] = Split(
+            name, _with_unique_ids(records, folder), category_ids(len(classes), indices, group)
+        )
     dataset = Dataset(format_name, classes, splits, False, list(dict.fromkeys(problems)))
     return with_pixel_range(with_one_label_frame(dataset), config.input)
-
-
-def _class_names(readings: Sequence[Reading]) -> list[str]:
-    """The declared classes in their order or, for VOC, the classes met, by name."""
-    declared = [name for reading in readings for name in reading.categories]
-    met = {label.name for reading in readings for entry in reading.entries for label in entry.labels or ()}
-    return declared + sorted(met)
-
-
-def _category_ids(classes: Sequence[str], readings: Sequence[Reading]) -> list[int]:
-    """The declared ids. Classes without one are numbered on from the highest, or from 1."""
-    ids = {name: category for reading in reversed(readings) for name, category in reading.categories.items()}
-    undeclared = [name for name in classes if name not in ids]
-    ids |= {name: index for index, name in enumerate(undeclared, start=max(ids.values(), default=0) + 1)}
-    return [ids[name] for name in classes]
 
 
 def _with_unique_ids(records: list[Record], folder: Folder) -> list[Record]:

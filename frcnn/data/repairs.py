@@ -147,6 +147,8 @@ def _objects(
     problems: list[Problem],
 ) -> Objects:
     labels = entry.labels or []
+    if config.on_crowd == "object":
+        labels = [label._replace(crowd=False) for label in labels]
     scale_x, scale_y = image.scale
     boxes: list[Box] = []
     areas, usable = [], []

@@ -4,9 +4,10 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from frcnn.config.data import Data
-from frcnn.data.folder import ROLES, Folder, fold
-from frcnn.data.formats import coco, voc, yolo
-from frcnn.data.formats.entries import Source
+from frcnn.data.folder import Folder, fold
+from frcnn.data.formats.entries import Format, Source
+from frcnn.data.formats.table import FORMATS
+from frcnn.data.roles import ROLES
 from frcnn.errors import UserError, did_you_mean
 
 
@@ -21,12 +22,10 @@ class Choice(NamedTuple):
 
 
 def find_format(folder: Folder, config: Data) -> tuple[str, list[Source]]:
-    readers = {"voc": voc.find_sources, "coco": coco.find_sources, "yolo": yolo.find_sources}
-    found = {
-        key: sources
-        for key, find in readers.items()
-        if config.format in (None, key) and (sources := find(folder))
-    }
+    formats = [each for each in FORMATS.values() if config.format in (None, each.name)]
+    # A stray file, such as a data.yaml beside XML files, is no rival to files that hold labels.
+    sure = [each for each in formats if any(map(each.holds_labels, folder.files(each.suffix)))]
+    found = _sources(folder, sure) or _sources(folder, [each for each in formats if each not in sure])
     if not found:
         wanted = f"{config.format} " if config.format else ""
         raise UserError(
@@ -43,6 +42,10 @@ def find_format(folder: Folder, config: Data) -> tuple[str, list[Source]]:
         choices = " or ".join(f"data.format={key}" for key in fitting or found)
         raise UserError(f"{folder.root} holds labels in more than one format. Choose with {choices}.")
     return next(iter((fitting or found).items()))
+
+
+def _sources(folder: Folder, formats: Collection[Format]) -> dict[str, list[Source]]:
+    return {each.name: sources for each in formats if (sources := each.find_sources(folder))}
 
 
 def choose_splits(folder: Folder, sources: list[Source], config: Data, need_train: bool) -> Choice:

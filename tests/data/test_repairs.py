@@ -110,7 +110,8 @@ def test_all_fatal_problems_are_reported_at_once(tmp_path, load):
         ("3 0.5 0.5 0.1 0.1", "line 2: class index 3 is out of range 0 to 2"),
         ("-1 0.5 0.5 0.1 0.1", "out of range"),
         ("0 0.5 0.5 0.1", "has 4 values"),
-        ("0 0.5 0.5 0.1 0.1 0.98", "score column"),
+        ("0 0.5 0.5 0.1 0.1 0.98 0.7", "a triangle, or a box with two more columns"),
+        ("0 0.98 0.5 0.5 0.2 0.2", "a score before its box"),
         ("0 30 30 10 10", "look like pixels"),
         ("0 nan 0.5 0.1 0.1", "not a number"),
     ],
@@ -177,9 +178,9 @@ def test_background_images_alone_are_refused(tmp_path, load):
         load()
 
 
-def test_check_reports_counts_doubtful_classes_and_shared_images(tmp_path):
+def test_check_reports_counts_similar_classes_and_shared_images(tmp_path):
     box = GOOD[1]
-    train = {"a": ((64, 64), [("stop sign", box), GOOD, GOOD]), "b": ((60, 64), [("Stop_Sign", box)])}
+    train = {"a": ((64, 64), [("stop sign", box), GOOD, GOOD]), "b": ((60, 64), [("StopSign", box)])}
     write_devkit(
         tmp_path / "d", train=train, val={"c": (train["b"][0], [("owl", box)])}, test={"e": ((9, 9), [])}
     )
@@ -197,7 +198,7 @@ def test_check_reports_counts_doubtful_classes_and_shared_images(tmp_path):
     report = json.loads((tmp_path / "r.json").read_text())
     counts = {use: (split["images"], split["boxes"]) for use, split in report["splits"].items()}
     assert counts == {"train": (2, 3), "val": (1, 1), "test": (1, 0)}
-    assert report["splits"]["train"]["per_class"] == {"Stop_Sign": 1, "owl": 0, "red": 1, "stop sign": 1}
+    assert report["splits"]["train"]["per_class"] == {"StopSign": 1, "owl": 0, "red": 1, "stop sign": 1}
     causes = " ".join(problem["cause"] for problem in report["problems"])
     for text in (
         "exact duplicate",

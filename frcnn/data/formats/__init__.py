@@ -1,1 +1,1 @@
-"""One reader for each annotation format."""
+"""One module for each annotation format. `table.py` lists them."""

@@ -1,45 +1,46 @@
 """COCO: one JSON file for each split, as the official release, Roboflow and CVAT lay it out."""
 
-import json
 import re
-from collections import Counter
-from contextlib import suppress
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from frcnn.data.files import flag, number, peek, read_json
-from frcnn.data.folder import ROLES, Folder, name, parent, role, stem
-from frcnn.data.formats.entries import Box, Entry, Label, Reading, Source
-from frcnn.data.problems import BadFile
-from frcnn.data.records import ImageId
+from frcnn.data.files import flag, number, optional_number, peek, read_json
+from frcnn.data.folder import Folder, name, parent, stem
+from frcnn.data.formats.entries import Annotations, Entry, Format, Label, Source, upright_box
+from frcnn.data.pairing import find_images, moved_from
+from frcnn.data.problems import BadFile, Problem
+from frcnn.data.records import Box, ImageId
+from frcnn.data.roles import role
 
 COCO_NAME = re.compile(r"instances_.*|.*\.coco", re.IGNORECASE)
-COCO_CONTENT = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*\{|"supercategory"')
+COCO_CONTENT = re.compile(r'"(images|annotations)"\s*:\s*\[\s*\{|"supercategory"')
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
-POLYGONS = re.compile(r'"segmentation":\s*\[\s*\[[^"}]*\]')
-EMPTY_BOX = re.compile(r'"bbox"\s*:\s*(null|\[\s*\])')
 EXPORT_AGAIN = "Fix the file, or export it again."
+Row = dict[str, Any]
 
 
 def find_sources(folder: Folder) -> list[Source]:
-    files = [path for path in folder.files(".json") if _is_coco(path)]
+    every = folder.files(".json")
+    files = [path for path in every if _is_coco(path)]
     # Beside a COCO file, one that is named for a split is that split, so that its damage is reported.
-    places = {parent(path) for path in files}
+    places = set(map(parent, files))
     files += [
         path
-        for path in folder.files(".json")
-        if parent(path) in places and path not in files and stem(path).lower() in ROLES
+        for path in every
+        if parent(path) in places and role(stem(path)) and path not in files and not _is_list(path)
     ]
     detection = [path for path in files if not name(path).startswith(OTHER_TASKS)] or files
     short_names = Counter(_short_name(folder, path) for path in files)
     sources = []
-    for path in files:
+    for path, own_role in folder.file_roles(files).items():
         short = _short_name(folder, path)
         sources.append(
             Source(
                 short if short_names[short] == 1 else folder.relative(path),
-                role(folder.relative(path)),
-                partial(_read, folder, path),
+                own_role,
+                partial(_read, folder, path, own_role),
                 aliases=(short, stem(path), name(path), path),
                 on_request=path not in detection,
             )
@@ -48,9 +49,12 @@ def find_sources(folder: Folder) -> list[Source]:
 
 
 def _is_coco(path: str) -> bool:
-    """By name or by content. A list is a file of results, whatever it is called."""
-    start = peek(path).lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    return not start.startswith(b"[") and bool(COCO_NAME.fullmatch(stem(path)) or COCO_CONTENT.search(start))
+    return bool(COCO_NAME.fullmatch(stem(path)) or COCO_CONTENT.search(peek(path))) and not _is_list(path)
+
+
+def _is_list(path: str) -> bool:
+    """Such as a file of results, whatever it is called."""
+    return peek(path).lstrip().startswith("[")
 
 
 def _short_name(folder: Folder, path: str) -> str:
@@ -59,54 +63,80 @@ def _short_name(folder: Folder, path: str) -> str:
     return stem(path).removeprefix("instances_")
 
 
-def _read(folder: Folder, path: str) -> Reading:
-    reading = Reading()
+def _read(folder: Folder, path: str, own_role: str | None) -> Annotations:
+    found = Annotations()
     try:
-        document = read_json(path, _parse)
-        images, annotations, categories = (
-            _table(document, key) for key in ("images", "annotations", "categories")
-        )
-        names = _class_names(categories, {as_id(row.get("category_id")) for row in annotations})
+        document = read_json(path, _without_masks)
+        images, rows, categories = (_table(document, key) for key in ("images", "annotations", "categories"))
+        used = {as_id(row.get("category_id")) for row in rows}
+        names = _class_names(categories, used)
         labels: dict[ImageId, list[Label]] = {as_id(image.get("id")): [] for image in images}
         if len(labels) < len(images):
             twice = Counter(as_id(image.get("id")) for image in images).most_common(1)[0][0]
             raise BadFile(f"two images have the id {twice}", EXPORT_AGAIN)
+        for row in rows:
+            try:
+                if (image_id := as_id(row.get("image_id"))) not in labels:
+                    raise BadFile(f"image_id {image_id} is not among the images", EXPORT_AGAIN)
+                labels[image_id].append(_label(row, names))
+            except BadFile as error:
+                found.problems.append(error.at(f"{path}, annotation {row.get('id')}"))
+        normalised = _is_normalised([label.box for own in labels.values() for label in own])
     except BadFile as error:
-        reading.problems.append(error.at(path))
-        return reading
+        return Annotations(problems=[error.at(path)])
+    if normalised:
+        action = "They were read as fractions of the image: left, top, width and height."
+        found.problems.append(Problem(path, "has no box beyond the first pixel", action))
+    found.declare(path, names, used)
 
-    reading.categories = {class_name: category for category, class_name in names.items()}
-    for row in annotations:
+    written = [
+        str(image.get("file_name") or image.get("coco_url") or "").replace("\\", "/") for image in images
+    ]
+    files = find_images(folder, path, written, own_role, found.problems)
+    for image, file_name in zip(images, written, strict=True):
+        source, image_id = f"{path}, image {file_name or image.get('id')}", as_id(image.get("id"))
         try:
-            image_id, category = as_id(row.get("image_id")), as_id(row.get("category_id"))
-            if image_id not in labels:
-                raise BadFile(f"image_id {image_id} is not among the images", EXPORT_AGAIN)
-            if category not in names:
-                raise BadFile(f"category_id {category} is not among the categories", EXPORT_AGAIN)
-            area = number(row["area"], "area") if row.get("area") else None
-            label = Label(
-                names[int(category)], corners(row.get("bbox")), False, flag(row.get("iscrowd")), area
-            )
-            labels[image_id].append(label)
-        except BadFile as error:
-            reading.problems.append(error.at(f"{path}, annotation {row.get('id')}"))
-
-    own_role = role(folder.relative(path))
-    has_own_folder = own_role is not None and any(
-        role(folder.relative(place)) == own_role for place in {parent(image) for image in folder.images}
-    )
-    for image in images:
-        written = str(image.get("file_name") or image.get("coco_url") or "").replace("\\", "/")
-        source = f"{path}, image {written or image.get('id')}"
-        try:
-            file = folder.image_written(path, written, own_role if has_own_folder else None)
+            if isinstance(file := files[file_name], BadFile):
+                raise file
             height, width = (round(number(image.get(key) or 0, key)) for key in ("height", "width"))
-            size = (height, width) if height > 0 and width > 0 else None
-            image_id = as_id(image.get("id"))
-            reading.entries.append(Entry(image_id, source, file, size, labels[image_id]))
         except BadFile as error:
-            reading.problems.append(error.at(source))
-    return reading
+            found.problems.append(error.at(source))
+            continue
+        size, own = (height, width) if height > 0 and width > 0 else None, labels[image_id]
+        if normalised:
+            x, y = (width, height) if size else (1, 1)
+            own = [Label(each.name, _scaled(each.box, x, y), crowd=each.crowd) for each in own]
+        moved = moved_from(file_name, file)
+        found.entries.append(Entry(image_id, source, file, size, own, normalised and not size, moved))
+    return found
+
+
+def _label(row: Row, names: dict[int, str]) -> Label:
+    category = as_id(row.get("category_id"))
+    if category not in names:
+        raise BadFile(f"category_id {category} is not among the categories", EXPORT_AGAIN)
+    box, attributes = corners(row.get("bbox")), row.get("attributes")
+    # CVAT gives a turned rectangle as it was before the turn. A mask's box is already around the mask.
+    if isinstance(attributes, dict) and attributes.get("rotation") and not row.get("segmentation"):
+        box = upright_box(box, optional_number(attributes["rotation"]))
+    area = number(row["area"], "area") if row.get("area") else None
+    return Label(names[int(category)], box, False, flag(row.get("iscrowd")), area)
+
+
+def _is_normalised(boxes: Sequence[Box]) -> bool:
+    values = (value for x1, y1, x2, y2 in boxes for value in (x1, y1, x2 - x1, y2 - y1))
+    if any(value > 1.02 for value in values) or all(value.is_integer() for box in boxes for value in box):
+        return False
+    if sum(max(box) > 1.02 for box in boxes) > len(boxes) / 50:
+        raise BadFile(
+            "its boxes are fractions of the image, and do not fit it as left, top, width and height",
+            "If x and y are the centre, convert each bbox to [left, top, width, height] in pixels.",
+        )
+    return True
+
+
+def _scaled(box: Box, x: float, y: float) -> Box:
+    return box[0] * x, box[1] * y, box[2] * x, box[3] * y
 
 
 def as_id(value: Any) -> ImageId:
@@ -126,24 +156,18 @@ def corners(bbox: Any) -> Box:
     return x, y, x + width, y + height
 
 
-def _table(document: Any, key: str) -> list[dict[str, Any]]:
+def _table(document: Any, key: str) -> list[Row]:
     rows = document.get(key) if isinstance(document, dict) else None
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise BadFile(f"has no list of '{key}', so it is not a COCO detection file", EXPORT_AGAIN)
     return rows
 
 
-def _parse(text: str) -> Any:
-    """Polygons are most of a file and of its parsing time. Where every object has a box, they are cut out."""
-    if text.count('"bbox"') >= text.count('"segmentation"') and not EMPTY_BOX.search(text):
-        with suppress(ValueError):  # then the whole text is parsed, for the error's true position
-            return json.loads(POLYGONS.sub('"segmentation":[]', text), object_hook=_without_masks)
-    return json.loads(text, object_hook=_without_masks)
-
-
-def _without_masks(row: dict[str, Any]) -> dict[str, Any]:
+def _without_masks(row: Row) -> Row:
     """Drops masks while parsing, as they are most of the file. Polygons give a missing box."""
-    polygons = row.pop("segmentation", None)
+    polygons = row.get("segmentation")
+    if polygons:
+        row["segmentation"] = True
     if polygons and not row.get("bbox") and isinstance(polygons, list):
         points = [
             number(value, "a polygon value") for part in polygons if isinstance(part, list) for value in part
@@ -154,11 +178,11 @@ def _without_masks(row: dict[str, Any]) -> dict[str, Any]:
     return row
 
 
-def _class_names(categories: list[dict[str, Any]], used: set[ImageId]) -> dict[int, str]:
+def _class_names(categories: list[Row], used: set[ImageId]) -> dict[int, str]:
     """The name of each category id, in order of id."""
     # Roboflow adds a category without objects, as the parent of the real ones.
     parents = {str(row.get("supercategory")) for row in categories}
-    names: dict[int, str] = {}
+    names: dict[Any, str] = {}
     for row in categories:
         category = as_id(row.get("id"))
         class_name = str(row.get("name", category)).strip()
@@ -166,8 +190,20 @@ def _class_names(categories: list[dict[str, Any]], used: set[ImageId]) -> dict[i
             raise BadFile(f"the category id {category!r} is not a whole number of its own", EXPORT_AGAIN)
         if category in used or not (row.get("supercategory") == "none" and class_name in parents):
             names[category] = class_name
-    counts = Counter(names.values())
+    # One name is one class, unless the file puts it in two groups, as the mouse of "animal" and "electronic".
+    groups = defaultdict(set)
+    for row in categories:
+        if (own := names.get(as_id(row.get("id")))) and row.get("supercategory") not in (
+            None,
+            "",
+            "none",
+            own,
+        ):
+            groups[own].add(str(row["supercategory"]))
     return {
-        category: class_name if counts[class_name] == 1 else f"{class_name} ({category})"
+        category: f"{class_name} ({category})" if len(groups[class_name]) > 1 else class_name
         for category, class_name in sorted(names.items())
     }
+
+
+FORMAT = Format("coco", ".json", COCO_CONTENT, find_sources)

@@ -1,12 +1,15 @@
 """What every reader gives: the splits that it sees, and for each the labels just as they were written."""
 
+import math
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from frcnn.data.folder import Folder, parent
+from frcnn.data.files import peek
+from frcnn.data.folder import Folder, parent, suffix
 from frcnn.data.problems import Problem
 from frcnn.data.records import Box, ImageId
 
@@ -26,13 +29,31 @@ class Entry(NamedTuple):
     size: tuple[int, int] | None  # the recorded height and width
     labels: list[Label] | None  # None for an image that has no label file
     normalised: bool = False  # boxes are fractions of the image
+    moved_from: str = ""  # the folder that was written for the image, where it was found in another
 
 
 @dataclass
-class Reading:
+class Annotations:
+    """One split's labels."""
+
     entries: list[Entry] = field(default_factory=list)
     categories: dict[str, int] = field(default_factory=dict)  # declared classes in order, with their ids
     problems: list[Problem] = field(default_factory=list)
+    class_lists: list[Collection[str]] = field(
+        default_factory=list
+    )  # names in one list are different classes
+
+    def declare(self, path: str, names: Mapping[int, str], used: Collection[object]) -> None:
+        """Adds the class list of the file `path`. A name with two numbers keeps the first that is `used`."""
+        self.class_lists.append(set(names.values()))
+        numbers = defaultdict(list)
+        for number, name in names.items():
+            numbers[name].append(number)
+        for name, own in numbers.items():
+            self.categories.setdefault(name, min(own, key=lambda number: number not in used))
+            if len(own) > 1:
+                cause = f"the class '{name}' has the numbers {' and '.join(map(str, own))}"
+                self.problems.append(Problem(path, cause, "They were merged."))
 
 
 class Source(NamedTuple):
@@ -40,13 +61,33 @@ class Source(NamedTuple):
 
     name: str
     role: str | None  # train, val, trainval or test, where the name says so
-    read: Callable[[], Reading]
+    read: Callable[[], Annotations]
     aliases: tuple[str, ...] = ()
     on_request: bool = False  # used only when data.train or data.val names it
 
 
+class Format(NamedTuple):
+    """A row of the table of formats."""
+
+    name: str  # as data.format gives it
+    suffix: str  # of its label files
+    signature: re.Pattern[str]  # found near the start of a file that holds labels
+    find_sources: Callable[[Folder], list[Source]]  # none when the folder is not in this format
+
+    def holds_labels(self, path: str) -> bool:
+        return suffix(path) == self.suffix and bool(self.signature.search(peek(path)))
+
+
+def upright_box(box: Box, degrees: float) -> Box:
+    """The box around one that is turned about its centre."""
+    x1, y1, x2, y2 = box
+    cos, sin = (abs(round(turn(math.radians(degrees)), 12)) for turn in (math.cos, math.sin))
+    width, height = (x2 - x1) * cos + (y2 - y1) * sin, (x2 - x1) * sin + (y2 - y1) * cos
+    return (x1 + x2 - width) / 2, (y1 + y2 - height) / 2, (x1 + x2 + width) / 2, (y1 + y2 + height) / 2
+
+
 def sources_by_folder(
-    folder: Folder, files: Iterable[str], read: Callable[[Sequence[str]], Reading]
+    folder: Folder, files: Iterable[str], read: Callable[[Sequence[str]], Annotations]
 ) -> list[Source]:
     """Splits for files that no list divides: one for each role in their folders' names.
 
@@ -70,8 +111,8 @@ def sources_by_folder(
     ]
 
 
-def first_in_charge(*ways: list[Source]) -> list[Source]:
-    """Of several ways to divide a dataset, the first that applies decides. The rest serve on request."""
+def first_that_applies(*ways: list[Source]) -> list[Source]:
+    """Of several ways to divide a dataset, the first is the default. The rest serve on request."""
     deciding = next((way for way in ways if any(not source.on_request for source in way)), [])
     return deciding + [
         source._replace(on_request=True) for way in ways if way is not deciding for source in way

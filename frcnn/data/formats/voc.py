@@ -4,17 +4,29 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 from lxml import etree
 
-from frcnn.data.files import flag, number, peek, read_lines, read_xml
-from frcnn.data.folder import ROLES, Folder, by_stem, fold, name, parent, role, stem, suffix
-from frcnn.data.formats.entries import Entry, Label, Reading, Source, first_in_charge, sources_by_folder
+from frcnn.data.files import flag, number, optional_number, peek, read_lines, read_xml
+from frcnn.data.folder import Folder, by_stem, fold, name, parent, stem, suffix
+from frcnn.data.formats.class_lists import declared_names
+from frcnn.data.formats.entries import (
+    Annotations,
+    Entry,
+    Format,
+    Label,
+    Source,
+    first_that_applies,
+    sources_by_folder,
+    upright_box,
+)
 from frcnn.data.images import IMAGE_SUFFIXES
+from frcnn.data.pairing import Pairing, closest
 from frcnn.data.problems import BadFile, Problem
+from frcnn.data.records import Box
+from frcnn.data.roles import ROLES, role, roles
 
-ANNOTATION_TAG = re.compile(rb"<annotation[\s>/]")
+ANNOTATION_TAG = re.compile(r"<annotation[\s>/]")
 LIST_FOLDER = re.compile(r"(.*)/imagesets(/main)?$", re.IGNORECASE)
 
 
@@ -31,7 +43,7 @@ def find_sources(folder: Folder) -> list[Source]:
     listed = _listed_sources(folder, files, [path for path in lists if path not in void])
     notes = [Problem(path, "lists no annotated image", "The list was ignored.") for path in void]
     loose = sources_by_folder(folder, files, partial(_read_loose, folder, files, notes))
-    return first_in_charge(listed, loose)
+    return first_that_applies(listed, loose)
 
 
 def _annotation_files(folder: Folder) -> list[str]:
@@ -39,10 +51,10 @@ def _annotation_files(folder: Folder) -> list[str]:
     files = folder.files(".xml")
     places: set[str] = set()
     for path in files:
-        if parent(path) not in places and (
-            folder.images_named(stem(path)) or ANNOTATION_TAG.search(peek(path))
-        ):
+        if parent(path) not in places and ANNOTATION_TAG.search(peek(path)):
             places.add(parent(path))
+    if places:
+        places |= {parent(path) for path in files if folder.images_for(path)}
     return [path for path in files if parent(path) in places]
 
 
@@ -72,12 +84,17 @@ def _listed_sources(folder: Folder, files: Sequence[str], every_list: Sequence[s
         everything = [
             path for key, paths in (by_class | splits).items() if key not in parts for path in paths
         ]
+        named = roles(splits)
         for key, paths in (by_class | splits).items():
             aliases = [key, f"{name(home)}/{key}", *(paths if len(paths) == 1 else ())]
             if not re.fullmatch(r"VOC\d{4}", name(home)):  # one year's files under a name of the user's
                 aliases.append(f"VOC2007/{key}")
             read = partial(_read_listed, folder, own, paths, everything)
-            sources.append(Source(prefix + key, role(key), read, tuple(aliases), on_request=key in parts))
+            sources.append(
+                Source(
+                    prefix + key, named.get(key) or role(key), read, tuple(aliases), on_request=key in parts
+                )
+            )
     return sources
 
 
@@ -97,7 +114,7 @@ def _listed_stems(path: str, known: dict[str, list[str]]) -> Iterator[tuple[int,
 
 def _read_listed(
     folder: Folder, files: Sequence[str], lists: Sequence[str], every_list: Sequence[str]
-) -> Reading:
+) -> Annotations:
     known = by_stem(files)
     problems, chosen = [], []
     anywhere: set[str] = set()
@@ -107,8 +124,8 @@ def _read_listed(
             anywhere.update(fold(listed) for _, listed, _ in stems)
             for line_number, listed, place in stems if path in lists else ():
                 written = f"{place or 'Annotations'}/{listed}.xml"
-                if found := folder.closest(path, known.get(fold(listed), ()), written):
-                    chosen.append(found)
+                if file := closest(folder, path, known.get(fold(listed), ()), written):
+                    chosen.append(file)
                 else:
                     cause = f"line {line_number} lists '{listed}', which has no XML file"
                     problems.append(Problem(path, cause, "Add the XML file, or remove the line.", fatal=True))
@@ -117,68 +134,55 @@ def _read_listed(
     if unlisted := [paths[0] for key, paths in known.items() if key not in anywhere]:
         cause = f"is in no split list, one of {len(unlisted)} such files"
         problems.append(Problem(unlisted[0], cause, "Left out. Add their names to a list to use them."))
-    reading = _read_files(folder, list(dict.fromkeys(chosen)))
-    reading.problems += problems
-    return reading
+    found = _read_files(folder, list(dict.fromkeys(chosen)))
+    found.problems += problems
+    return found
 
 
 def _read_loose(
     folder: Folder, every_file: Sequence[str], notes: list[Problem], files: Sequence[str]
-) -> Reading:
-    reading = _read_files(folder, files)
-    reading.problems += notes
-    used = {entry.image for entry in reading.entries if entry.image}
+) -> Annotations:
+    found = _read_files(folder, files)
+    found.problems += notes
+    used = {entry.image for entry in found.entries if entry.image}
     places, labelled = {parent(image) for image in used}, by_stem(every_file)
-    reading.entries += [
+    found.entries += [
         Entry(stem(image), image, image, None, None)
         for image in folder.images
         if parent(image) in places and image not in used and fold(stem(image)) not in labelled
     ]
-    return reading
+    return found
 
 
-def _read_files(folder: Folder, files: Sequence[str]) -> Reading:
-    reading = Reading()
+def _read_files(folder: Folder, files: Sequence[str]) -> Annotations:
+    found, pairing = Annotations(class_lists=declared_names(folder)), Pairing(folder, files)
     for path in files:
         try:
             root = read_xml(path)
             if etree.QName(root).localname == "annotation":
-                reading.entries.append(_entry(folder, path, root))
+                found.entries.append(_entry(pairing, path, root))
             else:
-                reading.problems.append(Problem(path, "is not a VOC annotation", "Ignored as a stray file."))
+                found.problems.append(Problem(path, "is not a VOC annotation", "Ignored as a stray file."))
         except BadFile as error:
-            reading.problems.append(error.at(path))
-    return reading
+            found.problems.append(error.at(path))
+    return found
 
 
-def _entry(folder: Folder, path: str, root: etree._Element) -> Entry:
+def _entry(pairing: Pairing, path: str, root: etree._Element) -> Entry:
     fields = _children(root)
-    written = _text(fields.get("filename")).replace("\\", "/")
-    # Files get renamed and <filename> does not, so it counts only where the XML's own name finds nothing.
-    image = _free_image(folder, path, stem(path), written)
-    if image is None and suffix(stem(path)) in IMAGE_SUFFIXES:
-        image = _free_image(folder, path, stem(stem(path)), stem(path))
-    if image is None and written and not Path(parent(path), f"{stem(written)}.xml").exists():
-        image = _free_image(folder, path, stem(written), written)
-
+    image = pairing.image_of(path, _text(fields.get("filename")).replace("\\", "/"))
     size = _children(fields.get("size"))
     height, width = (round(number(_text(size.get(key)) or 0, key)) for key in ("height", "width"))
-    objects = root.iterdescendants("{*}object", "{*}Object", "{*}OBJECT")
-    labels = [_label(element) for element in objects]
+    objects = [_label(element) for element in root.iterdescendants("{*}object", "{*}Object", "{*}OBJECT")]
+    corners = [value for label, _ in objects for value in label.box]
+    if corners and max(corners) <= 1 and not all(value.is_integer() for value in corners):
+        return Entry(stem(path), path, image, None, [label for label, _ in objects], normalised=True)
+    labels = [label._replace(box=_continuous(label.box, degrees)) for label, degrees in objects]
     return Entry(stem(path), path, image, (height, width) if height > 0 and width > 0 else None, labels)
 
 
-def _free_image(folder: Folder, path: str, image_stem: str, written: str) -> str | None:
-    """An image in another folder that has its own XML file beside it is not this file's."""
-    candidates = [
-        image
-        for image in folder.images_named(image_stem)
-        if parent(image) == parent(path) or not Path(parent(image), f"{stem(image)}.xml").exists()
-    ]
-    return folder.partner(path, candidates, written)
-
-
-def _label(element: etree._Element) -> Label:
+def _label(element: etree._Element) -> tuple[Label, float]:
+    """With its corners as written, and the degrees by which CVAT turns it."""
     fields = _children(element)  # direct children only: the boxes of <part> are not objects
     where = f"the object at line {element.sourceline}"
     class_name = _text(fields.get("name"))
@@ -189,10 +193,18 @@ def _label(element: etree._Element) -> Label:
     x1, y1, x2, y2 = (
         number(_text(corners.get(key)), f"{key} of {where}") for key in ("xmin", "ymin", "xmax", "ymax")
     )
-    # VOC counts pixels from 1 and includes both ends. The smaller corner moves, whichever way it was written.
+    attributes = map(_children, fields.get("attributes", ()))
+    turns = (_text(each.get("value")) for each in attributes if _text(each.get("name")) == "rotation")
+    label = Label(class_name, (x1, y1, x2, y2), difficult=flag(_text(fields.get("difficult"))))
+    return label, sum(map(optional_number, turns))
+
+
+def _continuous(box: Box, degrees: float) -> Box:
+    """VOC counts pixels from 1 and includes both ends. The smaller corner moves, whichever comes first."""
+    x1, y1, x2, y2 = box
     x1, x2 = (x1 - 1, x2) if x1 <= x2 else (x1, x2 - 1)
     y1, y2 = (y1 - 1, y2) if y1 <= y2 else (y1, y2 - 1)
-    return Label(class_name, (x1, y1, x2, y2), difficult=flag(_text(fields.get("difficult"))))
+    return upright_box((x1, y1, x2, y2), degrees) if degrees else (x1, y1, x2, y2)
 
 
 def _children(element: etree._Element | None) -> dict[str, etree._Element]:
@@ -203,3 +215,6 @@ def _children(element: etree._Element | None) -> dict[str, etree._Element]:
 
 def _text(element: etree._Element | None) -> str:
     return "" if element is None else (element.text or "").strip()
+
+
+FORMAT = Format("voc", ".xml", re.compile(r"<bndbox[\s>]", re.IGNORECASE), find_sources)

@@ -1,159 +1,220 @@
 """YOLO: a text file for each image, with class names in `data.yaml` or `classes.txt`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from frcnn.data.files import number, peek, read_lines
-from frcnn.data.folder import ROLES, Folder, by_stem, fold, name, parent, role, stem, suffix, walk
-from frcnn.data.formats.entries import Entry, Label, Reading, Source, first_in_charge, sources_by_folder
-from frcnn.data.formats.yolo_files import NAME_FILES, class_names, find_written, read_description
-from frcnn.data.images import IMAGE_SUFFIXES
+from frcnn.data.files import peek, read_lines
+from frcnn.data.folder import Folder, fold, is_within, name, parent, stem
+from frcnn.data.formats.class_lists import is_class_list, names_by_folder
+from frcnn.data.formats.entries import (
+    Annotations,
+    Entry,
+    Format,
+    Label,
+    Source,
+    first_that_applies,
+    sources_by_folder,
+)
+from frcnn.data.formats.yolo_lines import box_readers, read_label_lines
+from frcnn.data.formats.yolo_yaml import as_written, homes_of, locate, read_yaml, yaml_names
+from frcnn.data.pairing import Pairing, closest, find_images, moved_from
 from frcnn.data.problems import BadFile, Problem
+from frcnn.data.roles import ROLES, role, roles
 
-LABEL_LINE = re.compile(rb"^\W*\d[\d.]*([ \t,;]+[-+\d.eE,]+){4}", re.MULTILINE)
-IMAGE_LINE = re.compile(rb"\A\W*\S.*\.(jpe?g|png|bmp|webp|tiff?)[ \t]*$", re.IGNORECASE | re.MULTILINE)
+LABEL_LINE = re.compile(r"^[^\w\n]*\d[\d.]*([ \t,;]+[-+\d.eE]+){4}", re.MULTILINE)
+IMAGE_LINE = re.compile(r"\A\W*\S.*\.(jpe?g|png|bmp|webp|avif|tiff?)[ \t]*$", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Layout:
     folder: Folder
-    label_files: dict[str, list[str]]  # by stem
-    names: list[str] | None
-    keypoints: bool  # the numbers after the box are keypoints, not a polygon
+    yaml_file: str  # empty when there is none
+    yaml: dict[str, Any]
+    texts: list[str]
+    label_files: dict[str, list[str]]  # by the image that they pair with
+    ambiguous: dict[str, Problem]  # by image, a label file that could belong with it or with another
     notes: list[Problem]
 
 
 def find_sources(folder: Folder) -> list[Source]:
-    texts = [path for path in folder.files(".txt") if fold(name(path)) not in NAME_FILES]
-    paired = {path: images for path in texts if (images := _images_for(folder, path))}
-    path, description = read_description(folder)
-    if not path and not any(LABEL_LINE.search(peek(text)) for text in paired):
+    texts = [path for path in folder.files(".txt") if not is_class_list(path)]
+    named = [path for path in texts if folder.images_for(path)]
+    path, content = read_yaml(folder)
+    if not path and not any(LABEL_LINE.search(peek(text)) for text in named):
         return []
 
-    names, notes = class_names(folder, path, description)
-    layout = Layout(folder, by_stem(texts), names, "kpt_shape" in description, notes)
-    homes = _homes(path, description)
-    described = [
-        Source(
-            ROLES[key.lower()],
-            ROLES[key.lower()],
-            partial(_read_places, layout, path, written, homes),
-            (key,),
-        )
-        for key, written in description.items()
-        if key.lower() in ROLES and written not in ("", "null", "~", [])
-    ]
+    layout, pairing = Layout(folder, path, content, texts, defaultdict(list), {}, []), Pairing(folder, named)
+    for text in named:
+        try:
+            if image := pairing.image_of(text):
+                layout.label_files[image].append(text)
+        except BadFile as error:
+            layout.ambiguous.update(dict.fromkeys(folder.images_for(text), error.at(text)))
     # Darknet's lists of image paths, such as train.txt.
+    lists = [text for text in texts if not folder.images_for(text) and IMAGE_LINE.search(peek(text))]
+    list_roles = roles(map(stem, lists))
     listed = [
-        Source(
-            stem(text),
-            role(stem(text)),
-            partial(_read_places, layout, text, name(text), [parent(text), folder.root]),
-            (text,),
-            on_request=not role(stem(text)),
-        )
-        for text in texts
-        if text not in paired and IMAGE_LINE.search(peek(text))
+        Source(stem(text), own, partial(_read_places, layout, text, {text: text}), (text,), not own)
+        for text in lists
+        for own in [list_roles[stem(text)]]
     ]
-    labelled = {parent(image) for images in paired.values() for image in images}
-    images = [image for image in folder.images if parent(image) in labelled]
-    return first_in_charge(
-        described, listed, sources_by_folder(folder, images, partial(_read_images, layout))
-    )
+    labelled = {*layout.label_files, *layout.ambiguous}
+    places = set(map(parent, labelled))
+    # A split whose labels are all missing is still a split, and is not replaced by a holdout.
+    bare = {"train", "val"} - {folder.role_of(image) for image in labelled}
+    images = [image for image in folder.images if parent(image) in places or folder.role_of(image) in bare]
+    by_folder = sources_by_folder(folder, images, partial(_read_images, layout))
+    return first_that_applies(_yaml_sources(layout), listed, by_folder)
 
 
-def _images_for(folder: Folder, label_file: str) -> Sequence[str]:
-    """The images that `a.txt` or `a.jpg.txt` may label."""
-    own = stem(label_file)
-    return folder.images_named(own) or (
-        folder.images_named(stem(own)) if suffix(own) in IMAGE_SUFFIXES else ()
-    )
+def _yaml_sources(layout: Layout) -> list[Source]:
+    written = {
+        key: [str(entry) for entry in (value if isinstance(value, list) else [value])]
+        for key, value in layout.yaml.items()
+        if key.lower() in ROLES and value not in ("", "null", "~", [])
+    }
+    if not written:
+        return []
+    path, folder = layout.yaml_file, layout.folder
+    in_order = sorted(written, key=lambda key: ROLES[key.lower()] != "train")
+    places = locate(path, [entry for key in in_order for entry in written[key]], homes_of(path, layout.yaml))
+    present = {folder.role_of(f"{place}/") for place in folder.image_folders}
+    sources = []
+    for key, entries in written.items():
+        own = ROLES[key.lower()]
+        if (
+            own != "train"
+            and own not in present
+            and all(not places[e] and _is_template(e, own) for e in entries)
+        ):
+            cause = f"names {' and '.join(entries)}, which does not exist"
+            layout.notes.append(Problem(path, cause, "The dataset was read without that split."))
+        else:
+            read = partial(_read_places, layout, path, {entry: places[entry] for entry in entries})
+            sources.append(Source(own, own, read, (key,)))
+    return sources
 
 
-def _homes(path: str, description: dict[str, Any]) -> list[str]:
-    """Where the YAML file's paths start. Its `path` comes first only where that lies below the file."""
-    home = parent(path)
-    stated = find_written(str(description["path"]), [home]) if "path" in description else None
-    if stated is None:
-        return [home]
-    return [stated, home] if stated.startswith(home) else [home, stated]
+def _is_template(entry: str, own_role: str) -> bool:
+    """Exporters write a line such as `val: ../valid/images` whether or not the split has images."""
+    parts = entry.replace("\\", "/").removeprefix("../").removeprefix("./").rstrip("/").split("/")
+    return [role(part) for part in parts if fold(part) != "images"] == [own_role] and "." not in parts[-1]
 
 
-def _read_places(layout: Layout, path: str, written: Any, homes: Sequence[str]) -> Reading:
-    """`written` is one or a list of folders and list files, as the file `path` gives them."""
-    images, problems, places = [], [], set()
-    for entry in map(str, written if isinstance(written, list) else [written]):
-        place = find_written(entry, homes)
-        if place in places:  # two entries with the same tail are two folders
-            place = entry if Path(entry).is_absolute() and Path(entry).exists() else None
-        places.add(place)
+def _read_places(layout: Layout, path: str, places: dict[str, str | None]) -> Annotations:
+    """`places` has the folders and list files that the file `path` names, with where they were found."""
+    images: dict[str, str] = {}
+    problems = []
+    for entry, place in places.items():
         if place is None:
             problems.append(Problem(path, f"{entry} does not exist", "Correct the path.", fatal=True))
-        elif Path(place).is_dir():
-            images += sorted(file for file in walk(place) if suffix(file) in IMAGE_SUFFIXES)
+            continue
+        if not is_within(place, layout.folder.root):
+            problems.append(Problem(path, f"{entry} is {place}, outside data.root", "It was read there."))
+        elif place != path and not as_written(path, entry, homes_of(path, layout.yaml)):
+            problems.append(Problem(path, f"{entry} was found at {place}", "It was read there."))
+        if Path(place).is_dir():
+            images |= dict.fromkeys(layout.folder.images_under(place), "")
         else:
-            images += _listed_images(layout.folder, place, homes, problems)
-    reading = _read_images(layout, list(dict.fromkeys(images)))
-    reading.problems += problems
-    return reading
+            images |= _listed_images(layout, place, problems)
+    found = _read_images(layout, list(images))
+    found.entries = [entry._replace(moved_from=images.get(entry.image or "", "")) for entry in found.entries]
+    found.problems += problems
+    return found
 
 
-def _listed_images(folder: Folder, path: str, homes: Sequence[str], problems: list[Problem]) -> Iterator[str]:
+def _listed_images(layout: Layout, path: str, problems: list[Problem]) -> dict[str, str]:
+    """Each image, with the folder that the list gives for it where it was found in another."""
+    homes = [
+        parent(path),
+        *(homes_of(layout.yaml_file, layout.yaml) if layout.yaml_file else ()),
+        layout.folder.root,
+    ]
     try:
-        for line_number, line in read_lines(path):
-            written = line.replace("\\", "/")
-            if image := find_written(written, [parent(path), *homes]) or folder.image_written(path, written):
-                yield image
-            else:
-                cause = f"line {line_number} lists {line}, which does not exist"
-                problems.append(Problem(path, cause, "Add the image, or remove the line.", fatal=True))
+        lines = [(line_number, line.replace("\\", "/")) for line_number, line in read_lines(path)]
     except BadFile as error:
         problems.append(error.at(path))
+        return {}
+    exact = {line: as_written(path, line, homes) for _, line in lines}
+    moved = (
+        find_images(layout.folder, path, exact, role(stem(path)), problems) if None in exact.values() else {}
+    )
+    images = {}
+    for line_number, line in lines:
+        image = (
+            exact[line]
+            or moved[line]
+            or BadFile(f"lists {line}, which does not exist", "Add the image, or remove the line.")
+        )
+        if isinstance(image, BadFile):
+            problems.append(image.at(f"{path}, line {line_number}"))
+        else:
+            images[image] = moved_from(line, image)
+    return images
 
 
-def _read_images(layout: Layout, images: Sequence[str]) -> Reading:
-    reading = Reading(problems=list(layout.notes))
-    used = set()
+def _read_images(layout: Layout, images: Sequence[str]) -> Annotations:
+    found = Annotations(problems=list(layout.notes))
+    labels: dict[str, list[Label]] = {}  # by file
+    lines = []
     for image in images:
         source = image
         try:
-            file = _label_file(layout, image)
-            source = file or image
-            used.add(source)
-            labels = _read_labels(layout, file, reading.problems) if file else None
-            reading.entries.append(Entry(stem(image), source, image, None, labels, normalised=True))
+            if file := _label_file(layout, image):
+                source = file
+                lines += [] if file in labels else read_label_lines(file, found.problems)
+                found.problems += [
+                    Problem(other, f"is named as {name(image)}, whose labels are {file}", "It was not read.")
+                    for other in layout.label_files.get(image, ())
+                    if other != file and LABEL_LINE.search(peek(other))
+                ]
+            own = labels.setdefault(file, []) if file else None
+            found.entries.append(Entry(stem(image), source, image, None, own, normalised=True))
         except BadFile as error:
-            reading.problems.append(error.at(source))
+            found.problems.append(error.at(source))
 
-    # Label files that are left over have lost their image.
-    places = {parent(file) for file in used} | set(map(_labels_folder, {parent(image) for image in images}))
-    for files in layout.label_files.values():
-        for file in files:
-            if parent(file) not in places or file in used or _is_claimed(layout, file):
-                continue
-            if LABEL_LINE.search(peek(file)):
-                reading.entries.append(Entry(stem(file), file, None, None, [], normalised=True))
-            elif not peek(file).strip():
-                reading.problems.append(Problem(file, "is empty, and no image matches it", "Ignored."))
-
-    seen = {label.name for entry in reading.entries for label in entry.labels or ()}
-    numbered = (
-        {class_name: int(class_name) for class_name in sorted(seen, key=int)} if not layout.names else {}
+    used: dict[str, set[int]] = {place: set() for place in map(parent, labels)}
+    for line in lines:
+        used[parent(line.file)].add(line.class_number)
+    names = names_by_folder(
+        layout.folder, yaml_names(layout.yaml_file, layout.yaml, found.problems), used, found
     )
-    reading.categories = {class_name: index for index, class_name in enumerate(layout.names or ())} | numbered
-    return reading
+    readers = box_readers(lines, "kpt_shape" in layout.yaml, found.problems)
+    for line in lines:
+        known = names[parent(line.file)]
+        if line.class_number not in known:
+            span = f"0 to {len(known) - 1}" if len(known) - 1 in known and 0 in known else list(known)
+            fix = "Indices start at 0. Add the missing name to the class list, or correct the index."
+            found.problems.append(
+                Problem(line.place, f"class index {line.class_number} is out of range {span}", fix, True)
+            )
+        elif read_box := readers.get(len(line.values)):
+            if max(box := read_box(line.values)) > 2:
+                fix = "Divide them by the image's width and height."
+                found.problems.append(Problem(line.place, "the values look like pixels", fix, True))
+            else:
+                labels[line.file].append(Label(known[line.class_number], box))
+    _add_leftovers(layout, images, labels, found)
+    return found
 
 
-def _is_claimed(layout: Layout, file: str) -> bool:
-    """Whether an image of any split takes its labels from `file`."""
-    try:
-        return any(_label_file(layout, image) == file for image in _images_for(layout.folder, file))
-    except BadFile:
-        return True  # reported with that image
+def _add_leftovers(layout: Layout, images: Sequence[str], used: dict[str, Any], found: Annotations) -> None:
+    """Label files in this split's folders that have lost their image."""
+    places = set(map(parent, used)) | set(map(_labels_folder, set(map(parent, images))))
+    paired = {file for files in layout.label_files.values() for file in files}
+    paired |= {problem.file for problem in layout.ambiguous.values()}
+    for file in layout.texts:
+        if parent(file) not in places or file in used or file in paired:
+            continue
+        if LABEL_LINE.search(start := peek(file)):
+            found.entries.append(Entry(stem(file), file, None, None, [], normalised=True))
+        elif not start.strip():
+            found.problems.append(Problem(file, "is empty, and no image matches it", "Ignored."))
 
 
 def _labels_folder(image_folder: str) -> str:
@@ -164,48 +225,11 @@ def _labels_folder(image_folder: str) -> str:
 def _label_file(layout: Layout, image: str) -> str | None:
     for place in (_labels_folder(parent(image)), parent(image)):
         for own in (stem(image), name(image)):
-            if Path(customary := f"{place}/{own}.txt").is_file():
+            if Path(customary := f"{place}/{own}.txt").is_file() and not is_class_list(customary):
                 return customary
-    # Labels in a folder of another name, unless they belong to another image of this name.
-    others = {parent(other) for other in layout.folder.images_named(stem(image))} - {parent(image)}
-    taken = others | {_labels_folder(place) for place in others}
-    candidates = [file for file in layout.label_files.get(fold(stem(image)), ()) if parent(file) not in taken]
-    return layout.folder.partner(image, candidates)
+    if problem := layout.ambiguous.get(image):
+        raise BadFile(f"{layout.folder.relative(problem.file)} {problem.cause}", problem.action)
+    return closest(layout.folder, image, layout.label_files.get(image, ()), "")
 
 
-def _read_labels(layout: Layout, path: str, problems: list[Problem]) -> list[Label]:
-    labels = []
-    for line_number, line in read_lines(path):
-        try:
-            if values := line.partition("#")[0].strip(" \t,;"):
-                labels.append(_label(layout, values))
-        except BadFile as error:
-            problems.append(error.at(f"{path}, line {line_number}"))
-    return labels
-
-
-def _label(layout: Layout, line: str) -> Label:
-    words = re.split(r"\s*;\s*|,?\s+", line)
-    index, *values = (number(word, "a value") for word in (words if len(words) > 1 else line.split(",")))
-    count = len(layout.names) if layout.names else None
-    if not index.is_integer() or index < 0 or (count is not None and index >= count):
-        raise BadFile(
-            f"class index {index:g} is out of range" + (f" 0 to {count - 1}" if count else ""),
-            "Indices start at 0. Add the missing name to the class list, or correct the index.",
-        )
-    # A keypoint is x, y and a visibility, whose 2 no polygon's coordinate could be.
-    posed = layout.keypoints or (len(values) % 3 == 1 and 2 in values[6::3])
-    if len(values) == 4 or (posed and len(values) > 4):
-        x, y, width, height = values[:4]
-        box = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-    elif len(values) >= 6 and len(values) % 2 == 0:
-        xs, ys = values[0::2], values[1::2]
-        box = (min(xs), min(ys), max(xs), max(ys))
-    else:
-        raise BadFile(
-            f"has {len(values) + 1} values",
-            "A line is 'class x y width height', or a class and a polygon's points. Remove any score column.",
-        )
-    if max(box) > 2:
-        raise BadFile("the values look like pixels", "Divide them by the image's width and height.")
-    return Label(layout.names[int(index)] if layout.names else str(int(index)), box)
+FORMAT = Format("yolo", ".txt", LABEL_LINE, find_sources)

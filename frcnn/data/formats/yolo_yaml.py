@@ -1,0 +1,119 @@
+"""A YOLO dataset's `data.yaml`: its class names, and the paths that it and its list files give."""
+
+import filecmp
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from frcnn.config.loading import describe_yaml_error
+from frcnn.data.files import peek, read_text
+from frcnn.data.folder import Folder, fold, is_within, parent, stem
+from frcnn.data.problems import BadFile, Problem
+from frcnn.errors import UserError
+
+NAMES_KEY = re.compile(r"""(^|[{,])\W*names["']?\s*:""", re.MULTILINE)
+ROBOFLOW_PATH = re.compile(r"\.\./(train|valid|test)/images/?")  # which means the folder beside the YAML file
+MAX_YAML_BYTES = 4 << 20
+
+
+def read_yaml(folder: Folder) -> tuple[str, dict[str, Any]]:
+    """The dataset's YAML file and its content, both empty when there is none."""
+    paths = [path for path in folder.files(".yaml", ".yml") if NAMES_KEY.search(peek(path))]
+    if not paths:
+        return "", {}
+    top = [path for path in paths if path.count("/") == min(other.count("/") for other in paths)]
+    chosen = [path for path in top if fold(stem(path)) == "data"] or top
+    if len(chosen) > 1:
+        raise UserError(
+            f"{' and '.join(chosen)} each describe a YOLO dataset. Point data.root at one dataset, or name "
+            "the right file data.yaml."
+        )
+    try:
+        # The base loader keeps a class called `no` or `007` as text.
+        content = yaml.load(read_text(chosen[0], MAX_YAML_BYTES), Loader=yaml.BaseLoader)
+    except BadFile as error:
+        raise UserError(f"{chosen[0]}: {error}") from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{chosen[0]}: {describe_yaml_error(error)}") from error
+    return chosen[0], content if isinstance(content, dict) else {}
+
+
+def yaml_names(path: str, content: dict[str, Any], problems: list[Problem]) -> dict[str, dict[int, str]]:
+    """By the file's path, the name of each class number, if it gives them. The numbers may have gaps."""
+    if (names := content.get("names")) is None:
+        return {}
+    if isinstance(names, list):
+        names = {str(index): class_name for index, class_name in enumerate(names)}
+    if not isinstance(names, dict) or not all(
+        key.isdecimal() and isinstance(class_name, str) for key, class_name in names.items()
+    ):
+        raise UserError(f"{path}: 'names' must be a list of names, or a mapping from class numbers to names.")
+    if content.get("nc", str(len(names))) != str(len(names)):
+        cause = f"nc is {content['nc']}, but there are {len(names)} names"
+        problems.append(Problem(path, cause, "The names were used."))
+    return {path: {int(key): names[key].strip() for key in sorted(names, key=int)}}
+
+
+def homes_of(path: str, content: dict[str, Any]) -> list[str]:
+    """Where the YAML file's paths start. Its `path` comes first only where that lies below the file."""
+    home, written = parent(path), str(content.get("path", ""))
+    stated = locate(path, [written], [home])[written]
+    if stated is None:
+        return [home]
+    return [stated, home] if is_within(stated, home) else [home, stated]
+
+
+def locate(path: str, entries: Sequence[str], homes: Sequence[str]) -> dict[str, str | None]:
+    """Where the paths that the file `path` gives are today.
+
+    Each is taken as written. One that is gone is looked for by its tail, but never at another's place.
+    """
+    found = {entry: as_written(path, entry, homes) for entry in entries}
+    taken = {place: _parts(entry) for entry, place in found.items() if place}
+    for entry in entries:
+        parts = _parts(entry)
+        tails = (_in_any_case(home, parts[start:]) for start in range(len(parts)) for home in homes)
+        if not found[entry] and (place := next(filter(None, tails), None)):
+            found[entry] = place if taken.setdefault(place, parts) == parts else None
+    return found
+
+
+def as_written(path: str, entry: str, homes: Sequence[str]) -> str | None:
+    written = entry.strip().replace("\\", "/")
+    forms = [written.removeprefix("../"), written] if ROBOFLOW_PATH.fullmatch(written) else [written]
+    places = (Path(os.path.normpath(Path(home, form))) for form in forms for home in homes)
+    place = next((each for each in places if os.path.exists(each)), None)  # noqa: PTH110 (never raises)
+    if place and Path(written).is_absolute() and not is_within(place.as_posix(), parent(path)):
+        place = next(_in_this_copy(Path(path), place), place)
+    return place and place.as_posix()
+
+
+def _in_this_copy(file: Path, place: Path) -> Iterator[Path]:
+    """The files of a copied dataset still name the original, which is known by having the very same file."""
+    for original in (place, *place.parents):
+        here = file.parent / place.relative_to(original)
+        if (
+            (original / file.name).is_file()
+            and filecmp.cmp(original / file.name, file, False)
+            and here.exists()
+        ):
+            yield here
+
+
+def _parts(written: str) -> list[str]:
+    return [part for part in written.strip().replace("\\", "/").split("/") if part not in ("", ".", "..")]
+
+
+def _in_any_case(home: str, parts: Sequence[str]) -> str | None:
+    """As Windows would find it."""
+    place = Path(home)
+    for part in parts:
+        children = sorted(place.iterdir(), key=lambda child: child.name != part) if place.is_dir() else []
+        if (match := next((child for child in children if fold(child.name) == fold(part)), None)) is None:
+            return None
+        place = match
+    return place.as_posix()
