@@ -84,7 +84,7 @@ def classes_of_crowds(records: Sequence[Record], classes: Sequence[str], folder:
     labels = np.concatenate([np.zeros(0, int), *(record.objects.labels for record in records)])
     crowd = np.concatenate([np.zeros(0, bool), *(record.objects.crowd for record in records)])
     total, crowds = (np.bincount(each, minlength=len(classes)) for each in (labels, labels[crowd]))
-    for label in np.flatnonzero(crowds > total / 2):
+    for label in np.flatnonzero(crowds > total / 2).tolist():
         cause = f"{crowds[label]} of the {total[label]} '{classes[label]}' objects have iscrowd=1"
         action = "Crowds are not learnt. Set data.on_crowd=object if each is one object, or else =ignore."
         yield Problem(folder.root, cause, action, fatal=True)

@@ -39,7 +39,8 @@ def find_classes(
     ways: dict[str, list[str]] = defaultdict(list)
     for name in dict.fromkeys([*known, *declared, *counts, *other_declared, *other_counts]):
         ways[identity(name)].append(name)
-    usual, problems = {}, []
+    usual: dict[str, str] = {}
+    problems = []
     for names in ways.values():
         best = min(names, key=lambda n: (n not in known, n != _composed(n), n not in declared, -counts[n], n))
         usual |= {name: name if name in known else best for name in names}

@@ -12,6 +12,7 @@ from pathlib import Path
 from frcnn.data.images import IMAGE_SUFFIXES
 from frcnn.data.roles import roles
 from frcnn.errors import UserError
+from frcnn.outputs import written_by_frcnn
 
 OUTPUT_FOLDERS = frozenset({"detect", "segment", "check", "anchors", "predict"})  # in a runs/ folder
 MAX_FILES = 5_000_000
@@ -113,6 +114,7 @@ def _folder_roles(root: str, places: Iterable[str]) -> dict[str, str | None]:
 def walk(root: str) -> Iterator[str]:
     """Every file under `root`, through links, but for hidden files, archive litter and frcnn's own output."""
     count = 0
+    ours: set[str] = set()
     for folder, subfolders, files in os.walk(root, followlinks=True, onerror=_refuse):
         here = Path(folder)
         is_loop = here.is_symlink() and any(here.samefile(above) for above in here.parents)
@@ -126,7 +128,9 @@ def walk(root: str) -> Iterator[str]:
         if count > MAX_FILES:
             raise UserError(f"{root} holds over {MAX_FILES:,} files. Point data.root at the dataset itself.")
         prefix = here.as_posix()
-        yield from (f"{prefix}/{file}" for file in files if not file.startswith("."))
+        ours.update(f"{prefix}/{file}" for file in written_by_frcnn(here))
+        paths = (f"{prefix}/{file}" for file in files if not file.startswith("."))
+        yield from (path for path in paths if path not in ours)
 
 
 def _refuse(error: OSError) -> None:

@@ -26,7 +26,7 @@ def full_scale(highest: float, is_integer: bool) -> float:
 
 def _is_transparency(band: np.ndarray) -> bool:
     """Writers mark any fourth band as alpha, infrared too. True alpha is mostly opaque or clear."""
-    return band.min() < band.max() and np.count_nonzero((band == 0) | (band == 255)) >= band.size / 2
+    return bool(band.min() < band.max() and ((band == 0) | (band == 255)).mean() >= 0.5)
 
 
 def _to_8_bits(pixels: np.ndarray, pixel_range: PixelRange | None) -> np.ndarray:

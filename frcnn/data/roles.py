@@ -24,7 +24,7 @@ def roles(names: Iterable[str]) -> dict[str, str | None]:
     `train_fixed` beside `val`.
     """
     parsed = {name: _parse(name) for name in names}
-    by_rest = defaultdict(set)
+    by_rest: dict[tuple[str, ...], set[str | None]] = defaultdict(set)
     for role, rest in parsed.values():
         by_rest[rest] |= {role} - {None}
     return {

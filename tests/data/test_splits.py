@@ -7,6 +7,7 @@ import pytest
 
 from frcnn.data.roles import roles
 from frcnn.errors import UserError
+from frcnn.outputs import Outputs
 from tests.helpers import as_scenes, coco_document, scenes, write, write_images, write_voc, write_yolo
 
 TRAIN, VAL = scenes(4), scenes(3, seed=1)
@@ -109,3 +110,14 @@ def test_a_folder_that_is_gone_is_not_replaced_by_another_that_the_file_names(be
         load()
     (tmp_path / "cam1").rename(tmp_path / "merged")
     assert as_scenes(load()) == TRAIN
+
+
+@pytest.mark.parametrize("out", ["pred", "images/pred", "images"])
+def test_frcnns_own_output_is_never_data_but_a_users_file_beside_it_is(out, tmp_path, load):
+    write_yolo(tmp_path / "images", tmp_path / "labels", TRAIN)
+    write(tmp_path / "data.yaml", f"train: images\n{NAMES}")
+    drawing, outputs = (tmp_path / "images/im0.png").read_bytes(), Outputs("predict")
+    for name in ("im0.jpg", "clip/frame.jpg"):
+        outputs.write(tmp_path / out / name, drawing)
+    write_images(tmp_path / out, {"mine": ((32, 32), [])})
+    assert as_scenes(load("data.on_unlabelled=background")) == TRAIN | {"mine": ((32, 32), [])}

@@ -51,7 +51,7 @@ def box_readers(
     for line in lines:
         by_length[len(line.values)].append(line)
     has_polygons = any(length > 6 and length % 2 == 0 for length in by_length)
-    readers = {}
+    readers: dict[int, Callable[[Values], Box]] = {}
     for length, own in by_length.items():
         rows = [line.values for line in own]
         # A keypoint is x, y and a visibility, whose 2 no polygon's coordinate could be.

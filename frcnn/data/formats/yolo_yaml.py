@@ -89,7 +89,7 @@ def as_written(path: str, entry: str, homes: Sequence[str]) -> str | None:
     place = next((each for each in places if os.path.exists(each)), None)  # noqa: PTH110 (never raises)
     if place and Path(written).is_absolute() and not is_within(place.as_posix(), parent(path)):
         place = next(_in_this_copy(Path(path), place), place)
-    return place and place.as_posix()
+    return place.as_posix() if place else None
 
 
 def _in_this_copy(file: Path, place: Path) -> Iterator[Path]:
