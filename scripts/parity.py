@@ -57,7 +57,7 @@ def main() -> None:
         optimizer.param_groups[0]["lr"] = learning_rate(config.train, step, steps)
         optimizer.zero_grad()
         with runtime.autocast():
-            total = sum(model(images, targets).values())
+            total = torch.stack(list(model(images, targets).values())).sum()
         total.backward()
         torch.nn.utils.clip_grad_norm_(learning, config.train.clip_norm or torch.inf)
         optimizer.step()

@@ -1,52 +1,69 @@
-"""Turning specs into padded tensors, in worker processes."""
+"""Turning batch specs into padded tensors, in worker processes."""
 
 import gc
+import multiprocessing
 import os
 import signal
+import traceback
 from collections.abc import Callable, Generator, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
-from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 from frcnn.config.data import Data
-from frcnn.data.batch_sampler import BatchSpec
+from frcnn.data.batch_sampler import BatchSpec, Draw
 from frcnn.data.images import record_pixels
-from frcnn.data.records import Record
+from frcnn.data.records import ImageId, Record
+from frcnn.data.sample_records import SampleSource, transformed
+from frcnn.data.samples import Sample, Transform
 from frcnn.data.transforms import sample_boxes, sample_pixels
 from frcnn.errors import UserError
 from frcnn.tensors import Batch, GroundTruth
 
 
 def load_batches(
-    specs: Iterable[BatchSpec], config: Data, device: torch.device, most_workers: int = 8
+    specs: Iterable[BatchSpec],
+    config: Data,
+    device: torch.device,
+    most_workers: int = 8,
+    transform: Transform | None = None,
+    num_classes: int = 0,
 ) -> Generator[Batch, None, None]:
     """One batch on `device` for each spec, in order. Workers hold no index: a spec brings its records."""
+    specs = iter(specs)
+    if (first := next(specs, None)) is None:
+        return
+    source = first.samples[0].record.source
+    own = source.samples if isinstance(source, SampleSource) else None
+    workers = _workers(config, device, most_workers)
+    if config.workers is None and (own is not None or transform) and _start_method() != "fork":
+        workers = 0  # a notebook's own functions and classes cannot be sent to a new process
     loader = DataLoader(
-        _Loader(config.difficult == "train"),
-        sampler=specs,
+        _Loader(config.difficult == "train", own, transform, num_classes),
+        sampler=chain([first], specs),
         batch_size=None,
-        num_workers=_workers(config, device, most_workers),
+        num_workers=workers,
         pin_memory=device.type == "cuda",
         worker_init_fn=_start_worker,
         generator=torch.Generator(),  # leaves the global generator alone
     )
+    # The workers stop when their iterator is freed. They ignore the SIGTERM that would end them at exit.
     batches = iter(loader)
     try:
         for batch in batches:
             if isinstance(batch, UserError):
                 raise batch
             yield batch.to(device)
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)  # which would keep the iterator alive
+        raise
     finally:
-        # Left to the exit handlers, the workers would be sent the SIGTERM that they ignore, and waited for.
-        if isinstance(batches, _MultiProcessingDataLoaderIter):
-            batches._shutdown_workers()
-            for worker in batches._workers:
-                worker.kill()
+        del batches
 
 
 def make_batch(
@@ -81,19 +98,49 @@ def _pad(arrays: Sequence[np.ndarray], at_least: int) -> Tensor:
 @dataclass
 class _Loader(Dataset[Batch | UserError]):
     with_difficult: bool
-    last: tuple[str | None, np.ndarray] | None = None  # an image's tiles follow each other
+    samples: Sequence[Sample] | None  # a caller's own, which the records then stand for
+    transform: Transform | None
+    num_classes: int
+    last: tuple[ImageId, np.ndarray] | None = None  # an image's tiles follow each other
 
     def __getitem__(self, spec: BatchSpec) -> Batch | UserError:
         try:
+            if spec.draws and (self.transform or self.samples is not None):
+                redrawn = BatchSpec.of([self._redrawn(draw) for draw in spec.draws])
+                height, width = map(max, spec.canvas, redrawn.canvas)
+                return make_batch(redrawn._replace(canvas=(height, width)), self.with_difficult)
             return make_batch(spec, self.with_difficult, self._read)
         except UserError as error:
             return error  # raised in a worker, it would arrive wrapped in a traceback
 
+    def _redrawn(self, draw: Draw) -> Draw:
+        """A caller's code may give other boxes and sizes at each call."""
+        records = []
+        for piece, record in enumerate(draw.records):
+            seeds = [*draw.seeds, piece]
+            if source := self._source(record):
+                record = source.record([*seeds, 1])
+            if self.transform:
+                settings = self.with_difficult, self.num_classes, draw.config
+                record = transformed(record, self.transform, [*seeds, 2], *settings)
+            records.append(record)
+        return draw._replace(records=records)
+
+    def _source(self, record: Record) -> SampleSource | None:
+        if isinstance(record.source, SampleSource) and self.samples is not None:
+            return replace(record.source, samples=self.samples)
+        return None
+
     def _read(self, record: Record) -> np.ndarray:
-        if self.last is None or self.last[0] != record.path:
+        if self.last is None or self.last[0] != (record.path or record.id):
             self.last = None  # frees it before the next is decoded
-            self.last = record.path, record_pixels(record)
+            source = self._source(record)
+            self.last = record.path or record.id, source.pixels() if source else record_pixels(record)
         return self.last[1]
+
+
+def _start_method() -> str:
+    return multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
 
 
 def _workers(config: Data, device: torch.device, most: int) -> int:

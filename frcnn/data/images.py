@@ -82,6 +82,8 @@ def read_image(path: str, orientation: int, pixel_range: PixelRange | None = Non
 
 def record_pixels(record: Record) -> np.ndarray:
     """The record's image, `[H, W, 3]` uint8 RGB."""
+    if record.source is not None:
+        return record.source.pixels()
     if record.path is None:
         raise UserError(f"The image of '{record.id}' is missing. Put it under data.root.")
     try:

@@ -1,7 +1,7 @@
 """The one form that every dataset takes, whatever its format."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -38,10 +38,19 @@ class TrainingBoxes(NamedTuple):
     ignore_boxes: np.ndarray  # [I, 4]
 
 
+class Source(Protocol):
+    """Where the pixels of a record without a file are."""
+
+    @property
+    def checksum(self) -> int: ...
+
+    def pixels(self) -> np.ndarray: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Record:
     id: ImageId  # as result files name the image
-    path: str | None  # None when only the annotations were read
+    path: str | None  # None for a caller's own sample, and when only the annotations were read
     height: int
     width: int
     orientation: int  # the EXIF code that turns the stored pixels upright
@@ -49,6 +58,7 @@ class Record:
     pixel_range: PixelRange | None = None  # for more than 8 bits; None scales the image by its own values
     bit_depth: int = 8
     labelled_as_stored: bool = False  # the label file's boxes are on the image without its EXIF rotation
+    source: Source | None = None  # of a caller's own sample
 
     def in_label_frame(self, boxes: np.ndarray) -> np.ndarray:
         """Boxes on the upright image, as the label file would give them."""

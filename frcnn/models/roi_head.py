@@ -92,9 +92,8 @@ class BoxHead(RoIHead):
 
     def losses(self, table: FeatureTable, proposals: Proposals, batch: Batch) -> Losses:
         targets, served, stats = self.proposal_target_layer(proposals, batch.gt, batch.seeds)
-        return Losses(
-            self.loss_terms(*self(table, targets.rois), targets), {"proposal_target": stats}, served
-        )
+        logits, deltas = self(table, targets.rois)
+        return Losses(self.loss_terms(logits, deltas, targets), {"proposal_target": stats}, served)
 
     def detect(self, table: FeatureTable, proposals: Proposals, image_sizes: Tensor) -> Candidates:
         logits, deltas = self(table, proposals.boxes)

@@ -105,8 +105,8 @@ def test_training_pads_to_a_small_set_of_shapes():
 
 
 def test_no_worker_outlives_an_unexpected_error():
-    broken = BatchSpec([TransformedSample(None, (0, 0, 8, 8), (8, 8))], (8, 8))
-    with pytest.raises(AttributeError) as error:  # whose traceback keeps the loader alive
+    broken = BatchSpec([TransformedSample(record([]), (0, 0, 8, 8), (8, 8))], None)
+    with pytest.raises(TypeError) as error:  # whose traceback keeps the loader alive
         list(load_batches([broken] * 9, settings("data.workers=1").data, torch.device("cpu")))
     assert "in DataLoader worker" in str(error.value)
     assert not multiprocessing.active_children()

@@ -1,0 +1,171 @@
+"""Between a caller's samples and the records that training and scoring work on."""
+
+import random
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, overload
+
+import numpy as np
+import torch
+
+from frcnn.config.input import Input
+from frcnn.data.images import record_pixels
+from frcnn.data.pictures import as_pixels
+from frcnn.data.records import NO_OBJECTS, Objects, Record
+from frcnn.data.samples import Sample, Transform
+from frcnn.errors import UserError
+
+
+@dataclass(frozen=True)
+class RecordSamples(Sequence[Sample]):
+    """Records as samples. Each image is decoded when it is asked for."""
+
+    records: Sequence[Record]
+    with_difficult: bool
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} samples>"
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> "RecordSamples": ...
+
+    def __getitem__(self, index: int | slice) -> "Sample | RecordSamples":
+        if isinstance(index, slice):
+            return replace(self, records=self.records[index])
+        return as_sample(self.records[index], self.with_difficult)
+
+
+@dataclass(frozen=True)
+class SampleSource:
+    """One item of a caller's sequence, which is read again whenever its pixels are needed."""
+
+    samples: Sequence[Sample]
+    index: int
+    name: str  # of the sequence, for messages
+    num_classes: int
+    config: Input
+    checksum: int = 0  # of its pixels
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader's workers have the sequence already, and it may be large."""
+        return vars(self) | {"samples": ()}
+
+    def record(self, seeds: Sequence[int]) -> Record:
+        """The item as it is under these seeds, as a Dataset may augment, with its pixels in memory."""
+        with seeded(seeds):
+            sample = self.samples[self.index]
+        return in_memory(sample, f"{self.name}[{self.index}]", self.num_classes, self.config)
+
+    def pixels(self) -> np.ndarray:
+        return record_pixels(self.record([self.index]))
+
+
+@dataclass(frozen=True)
+class Pixels:
+    array: np.ndarray
+    checksum: int = 0
+
+    def pixels(self) -> np.ndarray:
+        return self.array
+
+
+def index_sample(source: SampleSource) -> Record:
+    """The record of an item, which holds its labels and size and not its pixels."""
+    record = source.record([source.index])
+    return replace(
+        record, id=source.index, source=replace(source, checksum=zlib.crc32(record_pixels(record).data))
+    )
+
+
+def as_sample(record: Record, with_difficult: bool) -> Sample:
+    boxes, labels, _ = record.training_boxes(with_difficult)
+    return Sample(record_pixels(record), boxes, labels, record.path)
+
+
+def transformed(
+    record: Record,
+    transform: Transform,
+    seeds: Sequence[int],
+    with_difficult: bool,
+    num_classes: int,
+    config: Input,
+) -> Record:
+    """Ignored regions go through as boxes too, in a second call under the same seeds."""
+    sample, ignored = as_sample(record, with_difficult), record.training_boxes(with_difficult).ignore_boxes
+
+    def apply(boxes: np.ndarray, labels: np.ndarray) -> Record:
+        with seeded(seeds):
+            result = transform(Sample(sample.image.copy(), boxes, labels, sample.path))
+        return in_memory(
+            result, f"The transform's result for {record.path or record.id}", num_classes, config
+        )
+
+    result = apply(sample.boxes, sample.labels)
+    if not len(ignored):
+        return result
+    again = apply(ignored, np.zeros(len(ignored), np.int64))
+    if not np.array_equal(record_pixels(again), record_pixels(result)):  # it depends on the boxes
+        return result
+    regions = again.objects._replace(crowd=np.ones_like(again.objects.crowd))
+    return replace(result, objects=Objects(*map(np.concatenate, zip(result.objects, regions, strict=True))))
+
+
+def in_memory(sample: Any, name: str, num_classes: int, config: Input) -> Record:
+    if not (isinstance(sample, tuple) and len(sample) in (3, 4)):
+        raise UserError(f"{name} is a {type(sample).__name__}. Make it frcnn.Sample(image, boxes, labels).")
+    try:
+        pixels = as_pixels(sample[0], config)
+        objects = _objects(sample[1], sample[2], pixels.shape[1::-1], num_classes)
+    except (UserError, ValueError, TypeError) as error:
+        raise UserError(f"{name}: {error}") from error
+    return Record(name, None, pixels.shape[0], pixels.shape[1], 1, objects, source=Pixels(pixels))
+
+
+def _objects(boxes: Any, labels: Any, size: Sequence[int], num_classes: int) -> Objects:
+    boxes, labels = (
+        each.numpy(force=True) if isinstance(each, torch.Tensor) else np.asarray(each)
+        for each in (boxes, labels)
+    )
+    if boxes.size == labels.size == 0:
+        return NO_OBJECTS
+    if labels.ndim != 1 or boxes.shape != (len(labels), 4):
+        raise ValueError(
+            f"boxes must be [N, 4] and labels [N], not {list(boxes.shape)} and {list(labels.shape)}."
+        )
+    if labels.dtype.kind not in "uif" or not np.isin(labels, np.arange(num_classes)).all():
+        raise ValueError(
+            f"labels are indices into the classes, 0 to {num_classes - 1}, not {np.unique(labels)}."
+        )
+    boxes = boxes.astype(np.float64)
+    sides = boxes[:, 2:] - boxes[:, :2]
+    if not np.isfinite(boxes).all() or (sides < 0).any():
+        raise ValueError("boxes are x1, y1, x2, y2, finite and in that order. Convert x, y, width, height.")
+    if boxes.max() <= 1 < min(size) and sides.all(1).any() and boxes.min() >= 0:
+        raise ValueError("boxes are in pixels. Multiply fractions by the image's width and height.")
+    inside = boxes.clip(0, [*size] * 2)
+    usable = (inside[:, 2:] > inside[:, :2]).all(1)
+    return Objects(boxes, labels.astype(np.int64), sides.prod(1), *np.zeros((2, len(labels)), bool), usable)
+
+
+@contextmanager
+def seeded(seeds: Sequence[int]) -> Iterator[None]:
+    """The global generators of Python, NumPy and PyTorch, which a caller's own code draws from."""
+    seed = int(np.random.default_rng([*seeds, 1]).integers(1 << 32))
+    before = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+        torch.set_rng_state(before[2])
