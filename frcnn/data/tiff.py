@@ -2,10 +2,12 @@
 
 import io
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
-from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from frcnn.data.orientation import ORIENTATIONS
 from frcnn.data.problems import BadFile
@@ -24,20 +26,29 @@ class Layout(NamedTuple):
     in_pages: bool  # the image is spread over all pages; otherwise it is the first
 
 
+@contextmanager
+def _damage_as_value_error() -> Iterator[None]:
+    """tifffile trusts the numbers in a file's tags, so a wrong one fails in any of these ways."""
+    try:
+        yield
+    except (ArithmeticError, AssertionError, LookupError, TypeError, struct.error) as error:
+        raise ValueError("damaged TIFF tags") from error
+
+
+@_damage_as_value_error()
 def read_layout(path: str) -> Layout | None:
     """None where the values are not intensities: a palette, CMYK or a fax is an ordinary 8-bit picture."""
-    try:
-        with TiffFile(path) as file:
-            page, series = file.pages.first, file.series[0]
-            code = page.tags.valueof("Orientation")
-            # Microscopes store a page for each channel, and tifffile one for each row of an [H, W, C] array.
-            rows = (
-                file.is_shaped and series.ndim == 3 and page.ndim == 2 and series.shape[2] < series.shape[0]
-            )
-            in_pages = series.axes == "CYX" or (rows and series.shape[2] <= 16)
-    except (LookupError, TypeError, ZeroDivisionError, struct.error) as error:
-        raise ValueError("a damaged TIFF directory") from error
-    if page.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB) or page.bitspersample == 1:
+    with TiffFile(path) as file:
+        page, series = file.pages.first, file.series[0]
+        code = page.tags.valueof("Orientation")
+        # Microscopes store a page for each channel, and tifffile one for each row of an [H, W, C] array.
+        rows = file.is_shaped and series.ndim == 3 and page.ndim == 2 and series.shape[2] < series.shape[0]
+        in_pages = series.axes == "CYX" or (rows and series.shape[2] <= 16)
+    is_jpeg = page.photometric == PHOTOMETRIC.YCBCR and page.compression == COMPRESSION.JPEG  # decodes to RGB
+    if (
+        not (is_jpeg or page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB))
+        or page.bitspersample == 1
+    ):
         return None
     whole = series if in_pages else page
     if whole.nbytes > MAX_DECODED_BYTES:
@@ -50,6 +61,7 @@ def read_layout(path: str) -> Layout | None:
     return Layout(height, width, orientation, bands, count - bands, bands_first, in_pages)
 
 
+@_damage_as_value_error()
 def decode(data: bytes, layout: Layout) -> np.ndarray:
     """`[H, W, layout.bands]`, as stored."""
     with TiffFile(io.BytesIO(data)) as file:

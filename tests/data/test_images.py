@@ -172,6 +172,19 @@ def test_a_tiff_gives_its_first_three_bands_however_they_are_stored(values, opti
     np.testing.assert_array_equal(decoded(tmp_path / "a.tif"), RGB)
 
 
+def test_a_tiff_of_jpeg_tiles_keeps_its_colours(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", RGB, compression="jpeg", tile=(32, 32))
+    np.testing.assert_allclose(decoded(tmp_path / "a.tif")[14, 14], RGB[14, 14], atol=12)
+
+
+def test_a_tiff_with_a_damaged_tag_gets_a_message(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", RGB, tile=(16, 16))
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+b") as file:
+        file.pages.first.tags["TileLength"].overwrite(0)
+    with pytest.raises(BadFile, match="unreadable image"):
+        read_header(str(tmp_path / "a.tif"))
+
+
 def test_an_image_too_large_for_memory_gets_a_message(tmp_path, monkeypatch):
     PICTURE.save(tmp_path / "a.png")
     monkeypatch.setattr(cv2, "imdecode", lambda *_: np.empty(1 << 60, np.uint8))

@@ -157,6 +157,15 @@ def test_a_repeated_category_name_is_one_class_unless_its_groups_differ(tmp_path
     assert load().classes == ["mouse (1)", "cat", "mouse (3)"]
 
 
+def test_a_class_without_a_name_is_called_by_its_number(tmp_path, load):
+    coco(tmp_path / "c", categories=[{"id": 1, "name": None}, {"id": 2, "name": " "}, {"id": 3, "name": ""}])
+    yolo(tmp_path / "y", YAML.replace(NAMES, "names: [red, '', '']"))
+    yolo(tmp_path / "e", None)
+    write(tmp_path / "e/classes.txt", "\n")
+    classes = [load(f"data.root={tmp_path / root}").classes for root in "cye"]
+    assert classes == [["1", "2", "3"], ["red", "1", "2"], ["0", "1", "2"]]
+
+
 def test_boxes_in_fractions_of_the_image(tmp_path, load):
     def fractions(row):
         return row | {

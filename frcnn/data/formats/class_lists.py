@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import combinations, pairwise
 
 from frcnn.data.class_names import spelling
-from frcnn.data.files import read_lines
+from frcnn.data.files import peek, read_lines
 from frcnn.data.folder import Folder, fold, is_within, name, parent, suffix
 from frcnn.data.formats.entries import Annotations
 from frcnn.data.problems import BadFile, Problem
@@ -50,7 +50,8 @@ def names_by_folder(
     The nearest list in or above a folder is its own, and must agree with any that the dataset has `stated`,
     though that may rename the classes of a list beside it.
     """
-    lists, every_number = find_class_lists(folder), set().union(*used.values())
+    lists = [path for path in find_class_lists(folder) if peek(path).strip()]
+    every_number = set().union(*used.values())
     if not stated and not lists:
         cause = "has no data.yaml or classes.txt"
         found.problems.append(Problem(folder.root, cause, "The class numbers were used as names."))

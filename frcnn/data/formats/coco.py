@@ -185,7 +185,7 @@ def _class_names(categories: list[Row], used: set[ImageId]) -> dict[int, str]:
     names: dict[Any, str] = {}
     for row in categories:
         category = as_id(row.get("id"))
-        class_name = str(row.get("name", category)).strip()
+        class_name = ("" if row.get("name") is None else str(row["name"]).strip()) or str(category)
         if not isinstance(category, int) or names.get(category, class_name) != class_name:
             raise BadFile(f"the category id {category!r} is not a whole number of its own", EXPORT_AGAIN)
         if category in used or not (row.get("supercategory") == "none" and class_name in parents):

@@ -55,7 +55,7 @@ def yaml_names(path: str, content: dict[str, Any], problems: list[Problem]) -> d
     if content.get("nc", str(len(names))) != str(len(names)):
         cause = f"nc is {content['nc']}, but there are {len(names)} names"
         problems.append(Problem(path, cause, "The names were used."))
-    return {path: {int(key): names[key].strip() for key in sorted(names, key=int)}}
+    return {path: {int(key): names[key].strip() or key for key in sorted(names, key=int)}}
 
 
 def homes_of(path: str, content: dict[str, Any]) -> list[str]:
