@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from frcnn.data.batch_sampler import BatchSpec, epoch_batches, group_by_canvas, training_batches
+from frcnn.data.batch_sampler import BatchSpec, augment_at, epoch_batches, group_by_canvas, training_batches
 from frcnn.data.batches import load_batches, make_batch
 from frcnn.data.dataset import load_for_training
 from frcnn.data.transforms import TransformedSample, inference_samples, input_size, sample_boxes
@@ -24,9 +24,13 @@ def test_the_short_side_is_met_unless_the_long_side_is_capped():
     assert input_size(500, 100, settings().input) == (1333, 267)
 
 
+@pytest.mark.parametrize("mosaic", [0, 1])
 @pytest.mark.parametrize("tiling", [[], ["input.tile=40", "input.tile_zoom=1.5"]])
-def test_boxes_stay_on_their_objects_through_every_augmentation(records, tiling):
-    for spec in training_batches(records, tiny_config(*AUGMENT, *tiling), range(20)):
+def test_boxes_stay_on_their_objects_through_every_augmentation(records, tiling, mosaic):
+    for spec in training_batches(
+        records, tiny_config(*AUGMENT, *tiling, f"augment.mosaic={mosaic}"), range(20)
+    ):
+        assert {len(sample.pieces) for sample in spec.samples} == {1 + 3 * mosaic}
         batch = make_batch(spec, False)
         for image, boxes, valid, ignored in zip(
             batch.images, batch.gt.boxes, batch.gt.valid, batch.gt.ignore_boxes, strict=True
@@ -110,3 +114,22 @@ def test_no_worker_outlives_an_unexpected_error():
         list(load_batches([broken] * 9, settings("data.workers=1").data, torch.device("cpu")))
     assert "in DataLoader worker" in str(error.value)
     assert not multiprocessing.active_children()
+
+
+def test_augmentation_is_weaker_in_a_short_run_and_off_at_the_end():
+    full = [
+        "mosaic=0.8",
+        "scale_jitter=[0.25,4]",
+        "color_jitter=0.4",
+        "full_strength_epochs=20",
+        "plain_end=0.1",
+    ]
+    augment = settings(*(f"augment.{word}" for word in full)).augment
+
+    def at(progress, epochs):
+        now = augment_at(augment, progress, epochs)
+        return now.mosaic, now.scale_jitter, now.color_jitter, now.flip
+
+    assert at(0.89, 50) == (0.8, (0.25, 4), 0.4, 0.5)
+    assert at(0, 10) == (0.4, (0.5, 2), 0.2, 0.5)
+    assert at(0.9, 50) == (0, (1, 1), 0, 0.5)

@@ -88,3 +88,34 @@ def test_a_hub_failure_is_an_error_and_not_a_random_start(monkeypatch):
     monkeypatch.setattr(timm_models.timm, "create_model", offline)
     with pytest.raises(UserError, match=r"(?s)could not be loaded.*no route.*model\.pretrained=false"):
         build_detector(tiny_config("model.pretrained=true"), 3)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["model.backbone=hrnet_w18_small"],
+        ["model.fpn=false", "anchors.strides=[4]"],
+        ["model.backbone=test_convnext", "model.fpn=false", "anchors.strides=[4]"],
+    ],
+)
+def test_by_default_most_of_a_pretrained_backbone_learns(overrides):
+    backbone = build_detector(tiny_config("model.pretrained=true", *overrides), 3, False).backbone
+    kernels = [parameter for parameter in backbone.parameters() if parameter.ndim > 1]
+    assert sum(p.numel() for p in kernels if p.requires_grad) > 0.7 * sum(p.numel() for p in kernels)
+
+
+@pytest.mark.parametrize("prefix", ["hf-hub:timm/", "hf_hub:timm/", "timm/"])
+def test_timms_hub_names_need_no_network(prefix, tmp_path):
+    source, overrides = saved_weights("test_resnet", tmp_path / "w.safetensors")
+    model = build_detector(tiny_config(*overrides, f"model.backbone={prefix}test_resnet.r160_in1k"), 3)
+    assert torch.equal(model.backbone.body.conv1[0].weight, source.conv1[0].weight)
+
+
+def test_anyones_hub_model_is_loaded_by_its_own_description(tmp_path, monkeypatch):
+    source = timm.create_model("test_resnet")
+    timm.models.save_for_hf(source, tmp_path, safe_serialization=True)
+    monkeypatch.setattr(
+        "timm.models._hub.hf_hub_download", lambda repo_id, filename, **_: tmp_path / filename
+    )
+    model = build_detector(tiny_config("model.pretrained=true", "model.backbone=hf-hub:someone/theirs"), 3)
+    assert torch.equal(model.backbone.body.conv1[0].weight, source.conv1[0].weight)

@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from timm.layers import convert_sync_batchnorm
 from torch import nn
 
 from frcnn.models.build import build_detector
@@ -52,3 +53,38 @@ def test_a_convolution_whose_output_is_also_used_elsewhere_is_left_alone():
 
     fold_frozen_norms(nn.Sequential(conv, norm), probe)
     assert type(conv) is nn.Conv2d
+
+
+def folded_and_plain(monkeypatch, *overrides):
+    config = tiny_config("model.pretrained=true", *overrides)
+    folded = build_detector(config, 3, load_pretrained=False)
+    monkeypatch.setattr("frcnn.models.build.fold_frozen_norms", lambda model, probe: None)
+    plain = with_real_statistics(build_detector(config, 3, load_pretrained=False))
+    folded.load_state_dict(plain.state_dict())
+    return folded, plain
+
+
+def maps(model):
+    batch = random_batch()
+    return model.backbone(batch.images, batch.sizes)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "convert"),
+    [("test_resnet", nn.SyncBatchNorm.convert_sync_batchnorm), ("test_efficientnet", convert_sync_batchnorm)],
+)
+def test_sync_batch_norm_is_applied_once(backbone, convert, monkeypatch):
+    folded, plain = folded_and_plain(monkeypatch, f"model.backbone={backbone}")
+    torch.testing.assert_close(maps(convert(folded).train()), maps(plain), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("backbone", ["test_resnet", "test_efficientnet"])
+def test_an_unfrozen_norm_learns_and_can_be_frozen_again(backbone, monkeypatch):
+    models = folded_and_plain(monkeypatch, f"model.backbone={backbone}")
+    for model in models:
+        model.requires_grad_(True).train()
+        sum(each.square().mean() for each in maps(model).values()).backward()
+        torch.optim.SGD(model.backbone.parameters(), 0.1).step()
+        model.requires_grad_(False).train()
+    torch.testing.assert_close(*(model.state_dict() for model in models), atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(*map(maps, models), atol=1e-4, rtol=1e-4)
