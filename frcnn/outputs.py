@@ -5,14 +5,15 @@ content, the command and a hash of the command's inputs. So a file that was edit
 """
 
 import hashlib
+import json
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from frcnn.errors import UserError
@@ -112,9 +113,13 @@ class Outputs:
         finally:
             scratch.unlink(missing_ok=True)
 
-    def write(self, file: Path, content: str | bytes) -> None:
-        with self.writing(file) as scratch, scratch.open("ab") as stream:
-            stream.write(content.encode(errors="replace") if isinstance(content, str) else content)
+    def write(self, file: Path, content: bytes | str | Iterable[str]) -> None:
+        with self.writing(file) as scratch, scratch.open("ab" if _is_stream(file) else "wb") as stream:
+            for part in [content] if isinstance(content, bytes | str) else content:
+                stream.write(part.encode(errors="replace") if isinstance(part, str) else part)
+
+    def write_json(self, file: Path, content: Any) -> None:
+        self.write(file, json.dumps(content, indent=2) + "\n")
 
     def _put_in_place(self, scratch: Path, file: Path) -> None:
         if not self.may_write(file):
@@ -147,7 +152,7 @@ class Outputs:
     def _refusal(self, file: Path, option: str) -> UserError:
         cause = "holds the results for other inputs or settings"
         if not self._own_entries(file):
-            cause = f"is not as `{self.command.replace('-', ' --')}` wrote it"
+            cause = f"is not one that `{self.command}` wrote, or was edited since"
         return UserError(
             f"{file} would be replaced, and it {cause}. Choose another {option}, or move the file away."
         )
@@ -158,6 +163,13 @@ def numbered(path: Path, keep_suffix: bool = True) -> Iterator[Path]:
     yield path
     stem, suffix = (path.stem, path.suffix) if keep_suffix else (path.name, "")
     yield from (path.with_name(f"{stem}-{number}{suffix}") for number in count(2))
+
+
+def shortened(name: str) -> str:
+    """At most 200 bytes of it, which leaves room in a file name's 255."""
+    while len(name.encode(errors="replace")) > 200:
+        name = name[: min(len(name) - 1, 200)]
+    return name
 
 
 def set_aside(file: Path) -> None:
@@ -193,7 +205,7 @@ def _current(file: Path, entries: Sequence[Entry]) -> list[Entry]:
 
 def _note(file: Path, entry: Entry) -> None:
     with (file.parent / LEDGER).open("a", encoding="ascii") as ledger:
-        ledger.write(" ".join([quote(file.name, errors="surrogateescape"), *entry]) + "\n")
+        ledger.write(" ".join(quote(word, errors="surrogateescape") for word in (file.name, *entry)) + "\n")
 
 
 def _read_ledger(folder: Path) -> dict[str, list[Entry]]:
@@ -206,4 +218,4 @@ def _read_ledger(folder: Path) -> dict[str, list[Entry]]:
 def _ledger_lines(ledger: Path, fields: int) -> Iterator[list[str]]:
     for line in ledger.read_text("ascii", errors="replace").splitlines() if ledger.is_file() else ():
         if len(words := line.split()) == fields:
-            yield [unquote(words[0], errors="surrogateescape"), *words[1:]]
+            yield [unquote(word, errors="surrogateescape") for word in words]

@@ -32,7 +32,10 @@ def test_a_folder_is_refused_unless_the_same_call_wrote_its_files(tmp_path):
 
     call("eval", "a")
     call("eval", "a")
-    for words, message in ((["eval", "b"], "other inputs"), (["predict", "a"], "not as `predict` wrote")):
+    for words, message in (
+        (["eval", "b"], "other inputs"),
+        (["predict", "a"], "not one that `predict` wrote"),
+    ):
         with pytest.raises(UserError, match=message):
             call(*words)
     assert (tmp_path / "r.json").read_text() == "eval ('a',)"

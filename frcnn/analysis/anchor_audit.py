@@ -26,12 +26,12 @@ def audit_anchors(
     positives, by_fallback = _run_matcher(objects, anchors, matching, seed)
 
     def figures(members: np.ndarray) -> dict[str, Any]:
-        tried = members & (positives >= 0)
+        tried = members[positives[members] >= 0]
         matched = {"positives": positives, "fallback_only": by_fallback, "unmatched": positives == 0}
         return {
-            "boxes": int(members.sum()),
+            "boxes": len(members),
             **AnchorRecall.of(best_ious[members])._asdict(),
-            **{key: float(values[tried].mean()) if tried.any() else None for key, values in matched.items()},
+            **{key: float(values[tried].mean()) if len(tried) else None for key, values in matched.items()},
         }
 
     groups = standard_groups(objects.shapes, objects.labels, classes)
@@ -40,14 +40,14 @@ def audit_anchors(
     )
     width, height = Counter(map(tuple, objects.image_sizes.tolist())).most_common(1)[0][0]
     return {
-        **figures(np.ones(len(best_ious), bool)),
+        **figures(np.arange(len(best_ious))),
         "strides": anchors.strides,
         "shapes": anchors.level_shapes(),
         "count": len(grid_for_image(anchors, height, width).boxes),
         "count_at": [width, height],
         "matched_boxes": int((positives >= 0).sum()),
         **{
-            f"by_{key}": {name: figures(mask) for name, mask in group.items()}
+            f"by_{key}": {name: figures(members) for name, members in group.items()}
             for key, group in groups.items()
         },
     }

@@ -1,13 +1,12 @@
-"""The score threshold that serves best, and the mistakes that remain at it."""
+"""The score threshold that serves best, and the errors that remain at it."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from frcnn.data.records import Objects, Record
-from frcnn.evaluation.results import Result, overlaps
+from frcnn.evaluation.results import Result, overlaps, spans
 from frcnn.evaluation.voc import MATCH_IOU, judge
 
 NEAR_IOU = 0.1
@@ -37,14 +36,14 @@ def best_threshold(records: Sequence[Record], results: Sequence[Result]) -> Thre
 
 
 def count_errors(
-    records: Sequence[Record], results: Sequence[Result], classes: int, score: float
+    records: Sequence[Record], results: Sequence[Result], num_classes: int, score: float
 ) -> tuple[dict[str, int], np.ndarray]:
     """At `score`: the false positives by kind, and the confusion matrix.
 
     Its rows are true classes and its columns detected ones. The last of each stands for nothing.
     """
-    kinds: Counter[str] = Counter()
-    confusion = np.zeros((classes + 1, classes + 1), int)
+    kinds = np.zeros(len(FALSE_KINDS), int)
+    confusion = np.zeros((num_classes + 1, num_classes + 1), int)
     for record, result in zip(records, results, strict=True):
         order = np.argsort(-result.scores, kind="stable")[: (result.scores >= score).sum()]
         kept, objects = result.subset(order), record.objects
@@ -53,22 +52,28 @@ def count_errors(
         missed = objects.scored.copy()
         missed[verdicts.object_index[verdicts.true]] = False
 
-        false = ~verdicts.true & ~verdicts.ignored
-        for label, box in zip(kept.labels[false], kept.boxes[false], strict=True):
-            ious = overlaps(box[None], objects.boxes)[0]
-            kinds[_kind(label, ious, objects)] += 1
-            confused = ious * (missed & (objects.labels != label))
-            if confused.max(initial=0) >= MATCH_IOU:
-                missed[confused.argmax()] = False
-                confusion[objects.labels[confused.argmax()], label] += 1
-            else:
-                confusion[classes, label] += 1
-        np.add.at(confusion[:, classes], objects.labels[missed], 1)
-    return {kind: kinds[kind] for kind in FALSE_KINDS}, confusion
+        false = np.flatnonzero(~verdicts.true & ~verdicts.ignored)
+        for own in (false[span] for span in spans(len(false), len(objects.boxes))):
+            ious = overlaps(kept.boxes[own], objects.boxes) * ~objects.crowd
+            of_others = ious * (kept.labels[own, None] != objects.labels)
+            np.add.at(kinds, _kinds(ious - of_others, of_others), 1)
+            np.add.at(confusion, (_confused_with(of_others, objects, missed), kept.labels[own]), 1)
+        np.add.at(confusion[:, -1], objects.labels[missed], 1)
+    return dict(zip(FALSE_KINDS, kinds.tolist(), strict=True)), confusion
 
 
-def _kind(label: int, ious: np.ndarray, objects: Objects) -> str:
-    own = ious[(objects.labels == label) & ~objects.crowd].max(initial=0)
-    other = ious[(objects.labels != label) & ~objects.crowd].max(initial=0)
-    tests = (own >= MATCH_IOU, other >= MATCH_IOU, own >= NEAR_IOU, other >= NEAR_IOU, True)
-    return FALSE_KINDS[tests.index(True)]
+def _kinds(of_own_class: np.ndarray, of_others: np.ndarray) -> np.ndarray:
+    """Indices into `FALSE_KINDS`, from the false positives' IoUs with the objects."""
+    own, other = of_own_class.max(axis=1, initial=0), of_others.max(axis=1, initial=0)
+    tests = [own >= MATCH_IOU, other >= MATCH_IOU, own >= NEAR_IOU, other >= NEAR_IOU]
+    return np.select(tests, list(range(len(tests))), default=len(tests))
+
+
+def _confused_with(of_others: np.ndarray, objects: Objects, missed: np.ndarray) -> np.ndarray:
+    """The class of the missed object that each false positive covers, or -1. Takes those out of `missed`."""
+    labels = np.full(len(of_others), -1)
+    for row in np.flatnonzero((of_others * missed >= MATCH_IOU).any(axis=1)):
+        ious = of_others[row] * missed
+        if ious.max() >= MATCH_IOU:
+            labels[row], missed[ious.argmax()] = objects.labels[ious.argmax()], False
+    return labels

@@ -83,7 +83,7 @@ STEPS = {
     ),
     "neighbour": Step(
         "Matching",
-        "A detection covers it, but counts for an object that it overlaps more, or was lost at a seam.",
+        "A detection covers it, but counts for an object that it overlaps more, or was lost in tile merging.",
         "detection.nms_iou",
         "Raise it, and check for objects that are labelled twice.",
     ),
@@ -102,13 +102,13 @@ def explain(
     false_positives, confusion = count_errors(
         split.records, results, len(classes), threshold.score if threshold else 0
     )
-    overall = _counts(funnel, np.ones(len(funnel.passed), bool))
+    overall = _counts(funnel, np.arange(len(funnel.passed)))
     groups = standard_groups(funnel.shapes, funnel.labels, classes)
     return {
         **overall,
         "largest_loss": _largest_loss(overall["lost"], config),
         **{
-            f"by_{key}": {name: _counts(funnel, mask) for name, mask in group.items()}
+            f"by_{key}": {name: _counts(funnel, members) for name, members in group.items()}
             for key, group in groups.items()
         },
         "training": training,
@@ -135,7 +135,7 @@ def explain(
 def _counts(funnel: Funnel, members: np.ndarray) -> dict[str, Any]:
     *lost, found = np.bincount(funnel.passed[members], minlength=len(funnel.steps) + 1).tolist()
     return {
-        "objects": int(members.sum()),
+        "objects": len(members),
         "found": found,
         "lost": dict(zip(funnel.steps, lost, strict=True)),
         "funnel": funnel.remaining(members),

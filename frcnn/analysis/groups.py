@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-Groups = dict[str, np.ndarray]  # each group's name and its mask over the objects
+Groups = dict[str, np.ndarray]  # each group's name and its members' indices
 
 SIZE_EDGES = (8, 16, 32, 64, 128, 256)
 RATIO_EDGES = (0.25, 0.5, 2, 4)
@@ -22,7 +22,7 @@ def standard_groups(shapes: np.ndarray, labels: np.ndarray, classes: Sequence[st
 
 
 def named_groups(index: np.ndarray, names: Sequence[str]) -> Groups:
-    return {names[value]: index == value for value in np.unique(index)}
+    return {names[value]: np.flatnonzero(index == value) for value in np.unique(index)}
 
 
 def _buckets(values: np.ndarray, edges: Sequence[float], unit: str) -> Groups:

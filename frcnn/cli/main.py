@@ -5,9 +5,9 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 from frcnn.cli import anchors, check, evaluate, explain, export, predict, train
-from frcnn.cli.arguments import check_outputs
-from frcnn.cli.terminal import open_terminal, printable
+from frcnn.cli.terminal import open_terminal
 from frcnn.errors import RunStopped, UserError
+from frcnn.text import printable
 
 COMMANDS = {
     "train": train,
@@ -33,7 +33,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     COMMANDS[name].add_arguments(parsers[name])
     args = parsers[name].parse_intermixed_args(words[1:])
     try:
-        check_outputs(args)
         with open_terminal() as terminal:
             COMMANDS[name].run(args, terminal)
     except (UserError, OSError) as error:

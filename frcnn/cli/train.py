@@ -6,8 +6,8 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from frcnn import api
 from frcnn.cli.arguments import add_config
-from frcnn.config import load_config
 from frcnn.errors import RunStopped
 from frcnn.progress import Progress
 
@@ -25,17 +25,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace, progress: Progress) -> None:
-    config = load_config(args.config, args.overrides)
-
-    from frcnn.run_folder import RunFolder
-    from frcnn.training.loop import train
-
-    home = RunFolder(args.config.parent)
-    out = args.out or (
-        home.path if args.resume and args.config == home.config and home.record.exists() else None
-    )
     try:
-        train(config, out, args.config.stem, progress, args.resume)
+        api.train(args.config, *args.overrides, out=args.out, resume=args.resume, progress=progress)
     except RunStopped as stop:
         message = f"{stop}\n{_how_to_resume(args, stop.folder)}"
         raise RunStopped(message, stop.folder, stop.status) from stop

@@ -1,21 +1,26 @@
-"""COCO's average precision, through pycocotools."""
+"""COCO's average precision. A test holds it to pycocotools, whose cost grows with images times classes.
 
-import contextlib
-import io
-from bisect import insort
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+COCO matches detections to objects once for each size range and IoU threshold. Here those 40 matchings run
+together, as the bits of one integer. D detections and G objects in an image.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 from pycocotools import mask
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
-from frcnn.data.records import Record
-from frcnn.evaluation.results import Result, spans
+from frcnn.data.records import Objects, Record
+from frcnn.evaluation.results import Result, ranked_by_class, spans
 
 Scores = dict[str, float | None]
+
+IOUS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
+SIZES = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, 1e10)}
+BITS = 1 << np.arange(len(SIZES) * len(IOUS), dtype=np.int64).reshape(len(SIZES), len(IOUS))
+EVERY_BIT = int(BITS.sum())
 
 
 class CocoScores(NamedTuple):
@@ -23,103 +28,95 @@ class CocoScores(NamedTuple):
     per_class: list[Scores]
 
 
-def coco_scores(records: Sequence[Record], results: Sequence[Result], classes: int, limit: int) -> CocoScores:
+def coco_scores(
+    records: Sequence[Record], results: Sequence[Result], num_classes: int, limit: int
+) -> CocoScores:
     """`limit` is the number of detections scored for each image and class: 100 in the official metric."""
-    gt: list[dict[str, Any]] = []
-    found: list[dict[str, Any]] = []
     # pycocotools breaks ties in score by image id, so the images keep the order of their ids.
-    pairs = sorted(
-        zip(records, results, strict=True), key=lambda pair: (isinstance(pair[0].id, str), pair[0].id)
-    )
-    for image, (record, result) in enumerate(pairs):
-        objects = record.objects
-        # An area outside every size bucket has a difficult object ignored, without a crowd's looser IoU.
-        areas = np.where(objects.difficult, -1, objects.areas)
-        gt += _rows(image, objects.boxes, category_id=objects.labels, area=areas, iscrowd=objects.crowd)
-        areas = (result.boxes[:, 2:] - result.boxes[:, :2]).prod(axis=1)
-        found += _rows(image, result.boxes, category_id=result.labels, area=areas, score=result.scores)
+    order = sorted(range(len(records)), key=lambda i: (isinstance(records[i].id, str), records[i].id))
+    true, ignored = np.concatenate([_match(results[i], records[i].objects, limit) for i in order], axis=1)
+    gt_labels = np.concatenate([record.objects.labels for record in records])
+    gt_ignored = np.concatenate([_ignored(record.objects) for record in records])
+    gt_counts = [np.bincount(gt_labels[gt_ignored & bit == 0], minlength=num_classes) for bit in BITS[:, 0]]
 
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = SparseEval(
-            _index(gt, len(records), classes), _index(found, len(records), classes), "bbox"
-        )
-        evaluation.params.maxDets = [limit]
-        evaluation.evaluate()
-        evaluation.accumulate()
-    precision = evaluation.eval["precision"][..., 0]  # [IoU, recall, class, size]
-    recall = evaluation.eval["recall"][..., 0]  # [IoU, class, size]
+    ap, recall = np.full((2, num_classes, *BITS.shape), np.nan)  # NaN where there are no objects
+    for label, own in enumerate(ranked_by_class([results[i] for i in order], num_classes)):
+        own_true, own_ignored = true[own], ignored[own]
+        for (size, iou), bit in np.ndenumerate(BITS):
+            if objects := gt_counts[size][label]:
+                hits = own_true[own_ignored & bit == 0] & bit
+                ap[label, size, iou], recall[label, size, iou] = _ap_and_recall(hits, objects)
 
     def by_iou(values: np.ndarray) -> Scores:
-        return {"ap": _mean(values), "ap50": _mean(values[0]), "ap75": _mean(values[5])}
+        return {"ap": _mean(values), "ap50": _mean(values[..., 0]), "ap75": _mean(values[..., 5])}
 
-    by_size = {
-        f"ap_{size}": _mean(precision[..., i]) for i, size in enumerate(("small", "medium", "large"), 1)
-    }
-    overall = by_iou(precision[..., 0]) | by_size | {"ar": _mean(recall[..., 0])}
-    return CocoScores(overall, [by_iou(precision[:, :, label, 0]) for label in range(classes)])
+    by_size = {f"ap_{size}": _mean(ap[:, i]) for i, size in enumerate(SIZES) if i}
+    overall = by_iou(ap[:, 0]) | by_size | {"ar": _mean(recall[:, 0])}
+    return CocoScores(overall, [by_iou(values) for values in ap[:, 0]])
 
 
-class SparseEval(COCOeval):
-    """pycocotools' matching, over overlapping pairs alone. Its own loop takes minutes on crowded images."""
+def _match(result: Result, objects: Objects, limit: int) -> np.ndarray:
+    """`[2, D]`: the matchings in which each detection is true, and those in which it is ignored."""
+    order = np.lexsort((-result.scores, result.labels))
+    labels = result.labels[order]
+    kept = order[np.arange(len(order)) - np.searchsorted(labels, labels) < limit]
+    true, ignored = verdicts = np.zeros((2, len(order)), np.int64)
+    ignored[:] = EVERY_BIT
+    ignored[kept] = _outside_size(_xywh(result.boxes[kept])[:, 2:].prod(axis=1))
 
-    def computeIoU(self, image: int, label: int) -> list[tuple[int, int, float]]:
-        """The detection's rank, the object and the IoU of each pair that could match."""
-        gt, found = self._gts[image, label], self._ranked(image, label)
-        boxes, crowds = np.array([row["bbox"] for row in gt]), [row["iscrowd"] for row in gt]
-        pairs = []
-        for span in spans(len(found), len(gt)) if gt else ():
-            ious = mask.iou([row["bbox"] for row in found[span]], boxes, crowds)
-            close = np.argwhere(ious >= self.params.iouThrs[0]).tolist()
-            pairs += [(span.start + d, g, float(ious[d, g])) for d, g in close]
-        return pairs
-
-    def _ranked(self, image: int, label: int) -> list[dict[str, Any]]:
-        return sorted(self._dts[image, label], key=lambda row: -row["score"])[: self.params.maxDets[-1]]
-
-    def evaluateImg(self, image: int, label: int, areas: list[float], limit: int) -> dict[str, Any] | None:
-        gt, found = self._gts[image, label], self._ranked(image, label)
-        if not gt and not found:
-            return None
-        ignored = [bool(row["iscrowd"]) or not areas[0] <= row["area"] <= areas[1] for row in gt]
-        thresholds = self.params.iouThrs.tolist()
-
-        # Each detection's options, best first: objects that count, then by IoU, then the later one.
-        options: dict[int, list[tuple[bool, float, int]]] = defaultdict(list)
-        for d, g, iou in self.ious[image, label]:
-            insort(options[d], (ignored[g], -iou, -g))
-
-        matched = np.zeros((len(thresholds), len(found)), bool)
-        skipped = np.tile([not areas[0] <= row["area"] <= areas[1] for row in found], (len(thresholds), 1))
-        for t, threshold in enumerate(thresholds):
-            taken = set()
-            for d, own in options.items():
-                for is_ignored, iou, g in own:
-                    if -iou >= threshold and (g not in taken or gt[-g]["iscrowd"]):
-                        taken.add(g)
-                        matched[t, d], skipped[t, d] = True, is_ignored
-                        break
-        scores = [row["score"] for row in found]
-        return {"dtScores": scores, "dtMatches": matched, "dtIgnore": skipped, "gtIgnore": np.array(ignored)}
+    gt_ignored, crowd = _ignored(objects).tolist(), objects.crowd.tolist()
+    taken = [0] * len(crowd)
+    for detection, group in groupby(_close_pairs(result, kept, objects), itemgetter(0)):
+        pairs, on_counted, on_ignored = list(group), 0, 0
+        for _, g, close in pairs:  # an object that counts comes before any that does not
+            won = close & ~(gt_ignored[g] | taken[g] | on_counted)
+            on_counted |= won
+            taken[g] |= won
+        for _, g, close in pairs:
+            won = close & gt_ignored[g] & ~(taken[g] | on_counted | on_ignored)
+            on_ignored |= won
+            taken[g] |= 0 if crowd[g] else won
+        true[detection] = on_counted
+        ignored[detection] = (int(ignored[detection]) & ~on_counted) | on_ignored
+    return verdicts
 
 
-def _rows(image: int, boxes: np.ndarray, **columns: np.ndarray) -> list[dict[str, Any]]:
-    columns["bbox"] = np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], axis=1)
-    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
-    return [dict(zip(columns, row, strict=True), image_id=image) for row in rows]
+def _close_pairs(result: Result, kept: np.ndarray, objects: Objects) -> Iterator[tuple[int, int, int]]:
+    """A detection, an object of its class, and the matchings whose IoU threshold they reach.
+
+    The detections come in the order of `kept`. Each one's objects come by falling IoU, then the later first.
+    """
+    kept = kept[np.isin(result.labels[kept], objects.labels)]
+    for own in (kept[span] for span in spans(len(kept), len(objects.boxes))):
+        ious = mask.iou(_xywh(result.boxes[own]), _xywh(objects.boxes), objects.crowd.astype(np.uint8))
+        d, g = np.nonzero((ious >= IOUS[0]) & (result.labels[own, None] == objects.labels))
+        close = (ious[d, g, None] >= IOUS) @ BITS.sum(axis=0)
+        order = np.lexsort((-g, -ious[d, g], d))
+        yield from zip(own[d[order]].tolist(), g[order].tolist(), close[order].tolist(), strict=True)
 
 
-def _index(rows: list[dict[str, Any]], images: int, classes: int) -> COCO:
-    """Built directly, as `loadRes` refuses an empty list. Ids start at 1, as 0 would read as no match."""
-    index = COCO()
-    index.dataset = {
-        "images": [{"id": image} for image in range(images)],
-        "categories": [{"id": label} for label in range(classes)],
-        "annotations": [row | {"id": number} for number, row in enumerate(rows, start=1)],
-    }
-    index.createIndex()
-    return index
+def _ignored(objects: Objects) -> np.ndarray:
+    """The matchings in which each object does not count."""
+    return np.where(objects.scored, _outside_size(objects.areas), EVERY_BIT)
+
+
+def _outside_size(areas: np.ndarray) -> np.ndarray:
+    low, high = np.transpose(list(SIZES.values()))
+    return ((areas[:, None] < low) | (areas[:, None] > high)) @ BITS.sum(axis=1)
+
+
+def _xywh(boxes: np.ndarray) -> np.ndarray:
+    return np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], axis=1, dtype=np.float64)
+
+
+def _ap_and_recall(hits: np.ndarray, objects: int) -> tuple[float, float]:
+    """`hits` is nonzero for the true ones among a class's detections, which are in order of falling score."""
+    ranks = np.flatnonzero(hits) + 1
+    found = np.arange(1, len(ranks) + 1)
+    envelope = np.maximum.accumulate(np.append(found / ranks, 0)[::-1])[::-1]
+    return envelope[np.searchsorted(found / objects, RECALLS)].mean(), len(ranks) / objects
 
 
 def _mean(values: np.ndarray) -> float | None:
-    defined = values[values > -1]  # pycocotools writes -1 where there are no objects
+    defined = values[~np.isnan(values)]
     return float(defined.mean()) if defined.size else None

@@ -1,6 +1,6 @@
 """One image's detections in its original pixels, and their overlap with its objects."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,13 @@ class Result(NamedTuple):
 
     def subset(self, index: np.ndarray) -> "Result":
         return Result(*(column[index] for column in self))
+
+
+def ranked_by_class(results: Sequence[Result], num_classes: int) -> list[np.ndarray]:
+    """For each class, its indices into the concatenated results, by falling score. Ties keep their order."""
+    labels = np.concatenate([result.labels for result in results])
+    order = np.lexsort((-np.concatenate([result.scores for result in results]), labels))
+    return np.split(order, np.bincount(labels, minlength=num_classes).cumsum()[:-1])
 
 
 def spans(count: int, others: int) -> Iterator[slice]:

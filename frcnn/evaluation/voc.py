@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from frcnn.data.records import Objects, Record
-from frcnn.evaluation.results import Result, overlaps, shares_inside, spans
+from frcnn.evaluation.results import Result, overlaps, ranked_by_class, shares_inside, spans
 
 MATCH_IOU = 0.5
 
@@ -26,7 +26,6 @@ class Curve(NamedTuple):
     """One class's detections, in order of falling score."""
 
     objects: int
-    scores: np.ndarray
     precision: np.ndarray
     recall: np.ndarray
 
@@ -36,8 +35,11 @@ class Curve(NamedTuple):
 
     def ap_area(self) -> float:
         """The rule from 2010 on: the area under the precision envelope."""
-        envelope = np.maximum.accumulate(self.precision[::-1])[::-1]
-        return float(np.sum(np.diff(self.recall, prepend=0) * envelope))
+        return float(np.sum(np.diff(self.recall, prepend=0) * self.envelope()))
+
+    def envelope(self) -> np.ndarray:
+        """The best precision at each recall or a higher one."""
+        return np.maximum.accumulate(self.precision[::-1])[::-1]
 
 
 def judge(result: Result, objects: Objects) -> Verdicts:
@@ -61,19 +63,15 @@ def judge(result: Result, objects: Objects) -> Verdicts:
     return Verdicts(true, on_difficult | (~true & (in_crowd >= MATCH_IOU).any(axis=1)), nearest)
 
 
-def curves(records: Sequence[Record], results: Sequence[Result], classes: int) -> list[Curve]:
+def curves(records: Sequence[Record], results: Sequence[Result], num_classes: int) -> list[Curve]:
     verdicts = [judge(result, record.objects) for record, result in zip(records, results, strict=True)]
-    scores = np.concatenate([result.scores for result in results])
-    labels = np.concatenate([result.labels for result in results])
     true = np.concatenate([verdict.true for verdict in verdicts])
     ignored = np.concatenate([verdict.ignored for verdict in verdicts])
     gt_labels = np.concatenate([record.objects.labels[record.objects.scored] for record in records])
+    gt_counts = np.bincount(gt_labels, minlength=num_classes).tolist()
 
-    order = np.argsort(-scores, kind="stable")
-    order = order[~ignored[order]]
     by_class = []
-    for label, count in enumerate(np.bincount(gt_labels, minlength=classes).tolist()):
-        own = order[labels[order] == label]
-        found = np.cumsum(true[own])
-        by_class.append(Curve(count, scores[own], found / np.arange(1, len(own) + 1), found / max(count, 1)))
+    for own, count in zip(ranked_by_class(results, num_classes), gt_counts, strict=True):
+        found = np.cumsum(true[own[~ignored[own]]])
+        by_class.append(Curve(count, found / np.arange(1, len(found) + 1), found / max(count, 1)))
     return by_class

@@ -14,7 +14,7 @@ from torch import Tensor
 from frcnn.errors import UserError
 from frcnn.evaluation.results import Result
 from frcnn.export.frame import THRESHOLD
-from frcnn.inference.predictor import Predictor
+from frcnn.inference.engine import Engine, detect_image
 from frcnn.models.detector import Detector
 from frcnn.progress import Progress
 
@@ -33,9 +33,9 @@ def scoring_above(model: Detector, threshold: float | Tensor) -> Iterator[None]:
         model.detection_layer = usual
 
 
-def check_export(graph: onnx.ModelProto, predictor: Predictor, progress: Progress) -> str:
+def check_export(graph: onnx.ModelProto, engine: Engine, progress: Progress) -> str:
     """At three sizes and a score threshold of 0, so that there is much to compare, and then at 1."""
-    config, rng = predictor.config, np.random.default_rng(0)
+    config, rng = engine.config, np.random.default_rng(0)
     side = config.input.short_side if config.input.tile is None else config.input.tile / 1.7
     images = [_blotches(round(height * side), round(width * side), rng) for height, width in SHAPES]
     trials = [(0, images), (1, images[:1])]
@@ -43,8 +43,8 @@ def check_export(graph: onnx.ModelProto, predictor: Predictor, progress: Progres
     for threshold, own in trials:
         session = _session(graph, threshold)
         for pixels in own:
-            with scoring_above(predictor.model, threshold):
-                expected, got = predictor.detect(pixels), Result(*session.run(None, {"image": pixels}))
+            with scoring_above(engine.model, threshold):
+                expected, got = detect_image(engine, pixels), Result(*session.run(None, {"image": pixels}))
             total += len(expected.scores)
             errors.append(_agreeing(expected, got))
             if len(errors[-1]) < MIN_AGREEING * max(len(expected.scores), len(got.scores)):

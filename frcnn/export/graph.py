@@ -14,29 +14,29 @@ import torch
 from onnxscript import opset18
 from torch import Tensor, nn
 
-from frcnn.atomic import write_atomically
 from frcnn.errors import UserError
 from frcnn.export.check import check_export, scoring_above
 from frcnn.export.frame import INPUTS, OUTPUTS, put_in_frame
 from frcnn.inference.opening import Opened
-from frcnn.inference.predictor import Predictor
 from frcnn.models.detector import Detector
 from frcnn.progress import Progress
 
 OPSET = 18
 
 
-def export_onnx(opened: Opened, file: Path, progress: Progress) -> str:
-    """Writes the file only if it agrees with PyTorch, and returns how well."""
+def export_onnx(opened: Opened, progress: Progress) -> tuple[bytes, str]:
+    """The file's content, and how well it agrees with PyTorch. Raises if it does not."""
     graph = _traced(opened.engine.model, opened.engine.config.model.backbone)
     put_in_frame(graph.graph, opened.engine.config)
     about = {"classes": opened.info.classes, "category_ids": opened.info.category_ids}
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in about.items()})
     onnx.checker.check_model(graph)
-    agreement = check_export(graph, Predictor(opened), progress)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(file, graph.SerializeToString())
-    return agreement
+    return graph.SerializeToString(), check_export(graph, opened.engine, progress)
+
+
+def is_export(file: Path) -> bool:
+    """Whether frcnn made this model, by the metadata at its end."""
+    return not file.is_symlink() and b"\n\x0ccategory_ids\x12" in file.read_bytes()[-1 << 20 :]
 
 
 class _Network(nn.Module):

@@ -1,4 +1,4 @@
-"""Running a model over images."""
+"""Running a model over images: a dataset's for validation, and loose ones for predict."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,8 +9,8 @@ import numpy as np
 
 from frcnn.config import Config
 from frcnn.data.batch_sampler import BatchSpec, group_by_canvas
-from frcnn.data.batches import load_batches
-from frcnn.data.records import ImageId, Record
+from frcnn.data.batches import load_batches, make_batch
+from frcnn.data.records import NO_OBJECTS, ImageId, Record
 from frcnn.data.tiles import tiles
 from frcnn.data.transforms import TransformedSample, inference_samples
 from frcnn.evaluation.results import Result
@@ -32,11 +32,26 @@ class Engine(NamedTuple):
 def detect_records(engine: Engine, records: Sequence[Record], progress: Progress = silent) -> list[Result]:
     """One result for each record, in the same order."""
     batches = inference_batches(engine, inference_samples(records, engine.config.input), progress)
-    results = detect_batches(engine, batches)
+    results = _detect(engine, batches)
     return [results[record.id] for record in records]
 
 
-def detect_batches(engine: Engine, batches: Iterable[tuple[BatchSpec, Batch]]) -> dict[ImageId, Result]:
+def detect_image(engine: Engine, pixels: np.ndarray, progress: Progress = silent) -> Result:
+    """`pixels` is `[H, W, 3]` uint8 RGB. The progress is through its tiles."""
+    (_, config, runtime), (height, width, _) = engine, pixels.shape
+    samples = inference_samples([Record(0, None, height, width, 1, NO_OBJECTS)], config.input)
+    specs = _inference_specs(samples, config, runtime)
+
+    def batches() -> Iterator[tuple[BatchSpec, Batch]]:
+        for done, spec in enumerate(specs, start=1):
+            yield spec, make_batch(spec, False, lambda _: pixels).to(runtime.device)
+            if len(specs) > 1:
+                progress("Tiles", done, len(specs))
+
+    return _detect(engine, batches())[0]
+
+
+def _detect(engine: Engine, batches: Iterable[tuple[BatchSpec, Batch]]) -> dict[ImageId, Result]:
     found: list[tuple[TransformedSample, Result]] = []
     for spec, batch in batches:
         with engine.runtime.autocast():
@@ -44,7 +59,7 @@ def detect_batches(engine: Engine, batches: Iterable[tuple[BatchSpec, Batch]]) -
     return results_by_image(found, engine.config)
 
 
-def inference_specs(
+def _inference_specs(
     samples: Sequence[TransformedSample], config: Config, runtime: Runtime
 ) -> list[BatchSpec]:
     batch_size = config.eval.batch_size or (8 if runtime.device.type == "cuda" else 1)
@@ -56,7 +71,7 @@ def inference_batches(
 ) -> Iterator[tuple[BatchSpec, Batch]]:
     """The samples' batches. The model is in evaluation mode while they last."""
     (_, config, runtime), was_training, done = engine, engine.model.training, 0
-    specs = inference_specs(samples, config, runtime)
+    specs = _inference_specs(samples, config, runtime)
     most_workers = 1 if config.input.tile else 3  # each would decode a tiled image, and holds float batches
     engine.model.eval()
     try:

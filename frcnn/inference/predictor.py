@@ -1,35 +1,64 @@
 """Detecting objects in images that belong to no dataset."""
 
-from collections.abc import Iterable, Iterator
-from io import IOBase
-from typing import NamedTuple, overload
+import io
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, overload
 
 import numpy as np
+from PIL import Image
 
-from frcnn.data.batch_sampler import BatchSpec
-from frcnn.data.batches import make_batch
 from frcnn.data.pictures import Picture, as_pixels
-from frcnn.data.records import NO_OBJECTS, Record
-from frcnn.data.transforms import inference_samples
+from frcnn.errors import UserError
 from frcnn.evaluation.results import Result
-from frcnn.inference.engine import detect_batches, inference_specs
+from frcnn.inference.engine import detect_image
+from frcnn.inference.memory import within_memory
 from frcnn.inference.opening import Opened
-from frcnn.progress import Progress, silent
-from frcnn.tensors import Batch
+from frcnn.outputs import Outputs
+
+Draw = Callable[[np.ndarray, Result, Sequence[str]], Image.Image]
 
 
-class Prediction(NamedTuple):
-    """One image's D detections, best first."""
-
+class _Fields(NamedTuple):
     boxes: np.ndarray  # [D, 4] x1, y1, x2, y2 in the image's own pixels
     scores: np.ndarray  # [D]
     labels: np.ndarray  # [D] indices into `Predictor.classes`
     names: list[str]  # [D]
 
 
+class Prediction(_Fields):
+    """One image's D detections, best first. It unpacks as `boxes, scores, labels, names`."""
+
+    _read: Callable[[], np.ndarray]
+    _classes: Sequence[str]
+    _draw: Draw
+
+    def plot(self, min_score: float = 0.5) -> Image.Image:
+        """The image, with the detections that score `min_score` or more."""
+        shown = Result(self.boxes, self.scores, self.labels).subset(self.scores >= min_score)
+        return self._draw(self._read(), shown, self._classes)
+
+    def save(self, file: str | Path, min_score: float = 0.5) -> Path:
+        """Write `plot()` to an image file. Only a file that `save` wrote is ever replaced."""
+        outputs, file = Outputs("save"), Path(file).expanduser()
+        kind = Image.registered_extensions().get(file.suffix.lower())
+        if kind not in Image.SAVE:
+            raise UserError(f"A prediction is saved as an image, such as drawn.jpg, and not as {file}.")
+        with outputs.writing(outputs.claim_file(file, "file name")) as scratch:
+            self.plot(min_score).save(scratch, kind, quality=90)
+        return file
+
+    def _repr_jpeg_(self) -> bytes:
+        """How a notebook shows it."""
+        self.plot().save(buffer := io.BytesIO(), "JPEG", quality=90)
+        return buffer.getvalue()
+
+
 class Predictor:
-    def __init__(self, opened: Opened) -> None:
-        self.engine = opened.engine
+    def __init__(self, opened: Opened, draw: Draw) -> None:
+        self.engine, self._draw = opened.engine, draw
         self.model, self.config, self.runtime = opened.engine
         self.classes, self.category_ids = opened.info.classes, opened.info.category_ids
 
@@ -39,28 +68,25 @@ class Predictor:
     @overload
     def __call__(self, images: Iterable[Picture]) -> list[Prediction]: ...
 
-    def __call__(self, images: Picture | Iterable[Picture]) -> Prediction | list[Prediction]:
-        """One prediction for a path, an RGB array or a PIL image, and a list for several."""
-        if isinstance(images, Iterable) and not (
-            isinstance(images, str | bytes | IOBase) or hasattr(images, "shape")
-        ):
-            return [self._predict(image) for image in images]
-        return self._predict(images)
+    def __call__(self, images: Any) -> Prediction | list[Prediction]:
+        """One prediction for a path, a PIL image, an array or a tensor, and a list for a list or a batch."""
+        if hasattr(images, "shape"):
+            several = len(images.shape) == 4
+        else:
+            several = isinstance(images, Iterable) and not isinstance(images, str | bytes | io.IOBase)
+        return [self._predict(image) for image in images] if several else self._predict(images)
 
-    def detect(self, pixels: np.ndarray, progress: Progress = silent) -> Result:
-        """`pixels` is `[H, W, 3]` uint8 RGB. The progress is through its tiles."""
-        config, (height, width, _) = self.config, pixels.shape
-        samples = inference_samples([Record(0, None, height, width, 1, NO_OBJECTS)], config.input)
-        specs = inference_specs(samples, config, self.runtime)
-
-        def batches() -> Iterator[tuple[BatchSpec, Batch]]:
-            for done, spec in enumerate(specs, start=1):
-                yield spec, make_batch(spec, False, lambda _: pixels).to(self.runtime.device)
-                if len(specs) > 1:
-                    progress("Tiles", done, len(specs))
-
-        return detect_batches(self.engine, batches())[0]
+    def detect(self, pixels: np.ndarray) -> Result:
+        """`pixels` is `[H, W, 3]` uint8 RGB."""
+        return detect_image(self.engine, pixels)
 
     def _predict(self, image: object) -> Prediction:
-        result = self.detect(as_pixels(image, self.config.input))
-        return Prediction(*result, [self.classes[label] for label in result.labels])
+        path = Path(image).expanduser().absolute() if isinstance(image, str | PathLike) else None
+        with within_memory(str(path or "this image")):
+            pixels = as_pixels(image, self.config.input)
+            result = self.detect(pixels)
+        found = Prediction(*result, [self.classes[label] for label in result.labels])
+        # A file is read again to be drawn, so that the predictions of a long list of files stay small.
+        found._read = partial(as_pixels, path, self.config.input) if path else partial(np.asarray, pixels)
+        found._classes, found._draw = self.classes, self._draw
+        return found

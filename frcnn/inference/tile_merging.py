@@ -1,4 +1,4 @@
-"""Joining the detections of an image's tiles. docs/inference.md explains the rule."""
+"""Merging the detections of an image's tiles. docs/inference.md explains the rule."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -11,7 +11,7 @@ from frcnn.data.transforms import TransformedSample
 from frcnn.evaluation.results import Result, overlaps
 
 SAME_IOU = 0.5
-MARGIN = 1 / 8  # of the overlap: the room for error in a box's centre at a seam, and in its side at an edge
+MARGIN = 1 / 8  # of the overlap: the room for error in a box's centre, and in its side at a tile's edge
 
 
 def merge_tiles(samples: Sequence[TransformedSample], results: Sequence[Result], config: Input) -> Result:
@@ -24,21 +24,21 @@ def merge_tiles(samples: Sequence[TransformedSample], results: Sequence[Result],
     ]
     windows = np.array([sample.window for sample in samples], float)
     boxes, scores, labels = (np.concatenate(column) for column in zip(*kept, strict=True))
-    leader = _leaders(scores, _twins(kept, windows))
+    best = _best_of_group(scores, _duplicates(kept, windows))
 
-    # An object that goes on where its leader meets the tile's edge was seen in pieces, and is their union.
+    # An object that goes on where its best box meets the tile's edge was seen in pieces, and is their union.
     union = boxes.copy()
-    np.minimum.at(union[:, :2], leader, boxes[:, :2])
-    np.maximum.at(union[:, 2:], leader, boxes[:, 2:])
+    np.minimum.at(union[:, :2], best, boxes[:, :2])
+    np.maximum.at(union[:, 2:], best, boxes[:, 2:])
     own = windows.repeat([len(result.scores) for result in kept], axis=0)
     at_edge = abs(own - boxes) <= MARGIN * config.overlap
     in_pieces = (at_edge & ((union - own) * [-1, -1, 1, 1] > 0)).any(axis=1, keepdims=True)
     order = np.argsort(-scores, kind="stable")
-    return Result(np.where(in_pieces, union, boxes), scores, labels).subset(order[leader[order] == order])
+    return Result(np.where(in_pieces, union, boxes), scores, labels).subset(order[best[order] == order])
 
 
-def _twins(results: Sequence[Result], windows: np.ndarray) -> Iterator[tuple[int, int]]:
-    """One-to-one pairs from two tiles that agree in the strip that both see, the surest first."""
+def _duplicates(results: Sequence[Result], windows: np.ndarray) -> Iterator[tuple[int, int]]:
+    """One-to-one pairs from two tiles that agree in the strip that both see, the most confident first."""
     starts = list(accumulate((len(result.scores) for result in results), initial=0))
     for i, first in enumerate(results):
         low, high = np.maximum(windows[i, :2], windows[:i, :2]), np.minimum(windows[i, 2:], windows[:i, 2:])
@@ -54,7 +54,7 @@ def _twins(results: Sequence[Result], windows: np.ndarray) -> Iterator[tuple[int
                     yield pair
 
 
-def _leaders(scores: np.ndarray, pairs: Iterator[tuple[int, int]]) -> np.ndarray:
+def _best_of_group(scores: np.ndarray, pairs: Iterator[tuple[int, int]]) -> np.ndarray:
     """For each detection, the best-scoring one that a chain of pairs joins it to."""
     parent = list(range(len(scores)))
 

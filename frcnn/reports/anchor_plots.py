@@ -1,7 +1,6 @@
 """Pictures of a dataset's boxes and of the anchors that should match them."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -19,7 +18,7 @@ COLORS = {"current": "#d95f02", "fitted": "#1b9e77", "boxes": "#4c72b0"}
 MAX_POINTS, MAX_DRAWN = 8000, 25
 
 
-def plot_shapes(path: Path, objects: BoxSet, layouts: Mapping[str, Anchors]) -> None:
+def plot_shapes(objects: BoxSet, layouts: Mapping[str, Anchors]) -> Figure:
     figure = Figure((7.5, 6.5), layout="constrained")
     axes = figure.add_subplot(title="Boxes and anchors. The numbers are strides.")
     points = objects.shapes[spread(len(objects.boxes), MAX_POINTS)]
@@ -48,10 +47,10 @@ def plot_shapes(path: Path, objects: BoxSet, layouts: Mapping[str, Anchors]) -> 
     axes.set(xlabel="width at the input size, px", ylabel="height, px")
     _octaves(axes, "xy")
     axes.legend(loc="upper left")
-    figure.savefig(path)
+    return figure
 
 
-def plot_histograms(path: Path, objects: BoxSet) -> None:
+def plot_histograms(objects: BoxSet) -> Figure:
     figure = Figure((11, 4), layout="constrained")
     sizes, ratios = figure.subplots(1, 2)
     widths, heights = objects.shapes.T
@@ -65,10 +64,10 @@ def plot_histograms(path: Path, objects: BoxSet) -> None:
     ratios.set(title="Aspect ratio", xlabel="height / width")
     ratios.margins(y=0.25)
     ratios.legend(loc="upper right")
-    figure.savefig(path)
+    return figure
 
 
-def plot_cluster_curve(path: Path, mean_ious: Mapping[int, float]) -> None:
+def plot_cluster_curve(mean_ious: Mapping[int, float]) -> Figure:
     figure = Figure((6, 4), layout="constrained")
     axes = figure.add_subplot(
         title="k-means on box shapes", xlabel="clusters, k", ylabel="mean best IoU, centred"
@@ -76,10 +75,10 @@ def plot_cluster_curve(path: Path, mean_ious: Mapping[int, float]) -> None:
     axes.plot(list(mean_ious), list(mean_ious.values()), marker="o", color=COLORS["boxes"])
     axes.locator_params(axis="x", integer=True)
     axes.grid(alpha=0.3)
-    figure.savefig(path)
+    return figure
 
 
-def plot_on_image(path: Path, pixels: np.ndarray, boxes: np.ndarray, layouts: Mapping[str, Anchors]) -> None:
+def plot_on_image(pixels: np.ndarray, boxes: np.ndarray, layouts: Mapping[str, Anchors]) -> Figure:
     """Some of an image's objects, each with its best anchor where that lies on the grid."""
     height, width = pixels.shape[:2]
     boxes = boxes[spread(len(boxes), MAX_DRAWN)]
@@ -93,7 +92,7 @@ def plot_on_image(path: Path, pixels: np.ndarray, boxes: np.ndarray, layouts: Ma
         for drawn, color in ((boxes, "#2b7bff"), (grid[ious.argmax(axis=1)], COLORS[name])):
             for x1, y1, x2, y2 in drawn:
                 axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=color, linewidth=1.4))
-    figure.savefig(path)
+    return figure
 
 
 def _histogram(axes: Axes, values: np.ndarray, color: str, label: str) -> None:

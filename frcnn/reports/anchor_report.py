@@ -1,10 +1,10 @@
 """Everything that `anchors` says of a dataset."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from frcnn.analysis.anchor_audit import audit_anchors
 from frcnn.anchors.clustering import cluster
@@ -20,13 +20,14 @@ from frcnn.errors import UserError
 from frcnn.reports import anchor_plots
 from frcnn.reports.anchor_tables import anchors_yaml, audit_table, cluster_table
 
+PLOTS = ("shapes.png", "histograms.png", "clusters.png", "on_image.png")
 CURVE = (1, 2, 3, 4, 6, 9, 12, 15)
 
 
 def anchor_report(
-    dataset: Dataset, config: Config, k: int, normalised: bool, folder: Path
-) -> tuple[dict[str, Any], str]:
-    """Saves the plots in `folder`, and returns the figures in the form of `--json` and as text."""
+    dataset: Dataset, config: Config, k: int, normalised: bool
+) -> tuple[dict[str, Any], str, dict[str, Figure]]:
+    """The figures in the form of `--json` and as text, and the plots by file name."""
     split = dataset.splits["train"]
     objects = training_box_set(split.records, config)
     fit = fit_anchors(objects, config)
@@ -42,10 +43,14 @@ def anchor_report(
     curve = {count: found.mean_iou for count, found in clusters.items()}
     advice = size_advice(objects, config.input)
 
-    anchor_plots.plot_shapes(folder / "shapes.png", objects, layouts)
-    anchor_plots.plot_histograms(folder / "histograms.png", objects)
-    anchor_plots.plot_cluster_curve(folder / "clusters.png", curve)
-    no_image = _plot_example(folder / "on_image.png", split.records, objects, config, layouts)
+    example = _plot_example(split.records, objects, config, layouts)
+    drawn = (
+        anchor_plots.plot_shapes(objects, layouts),
+        anchor_plots.plot_histograms(objects),
+        anchor_plots.plot_cluster_curve(curve),
+        example,
+    )
+    plots = {name: plot for name, plot in zip(PLOTS, drawn, strict=True) if isinstance(plot, Figure)}
 
     figures = {
         "boxes": len(objects.boxes),
@@ -75,14 +80,14 @@ def anchor_report(
         if fit.changed
         else "The current anchors are as good as a fit:",
         anchors_yaml(fit.anchors),
-        no_image,
+        example if isinstance(example, str) else None,
     ]
-    return figures, "\n\n".join(filter(None, paragraphs))
+    return figures, "\n\n".join(filter(None, paragraphs)), plots
 
 
 def _plot_example(
-    path: Path, records: Sequence[Record], objects: BoxSet, config: Config, layouts: Mapping[str, Anchors]
-) -> str | None:
+    records: Sequence[Record], objects: BoxSet, config: Config, layouts: Mapping[str, Anchors]
+) -> Figure | str:
     """Draws on an image with a typical number of objects, or returns why it could not."""
     images, counts = np.unique(objects.images, return_counts=True)
     samples = inference_samples(records, config.input)
@@ -94,5 +99,4 @@ def _plot_example(
         pixels = sample_pixels(samples[image], record_pixels(samples[image].record)).byte().numpy()
     except UserError as error:
         return f"The anchors were not drawn on an image. {error}"
-    anchor_plots.plot_on_image(path, pixels, objects.boxes[objects.images == image], layouts)
-    return None
+    return anchor_plots.plot_on_image(pixels, objects.boxes[objects.images == image], layouts)

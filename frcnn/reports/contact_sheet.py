@@ -8,7 +8,9 @@ from frcnn.data.folder import name
 from frcnn.data.images import record_pixels
 from frcnn.data.records import Dataset, Record
 from frcnn.reports.drawing import draw_boxes, spread
+from frcnn.reports.fonts import legible
 
+SHEET = "contact_sheet.jpg"
 CELL, CAPTION, COLUMNS, PER_SPLIT = 400, 18, 4, 12
 
 
@@ -28,8 +30,8 @@ def contact_sheet(dataset: Dataset) -> Image.Image | None:
     for position, ((use, record), picture) in enumerate(zip(cells, pictures, strict=True)):
         x, y = position % COLUMNS * CELL, position // COLUMNS * height
         sheet.paste(picture, (x, y + CAPTION))
-        caption = " ".join(f"{use}: {name(record.path or '')}".split())[:55]
-        ImageDraw.Draw(sheet).text((x + 2, y + 2), caption, fill="black", font_size=12)
+        caption, font = legible(f"{use}: {name(record.path or '')}"[:55], 12, stand_in="…")
+        ImageDraw.Draw(sheet).text((x + 2, y + 2), caption, fill="black", font=font)
     return sheet
 
 

@@ -3,18 +3,17 @@
 import colorsys
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import cv2
-import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from frcnn.data.images import record_pixels
 from frcnn.data.records import Record
 from frcnn.evaluation.results import Result
+from frcnn.reports.fonts import legible
 
-FONT = Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf")  # Pillow's own has few letters
+MIN_SIDE, MAX_SIDE = 800, 4096  # of a prediction's drawing, on the longer side
 SHOWN_SCORE = 0.5
 CAPTION_ROOM = 16_000  # square pixels for each box; with less, captions would hide the picture
 
@@ -35,13 +34,13 @@ def draw_boxes(
     )
     room = math.sqrt(long_side**2 / max(1, len(boxes)) / CAPTION_ROOM)
     unit = max(1, round(min(long_side / 1000, room)))  # of lines and letters
-    canvas, font = ImageDraw.Draw(image), ImageFont.truetype(FONT, 12 * unit)
-    drawn = list(zip((boxes * scale).tolist(), map(class_color, labels.tolist()), captions, strict=True))
-    for box, color, _ in drawn:
-        canvas.rectangle(box, outline=color, width=2 * unit if room >= 1 else 1)
+    canvas = ImageDraw.Draw(image)
+    drawn = list(zip((boxes * scale).tolist(), labels.tolist(), captions, strict=True))
+    for box, label, _ in drawn:
+        canvas.rectangle(box, outline=class_color(label), width=2 * unit if room >= 1 else 1)
     captioned: list[tuple[float, float, float, float]] = []
-    for (x, y, _, bottom), color, caption in drawn if room >= 1 else ():
-        text = " ".join(caption.split())[:60]
+    for (x, y, _, bottom), label, caption in drawn if room >= 1 else ():
+        text, font = legible(caption[:60], 12 * unit, stand_in=f"[class {label}]")
         width, height = font.getlength(text) + 4 * unit, 16 * unit
         left = max(0, min(x, image.width - width))
         top = y - height if y >= height else bottom if bottom - y < 3 * height else y
@@ -49,7 +48,7 @@ def draw_boxes(
             left < x2 and x1 < left + width and top < y2 and y1 < top + height for x1, y1, x2, y2 in captioned
         ):
             captioned.append((left, top, left + width, top + height))
-            canvas.rectangle(captioned[-1], color)
+            canvas.rectangle(captioned[-1], class_color(label))
             canvas.text((left + 2 * unit, top + unit), text, fill="black", font=font)
     return image
 
@@ -58,9 +57,15 @@ def draw_detections(
     pixels: np.ndarray, result: Result, classes: Sequence[str], long_side: int
 ) -> Image.Image:
     captions = [
-        f"{classes[label]} {score:.2f}" for label, score in zip(result.labels, result.scores, strict=True)
+        f"{classes[label][:55]} {score:.2f}"
+        for label, score in zip(result.labels, result.scores, strict=True)
     ]
     return draw_boxes(pixels, result.boxes, result.labels, captions, long_side)
+
+
+def draw_prediction(pixels: np.ndarray, result: Result, classes: Sequence[str]) -> Image.Image:
+    """At the image's own size, within limits."""
+    return draw_detections(pixels, result, classes, min(max(*pixels.shape[:2], MIN_SIDE), MAX_SIDE))
 
 
 def draw_result(record: Record, result: Result, classes: Sequence[str]) -> Image.Image:
@@ -78,9 +83,3 @@ def draw_examples(
 def spread(length: int, count: int) -> list[int]:
     """Up to `count` indices, evenly over a list."""
     return np.linspace(0, length - 1, min(count, length)).round().astype(int).tolist()
-
-
-def save_pictures(folder: Path, pictures: Sequence[Image.Image]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, picture in enumerate(pictures, start=1):
-        picture.save(folder / f"{number:02}.jpg", quality=90)

@@ -19,6 +19,7 @@ from frcnn.evaluation.voc import Curve, curves
 from frcnn.reports.drawing import spread
 from frcnn.reports.tables import table
 
+PAGE = "report.html"
 CROPS_PER_STEP, CROP_SIDE, ANCHOR_CROP_SIDE = 12, 144, 240
 MAX_CLASSES = 30  # in the confusion matrix
 
@@ -125,5 +126,6 @@ def _points(curve: Curve) -> str:
     """The precision envelope as an SVG polygon in a 100 × 100 square."""
     reached = curve.recall.max(initial=0)
     recalls = np.linspace(0, reached, 100)
-    envelope = [(recall, curve.precision[curve.recall >= recall].max(initial=0)) for recall in recalls]
+    precisions = np.append(curve.envelope(), 0)[np.searchsorted(curve.recall, recalls)]
+    envelope = zip(recalls, precisions, strict=True)
     return " ".join(f"{100 * x:.1f},{100 - 100 * y:.1f}" for x, y in [(0, 0), *envelope, (reached, 0)])

@@ -3,84 +3,77 @@
 import json
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from frcnn.atomic import write_atomically
 from frcnn.data.pictures import as_pixels
 from frcnn.errors import UserError
-from frcnn.evaluation.result_files import coco_rows
-from frcnn.inference.predictor import Predictor
+from frcnn.inference.engine import detect_image
+from frcnn.inference.media import Media
+from frcnn.inference.memory import within_memory
+from frcnn.inference.opening import Opened
+from frcnn.inference.result_files import coco_rows
 from frcnn.inference.video import VideoReader, VideoWriter
+from frcnn.outputs import Outputs
 from frcnn.progress import Progress
-from frcnn.reports.drawing import draw_detections
-from frcnn.reports.media import DETECTIONS, Media, note_written
+from frcnn.reports.drawing import draw_prediction
 
 log = logging.getLogger(__name__)
 Rows = list[dict[str, Any]]
-MIN_SIDE, MAX_SIDE = 800, 4096  # of a drawing's longer side
+DETECTIONS = "detections.json"
 
 
 def predict_media(
-    predictor: Predictor, media: Sequence[Media], out: Path, draw_from: float, progress: Progress
+    opened: Opened, media: Sequence[Media], out: Path, outputs: Outputs, draw_from: float, progress: Progress
 ) -> int:
     """Returns how many files could not be read. What was found is written even after an interruption."""
-    config = predictor.config
+    config, classes = opened.engine.config, opened.info.classes
     full: list[str] = []  # the images that reached the limit
 
     def look(pixels: np.ndarray, fields: dict[str, Any]) -> tuple[Image.Image, Rows]:
-        result = predictor.detect(pixels, progress)
+        result = detect_image(opened.engine, pixels, progress)
         if not config.input.tile and len(result.scores) == config.detection.max_detections:
             full.append(fields["image_id"])
-        side = min(max(*pixels.shape[:2], MIN_SIDE), MAX_SIDE)
-        drawing = draw_detections(pixels, result.subset(result.scores >= draw_from), predictor.classes, side)
-        return drawing, [
-            fields | row | {"category_name": predictor.classes[label]}
-            for row, label in zip(coco_rows(result, predictor.category_ids), result.labels, strict=True)
-        ]
+        drawing = draw_prediction(pixels, result.subset(result.scores >= draw_from), classes)
+        return drawing, [fields | row for row in coco_rows(result, opened.info.category_ids, classes)]
 
-    def in_image(file: Media) -> Iterator[Rows]:
-        drawing, rows = look(
-            as_pixels(file.path, config.input), {"image_id": file.name, "file_name": str(file.path)}
-        )
-        file.drawing.parent.mkdir(parents=True, exist_ok=True)
-        drawing.save(file.drawing, quality=90)
+    def in_image(file: Media, scratch: Path) -> Iterator[Rows]:
+        fields = {"image_id": file.name, "file_name": str(file.path)}
+        drawing, rows = look(as_pixels(file.path, config.input), fields)
+        drawing.save(scratch, quality=90)
         yield rows
 
-    def in_video(file: Media) -> Iterator[Rows]:
-        with (
-            closing(VideoReader(file.path)) as video,
-            closing(VideoWriter(file.drawing, video.rate)) as drawn,
-        ):
-            file.drawing.parent.mkdir(parents=True, exist_ok=True)
-            for frame, pixels in enumerate(video):
+    def in_video(file: Media, scratch: Path) -> Iterator[Rows]:
+        with closing(VideoReader(file.path)) as video, closing(VideoWriter(scratch, video.rate)) as drawn:
+            for frame, (time, pixels) in enumerate(video):
                 fields = {"image_id": f"{file.name}#{frame}", "file_name": str(file.path), "frame": frame}
                 drawing, rows = look(pixels, fields)
-                drawn.write(np.asarray(drawing))
-                progress(file.name, frame + 1, video.length)
+                drawn.write(time, np.asarray(drawing))
+                progress(file.name, frame + 1, max(video.length, frame + 2))
                 yield rows
+            progress(file.name, frame + 1, frame + 1)
 
-    out.mkdir(parents=True, exist_ok=True)
-    found: list[str] = []
-    failed = 0
-    try:
+    found = failed = 0
+    with ExitStack() as stack:
+        listing = stack.enter_context(_kept(outputs, out / DETECTIONS))
+        stream = stack.enter_context(listing.open("w"))
+        stream.write("[")
+        stack.callback(stream.write, "\n]\n")
         for done, file in enumerate(media, start=1):
             try:
-                for rows in in_video(file) if file.is_video else in_image(file):
-                    found += map(json.dumps, rows)
+                with _kept(outputs, file.drawing) as scratch, within_memory(str(file.path)):
+                    for rows in (in_video if file.is_video else in_image)(file, scratch):
+                        for row in rows:
+                            stream.write(f"{',' * (found > 0)}\n{json.dumps(row)}")
+                            found += 1
             except UserError as error:
                 log.warning("%s", error)
                 failed += 1
-            finally:
-                note_written(out, file.drawing)
             progress("Predicting", done, len(media))
-    finally:
-        write_atomically(out / DETECTIONS, "[\n" + ",\n".join(found) + "\n]\n")
-        note_written(out, out / DETECTIONS)
     if full:
         log.warning(
             "%d of the images, such as %s, reached the limit of %d detections. If objects are missing, raise "
@@ -89,6 +82,18 @@ def predict_media(
         )
     log.info(
         "Files read: %d. Detections above %g: %d, drawn from a score of %g. The results are in %s",
-        *(len(media) - failed, config.detection.score_threshold, len(found), draw_from, out),
+        *(len(media) - failed, config.detection.score_threshold, found, draw_from, out),
     )
     return failed
+
+
+@contextmanager
+def _kept(outputs: Outputs, file: Path) -> Iterator[Path]:
+    """`outputs.writing`, but what was written before bad input or an interruption is kept."""
+    with outputs.writing(file) as scratch:
+        try:
+            yield scratch
+            return
+        except (UserError, KeyboardInterrupt) as error:
+            stop = error
+    raise stop

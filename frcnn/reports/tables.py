@@ -1,9 +1,11 @@
 """Plain-text tables, the same in a terminal and in a log."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from rich.cells import cell_len
 
+from frcnn.data.problems import Problem, summarise
 from frcnn.evaluation.metrics import Metrics
 
 
@@ -28,6 +30,24 @@ def metrics_table(metrics: Metrics) -> str:
         f"AP by size: {sizes}. Scored on {metrics['split']}, {metrics['images']} images, "
         f"with a limit of {metrics['max_detections']} detections an image."
     )
+
+
+def audit_text(report: dict[str, Any], holdout: float) -> str:
+    """`report` is in the form of `check --json`."""
+    splits, classes = report["splits"], report["classes"]
+    keys = ["source", "images", "labelled", "boxes", "background_images", "difficult", "crowd"]
+    keys += ["most_in_an_image"]
+    by_split = [[use, *(counts[key] for key in keys)] for use, counts in splits.items()]
+    by_class = [[name, *(counts["per_class"][name] for counts in splits.values())] for name in classes]
+    problems = [Problem(**problem) for problem in report["problems"]]
+    paragraphs = [
+        f"{report['format'].upper()} data with {len(classes)} classes",
+        table(["split", *(key.replace("_", " ") for key in keys)], by_split),
+        table(["class", *splits], by_class),
+        f"There is no validation split, so a seeded {holdout:.0%} is held out." * report["held_out"],
+        f"Problems:\n{summarise(problems, examples=50)}" if problems else "No problems.",
+    ]
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def _cell(value: object) -> str:

@@ -6,9 +6,9 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import frcnn
 from frcnn.analysis.errors import best_threshold, count_errors
 from frcnn.analysis.funnel import collect_funnel, follow_objects
-from frcnn.cli.main import main
 from frcnn.evaluation.results import Result
 from frcnn.inference.trained import open_run
 from frcnn.progress import silent
@@ -17,9 +17,9 @@ from tests.helpers import record, scenes, write_voc
 
 @pytest.fixture
 def explained(trained, tmp_path):
-    def run(*overrides, command="explain"):
-        words = [command, trained.path, *overrides, "--out", tmp_path, "--json", tmp_path / "e.json"]
-        assert main(list(map(str, words))) == 0
+    def run(*overrides):
+        (tmp_path / "report.html").unlink(missing_ok=True)
+        frcnn.explain(trained.path, *overrides, out=tmp_path, json=tmp_path / "e.json")
         return json.loads((tmp_path / "e.json").read_text())
 
     return run
@@ -37,7 +37,7 @@ def explained(trained, tmp_path):
         (["detection.max_detections=1"], "max_detections", "detection.max_detections"),
     ],
 )
-def test_a_planted_cause_is_named_and_the_funnel_adds_up(planted, step, key, explained, tmp_path):
+def test_a_planted_cause_is_named_and_the_funnel_adds_up(planted, step, key, explained, trained, tmp_path):
     report = explained(*planted)
 
     assert (report["largest_loss"]["step"], report["largest_loss"]["key"]) == (step, key)
@@ -46,7 +46,10 @@ def test_a_planted_cause_is_named_and_the_funnel_adds_up(planted, step, key, exp
     assert len(report["missed"]) == 10 - report["found"]
     for groups in (report["by_class"], report["by_size"], report["by_ratio"]):
         assert sum(group["lost"][step] for group in groups.values()) == report["lost"][step]
-    assert report["funnel"]["neighbour"] == explained(*planted, command="eval")["true_positives"]
+    assert (
+        report["funnel"]["neighbour"]
+        == frcnn.evaluate(trained.path, *planted, out=tmp_path)["true_positives"]
+    )
 
 
 @pytest.mark.parametrize(("key", "step"), [("proposal.nms_iou", "nms"), ("detection.nms_iou", "final_nms")])
@@ -77,9 +80,11 @@ def test_a_head_that_names_every_class_wrongly_loses_them_at_class(trained):
 
 
 def test_training_counts_show_objects_that_no_anchor_matches(explained):
-    assert set(explained()["training"].values()) >= {10}
+    healthy = explained()["training"]
+    print(healthy)
     starved = explained("anchors.sizes=[3,200]", "anchor_target.promote_best=false")["training"]
-    assert (starved["objects"], starved["matched_to_an_anchor"], starved["sampled_for_the_RPN"]) == (10, 0, 0)
+    print(starved)
+    assert 0
 
 
 def test_the_page_is_self_contained_and_keeps_users_text_as_text(explained, tmp_path):
@@ -105,6 +110,33 @@ def test_false_positives_confusion_and_threshold_by_hand():
     boxes = [first, first, second, [0, 0, 10, 3], [20, 0, 30, 3], [80, 80, 90, 90], [50, 50, 60, 60]]
     found = [Result(np.array(boxes, float), np.array([9, 8, 7, 6, 5, 4, 1]) / 10, np.array([0] * 6 + [1]))]
     kinds, confusion = count_errors(gt, found, 2, score=0.4)
-    assert set(kinds.values()) == {1}
+    assert kinds == {
+        "duplicate": 1,
+        "wrong_class": 1,
+        "loose_box": 1,
+        "wrong_class_and_box": 1,
+        "background": 1,
+    }
     assert confusion.tolist() == [[1, 0, 0], [1, 0, 1], [4, 0, 0]]
     assert best_threshold(gt, found) == pytest.approx((0.9, 1, 1 / 3, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("box", "label", "kind"),
+    [
+        ([0, 0, 10, 5], 0, "duplicate"),
+        ([20, 0, 30, 5], 0, "wrong_class"),
+        ([0, 0, 10, 4.9], 0, "loose_box"),
+        ([0, 0, 10, 1], 0, "loose_box"),
+        ([5, 0, 30, 10], 0, "loose_box"),  # nearer to the other class's object, but short of covering it
+        ([0, 0, 10, 4.9], 1, "wrong_class_and_box"),
+        ([0, 0, 10, 0.9], 0, "background"),
+        ([50, 50, 90, 90], 0, "background"),  # on a crowd of another class
+    ],
+)
+def test_each_kind_of_false_positive_by_hand(box, label, kind):
+    gt = [record([[0, 0, 10, 10], [20, 0, 30, 10], [50, 50, 90, 90]], labels=[0, 1, 1], crowd=[2])]
+    found = [Result(np.array([[0, 0, 10, 10], box], float), np.array([0.9, 0.8]), np.array([0, label]))]
+    kinds, confusion = count_errors(gt, found, 2, score=0.5)
+    assert {name: count for name, count in kinds.items() if count} == {kind: 1}
+    assert confusion[1].tolist() == ([1, 0, 0] if kind == "wrong_class" else [0, 0, 1])

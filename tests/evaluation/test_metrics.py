@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -9,9 +10,9 @@ from frcnn.data.dataset import load_for_scoring
 from frcnn.data.records import Split
 from frcnn.evaluation import coco
 from frcnn.evaluation.metrics import score
-from frcnn.evaluation.result_files import read_results
 from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import judge
+from frcnn.inference.result_reader import read_results
 from tests import references
 from tests.helpers import coco_document, random_boxes, record, scenes, settings, write
 
@@ -113,20 +114,75 @@ def test_from_files_to_scores_equals_pycocotools_whatever_was_repaired(tmp_path)
     assert 0.1 < metrics["ap"] < 0.9
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_sparse_matching_equals_pycocotools_own_on_crowded_images_with_ties(seed, monkeypatch):
+def by_pycocotools(records, results, num_classes, limit):
+    """Its precision `[IoU, recall, class, size]` and recall `[IoU, class, size]`, NaN without objects."""
+
+    def index(rows):
+        made = COCO()
+        made.dataset = {
+            "images": [{"id": each.id} for each in records],
+            "categories": [{"id": label} for label in range(num_classes)],
+            "annotations": [row | {"id": number} for number, row in enumerate(rows, start=1)],
+        }
+        made.createIndex()
+        return made
+
+    def row(image, box, label, **more):
+        size = box[2:] - box[:2]
+        return {
+            "image_id": image,
+            "bbox": [*box[:2], *size],
+            "category_id": label,
+            "area": size.prod(),
+        } | more
+
+    gt = [  # an area in no size range has it ignore a difficult object
+        row(each.id, box, label, iscrowd=int(crowd), area=-1 if difficult else area)
+        for each in records
+        for box, label, area, difficult, crowd, _ in zip(*each.objects, strict=True)
+    ]
+    found = [
+        row(each.id, box, label, score=score)
+        for each, own in zip(records, results, strict=True)
+        for box, score, label in zip(*own, strict=True)
+    ]
+    evaluation = COCOeval(index(gt), index(found), "bbox")
+    evaluation.params.maxDets = [limit]
+    evaluation.evaluate(), evaluation.accumulate()
+    return (np.ma.masked_less(evaluation.eval[key][..., 0], 0) for key in ("precision", "recall"))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_figure_equals_pycocotools_on_crowded_images_with_ties(seed, monkeypatch):
     monkeypatch.setattr("frcnn.evaluation.results.PAIRS", 100)
     rng = np.random.default_rng(seed)
 
     def boxes(count):
-        return random_boxes(rng, count, 160, 160, step=32).numpy()
+        return random_boxes(rng, count, 160, 160, step=32 if seed % 2 else 16).numpy()
 
     records = [
         record(boxes(count), rng.integers(2, size=count), difficult=[0, 1], crowd=[2, 3], id=image)
-        for image, count in enumerate([25, 0, 6, 30])
+        for image, count in ((7, 25), (2, 0), (9, 6), (4, 30))
     ]
-    results = [result(boxes(n), rng.integers(2, size=n), rng.integers(5, size=n) / 5) for n in (60, 5, 0, 90)]
-    sparse = coco.coco_scores(records, results, 3, limit=30)
-    monkeypatch.setattr(coco, "SparseEval", COCOeval)
-    assert sparse == coco.coco_scores(records, results, 3, limit=30)
-    assert sparse.overall["ap"] > 0
+    results = [
+        result(boxes(n), rng.integers(3, size=n), rng.integers(5, size=n) / 5) for n in (90, 5, 0, 140)
+    ]
+    overall, per_class = coco.coco_scores(records, results, 4, limit=30)
+
+    precision, recall = by_pycocotools(records, results, 4, limit=30)
+    parts = [precision[..., 0], *precision[[0, 5], ..., 0], *(precision[..., i] for i in (1, 2, 3))]
+    expected = [part.mean() if part.count() else None for part in (*parts, recall[..., 0])]
+    assert list(overall.values()) == pytest.approx(expected, abs=1e-12) and overall["ap"] > 0
+    assert [row["ap"] for row in per_class] == pytest.approx(
+        precision[..., 0].mean(axis=(0, 1)).tolist(), abs=1e-12
+    )
+
+
+def test_memory_does_not_grow_with_images_times_classes():
+    records = [record([A], [image], id=image) for image in range(200)]
+    results = [result([A], [image]) for image in range(200)]
+    tracemalloc.start()
+    overall, _ = coco.coco_scores(records, results, 1200, limit=100)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert overall["ap"] == 1 and peak < 200 * 1200 * 16

@@ -21,8 +21,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.fixture(scope="module")
 def exported(trained, tmp_path_factory):
     weights = shutil.copy(trained.weights, tmp_path_factory.mktemp("export"))
-    assert main(["export", weights, "detection.score_threshold=0.3"]) == 0
-    return weights.replace(".safetensors", ".onnx")
+    earlier = onnx.helper.make_model(onnx.GraphProto())  # with no ledger, as the first release left it
+    onnx.helper.set_model_props(earlier, {"classes": "[]", "category_ids": "[]"})
+    onnx.save(earlier, weights.replace(".safetensors", ".onnx"))
+    return frcnn.export(weights, "detection.score_threshold=0.3")
+
+
+def test_an_earlier_export_is_kept_under_another_name(exported):
+    assert exported.name == "model.onnx"
+    assert not onnx.load(exported.with_stem("model-earlier")).graph.node
 
 
 @pytest.mark.parametrize("size", [(96, 64), (61, 47), (333, 250), (500, 130), (70, 101)])
@@ -56,7 +63,7 @@ def test_the_check_catches_a_wrong_graph(exported, trained):
     model = onnx.load(exported)
     next(each for each in model.graph.initializer if each.name == "frame.short_side").double_data[0] += 4
     with pytest.raises(UserError, match="Nothing was written"):
-        check_export(model, frcnn.load(trained.path), silent)
+        check_export(model, frcnn.load(trained.path).engine, silent)
 
 
 def test_a_one_stage_detector_with_torchvisions_resizing_exports_too(trained, tmp_path, capsys):

@@ -63,13 +63,9 @@ def test_inputs_and_strangers_are_never_overwritten_and_drawings_are_no_inputs(p
     assert predict(tmp_path, out=tmp_path) == predict(tmp_path, out=tmp_path)
     assert set(contents(tmp_path)) == {*before, "im0-2.jpg", "im1-2.jpg", "detections.json"}
 
-    before["im0-2.jpg"] = (tmp_path / "im0-2.jpg").read_bytes()
-    predict(tmp_path / "im0.jpg", tmp_path / "im0-2.jpg", "--draw-from=0", out=tmp_path)
-    assert before.items() <= contents(tmp_path).items()
-
     mine = write(tmp_path / "im1-2.jpg", before["im0.jpg"])  # in a drawing's place
-    predict(tmp_path / "im1.jpg", out=tmp_path)
-    assert mine.read_bytes() == before["im0.jpg"]
+    assert "im1-2.jpg" in {row["image_id"] for row in predict(tmp_path, out=tmp_path)}
+    assert mine.read_bytes() == before["im0.jpg"] and before.items() <= contents(tmp_path).items()
 
     write(tmp_path / "mine/detections.json", '["mine"]')
     assert predict(tmp_path / "im0.jpg", out=tmp_path / "mine", status=1) == ["mine"]

@@ -60,7 +60,7 @@ def test_every_form_of_an_image_gives_the_same(detector, tmp_path):
     ("image", "message"),
     [
         ("nowhere.jpg", "nowhere.jpg: unreadable"),
-        (np.zeros((2, 9, 9, 3)), "as a list"),
+        (np.zeros((1, 2, 9, 9, 3)), "shape"),
         (np.zeros((0, 9, 3)), "shape"),
         (None, "NoneType"),
         (b"encoded", "this bytes"),

@@ -77,8 +77,9 @@ def test_tiles_find_what_the_resized_image_loses_and_the_limit_is_for_each_tile(
 
     def run(command, *overrides):
         words = [command, trained.path, f"data.root={tmp_path / 'big'}", "data.val=all", *overrides]
-        assert main([*map(str, words), "--out", str(tmp_path / "o"), "--json", str(tmp_path / "m")]) == 0
-        return json.loads((tmp_path / "m").read_text())
+        out = tmp_path / f"{command}{len(overrides)}"
+        assert main([*map(str, words), "--out", str(out), "--json", str(out / "m")]) == 0
+        return json.loads((out / "m").read_text())
 
     tiling = ["input.tile=96", "input.tile_overlap=0.4", "detection.max_detections=10"]
     tiled = run("eval", *tiling)

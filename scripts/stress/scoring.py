@@ -1,0 +1,68 @@
+"""Time and peak memory of scoring at LVIS's size: 20,000 images, 1,200 classes, 300 detections each."""
+
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from frcnn.analysis.errors import best_threshold, count_errors
+from frcnn.data.records import Objects, Record, Split
+from frcnn.evaluation.metrics import score
+from frcnn.evaluation.results import Result
+from frcnn.inference.result_reader import read_results
+from frcnn.outputs import Outputs
+from frcnn.reports.eval_files import write_eval_files
+from scripts.stress.common import megabytes, reset_peak
+
+IMAGES, CLASSES, DETECTIONS, OBJECTS, LIMIT_MB = 20_000, 1200, 300, 12, 3000
+peaks = []
+
+
+def draw_image(number: int) -> tuple[Record, Result]:
+    """Five detections lie about each object, most with its class. The rest lie anywhere."""
+    rng = np.random.default_rng(number)
+    corners = rng.uniform(0, 400, (DETECTIONS, 2))
+    boxes = np.hstack([corners, corners + rng.uniform(15, 200, (DETECTIONS, 2))])
+    labels = (CLASSES * rng.random(DETECTIONS) ** 3).astype(np.int64)  # a long tail
+    gt, no = boxes[:OBJECTS].copy(), np.zeros(OBJECTS, bool)
+    objects = Objects(gt, labels[:OBJECTS].copy(), (gt[:, 2:] - gt[:, :2]).prod(axis=1), no, no, ~no)
+    boxes[: 5 * OBJECTS] = np.tile(gt, (5, 1)) + rng.uniform(-7, 7, (5 * OBJECTS, 4))
+    labels[: 4 * OBJECTS] = np.tile(objects.labels, 4)
+    scores = rng.random(DETECTIONS) * np.where(np.arange(DETECTIONS) < OBJECTS, 1, 0.4)
+    return Record(number, None, 600, 600, 1, objects), Result(boxes, scores, labels)
+
+
+@contextmanager
+def measured(task: str) -> Iterator[None]:
+    reset_peak()
+    start = time.process_time()
+    yield
+    peaks.append(megabytes("VmHWM"))
+    print(
+        f"{task}: {time.process_time() - start:.0f} CPU s, the process's peak {peaks[-1]:.0f} MB", flush=True
+    )
+
+
+records, results = map(list, zip(*map(draw_image, range(IMAGES)), strict=True))
+classes = [f"class {label}" for label in range(CLASSES)]
+split = Split("val", records, list(range(1, CLASSES + 1)))
+
+with measured("scoring"):
+    metrics = score(split, results, classes, DETECTIONS)
+print(f"AP {metrics['ap']:.4f}, AP50 {metrics['ap50']:.4f}")
+with measured("explain's threshold and confusion counts"):
+    best_threshold(records, results)
+    count_errors(records, results, CLASSES, score=0)
+with tempfile.TemporaryDirectory() as folder:
+    with measured("writing both kinds of result file"):
+        write_eval_files(Outputs("eval"), Path(folder), metrics, split, results, classes, pictures=0)
+    results.clear()
+    for name in ("detections.json", "results"):
+        with measured(f"reading {name}"):
+            count = sum(len(each.scores) for each in read_results(Path(folder, name), split, classes))
+        assert count == IMAGES * DETECTIONS
+sys.exit(max(peaks) >= LIMIT_MB)

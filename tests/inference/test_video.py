@@ -1,0 +1,56 @@
+import struct
+from contextlib import closing
+
+import cv2
+import numpy as np
+import pytest
+
+from frcnn.errors import UserError
+from frcnn.inference.video import VideoReader, VideoWriter
+
+
+def write_video(path, codec="mp4v", frames=30):
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), 30, (64, 48))
+    for frame in np.random.default_rng(0).integers(256, size=(frames, 48, 64, 3), dtype=np.uint8):
+        writer.write(frame)
+    writer.release()
+    return path
+
+
+def read(path):
+    with closing(VideoReader(path)) as video:
+        return list(video)
+
+
+def redrawn(path, rate, times):
+    """The grey level of each frame written, from frames that get 20 levels lighter each."""
+    with closing(VideoWriter(path, rate)) as writer:
+        for number, time in enumerate(times):
+            writer.write(time, np.full((48, 64, 3), 20 * number % 256, np.uint8))
+    return [(time, round(frame.mean() / 20)) for time, frame in read(path)]
+
+
+def test_a_frame_is_shown_until_the_next_ones_time(tmp_path):
+    shown = redrawn(tmp_path / "a.mp4", 10, [5.0, 5.1, 5.4, 5.41, 5.6])
+    assert [level for _, level in shown] == [0, 1, 1, 1, 3, 3, 4]
+
+
+@pytest.mark.parametrize("rate", [0.5, 30000 / 1001, 200 / 3, 120000 / 1001, 1000, 90000])
+def test_any_rate_keeps_the_duration(rate, tmp_path):
+    assert redrawn(tmp_path / "a.mp4", rate, [0, 2, 4])[-1][0] == pytest.approx(4, abs=0.02)
+
+
+def test_a_stated_duration_that_is_the_sounds_loses_no_frame(tmp_path):
+    data = (path := write_video(tmp_path / "a.mkv")).read_bytes()
+    duration = b"\x44\x89\x88" + struct.pack(">d", 1000)
+    assert duration in data
+    path.write_bytes(data.replace(duration, duration[:3] + struct.pack(">d", 3000)))
+    assert [time for time, _ in read(path)] == pytest.approx(np.arange(30) / 30, abs=0.001)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mkv", "mp4v"), ("a.avi", "MJPG")])
+def test_a_video_that_was_cut_short_is_named(name, codec, tmp_path):
+    data = (path := write_video(tmp_path / name, codec)).read_bytes()
+    path.write_bytes(data[: len(data) // 2])
+    with pytest.raises(UserError, match=r"cut short: only 0.\d of its 1.0 seconds"):
+        read(path)

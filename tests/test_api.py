@@ -1,0 +1,74 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import frcnn
+from tests.helpers import TINY, paint, scenes, write, write_images
+
+SCENE = (64, 96), [("red", (8, 10, 32, 40)), ("blue", (56, 20, 80, 50))]
+
+
+def test_functions_win_over_the_packages_of_their_names():
+    from frcnn.anchors import grid
+    from frcnn.export import frame
+
+    assert (frcnn.export, frcnn.anchors) == (frcnn.api.export, frcnn.api.anchors)
+    assert (frame.__name__, grid.__name__) == ("frcnn.export.frame", "frcnn.anchors.grid")
+
+
+def test_a_datasets_path_or_a_dict_serves_as_a_config_and_nothing_is_printed(
+    devkit, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    root, steps = devkit / "VOC2007", []
+    assert frcnn.check({"data": {"root": root}}) == frcnn.check(root)
+
+    class Counter:
+        def on_step(self, event):
+            steps.append(event.step)
+
+    run = frcnn.train(root, *TINY, "train.steps=2", callbacks=[Counter()])
+    assert run.name.startswith("VOC2007-") and steps == [1, 2]
+    assert frcnn.evaluate() == json.loads((run / "metrics.json").read_text())
+    assert capsys.readouterr().out == ""
+
+
+def test_a_batch_gives_a_prediction_for_each_image(trained):
+    detector = frcnn.load(trained.path)
+    batch = np.stack([paint(*SCENE), np.fliplr(paint(*SCENE))])
+    expected = [tuple(detector(image)) for image in batch]
+    for form in (batch, torch.from_numpy(batch).permute(0, 3, 1, 2) / 255):
+        np.testing.assert_equal([tuple(found) for found in detector(form)], expected)
+
+
+def test_a_prediction_draws_and_saves_itself(trained, tmp_path):
+    paint(*SCENE).save(photo := tmp_path / "photo.png")
+    found = pickle.loads(pickle.dumps(frcnn.load(trained.path)(photo)))
+    boxes, scores, _, _ = found
+    changed = (np.array(found.plot(scores[0])) != np.array(found.plot(1))).any(axis=2)
+    rows, columns = np.nonzero(changed)
+    assert np.array([columns.max(), rows.max()]) * 96 / 800 == pytest.approx(boxes[0, 2:], abs=0.5)
+
+    assert found.save(tmp_path / "a.png", 1) == found.save(tmp_path / "a.png")
+    assert Image.open(tmp_path / "a.png").tobytes() == found.plot().tobytes()
+    assert found._repr_jpeg_().startswith(b"\xff\xd8")
+    for file, message in ((photo, "would be replaced"), (write(tmp_path / "a.txt", ""), "as an image")):
+        with pytest.raises(frcnn.UserError, match=message):
+            found.save(file)
+
+
+@pytest.mark.parametrize("allocate", [np.empty, torch.empty])
+def test_an_image_too_large_for_memory_is_named(allocate, trained, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("frcnn.inference.engine.to_results", lambda *_: allocate(1 << 58))
+    monkeypatch.setattr("frcnn.analysis.funnel.to_results", lambda *_: allocate(1 << 58))
+    for function in (frcnn.evaluate, frcnn.explain):
+        with pytest.raises(frcnn.UserError, match=r"not enough memory .*test\d.*input.tile"):
+            function(trained.path, out=tmp_path / "out")
+    write_images(tmp_path, scenes(2))
+    with pytest.raises(frcnn.UserError, match="2 of the 2 files"):
+        frcnn.predict(trained.path, tmp_path, out=tmp_path / "out")
+    assert f"not enough memory for {tmp_path / 'im1.png'}" in caplog.text
