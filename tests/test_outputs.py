@@ -60,7 +60,8 @@ def test_a_default_name_that_is_taken_gets_a_number_and_moves_with_its_run(tmp_p
     (run := tmp_path / "run").mkdir()
     (run / "report.html").write_text("mine")
     assert [call(run), call(run, "b"), call(run)] == ["report-2.html", "report-3.html", "report-2.html"]
-    assert call(run := run.rename(tmp_path / "moved"), "b") == "report-3.html"
+    run = run.rename(tmp_path / "moved")
+    assert call(run, "b") == "report-3.html"
     assert (run / "report.html").read_text() == "mine"
 
 

@@ -9,8 +9,8 @@ from frcnn.config.anchors import Anchors
 from frcnn.reports.tables import table
 
 COLUMNS = {
-    "reach50": "reach 0.5",
-    "reach70": "reach 0.7",
+    "reach50": "recall 0.5",
+    "reach70": "recall 0.7",
     "mean_iou": "mean IoU",
     "positives": "positives",
     "fallback_only": "fallback only",

@@ -9,6 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import frcnn
 from frcnn.analysis.errors import best_threshold, count_errors
 from frcnn.analysis.funnel import collect_funnel, follow_objects
+from frcnn.anchors.recall import best_anchors
+from frcnn.data.box_sets import training_box_set
 from frcnn.evaluation.results import Result
 from frcnn.inference.trained import open_run
 from frcnn.progress import silent
@@ -79,12 +81,20 @@ def test_a_head_that_names_every_class_wrongly_loses_them_at_class(trained):
     assert funnel.steps[np.bincount(funnel.passed).argmax()] == "class"
 
 
-def test_training_counts_show_objects_that_no_anchor_matches(explained):
-    healthy = explained()["training"]
-    print(healthy)
-    starved = explained("anchors.sizes=[3,200]", "anchor_target.promote_best=false")["training"]
-    print(starved)
-    assert 0
+def test_training_counts_show_objects_that_no_anchor_matches(explained, trained):
+    _, engine, dataset = open_run(trained.path, [], silent)
+    objects = training_box_set(dataset.splits["val"].records, engine.config)
+    ious = np.sort(best_anchors(objects, engine.config.anchors)[0])  # in closed form, with no matcher
+    above_four = f"anchor_target.positive_iou={ious[3:5].mean()}"
+    keys = ("objects", "matched_to_an_anchor", "matched_without_the_fallback", "sampled_for_the_RPN")
+
+    def counts(*overrides):
+        training = explained(*overrides, "anchor_target.samples=1000")["training"]
+        return [training[key] for key in keys]
+
+    assert counts(above_four) == [10, 10, 6, 10]
+    assert counts(above_four, "anchor_target.promote_best=false") == [10, 6, 6, 6]
+    assert counts("anchors.sizes=[3,200]", "anchor_target.promote_best=false") == [10, 0, 0, 0]
 
 
 def test_the_page_is_self_contained_and_keeps_users_text_as_text(explained, tmp_path):

@@ -69,7 +69,7 @@ def test_overrides_may_follow_a_bare_eval_and_its_options(trained, tmp_path, mon
         (["train", VOC, "data.root=.", "device=cuda"], "device=auto or cpu"),
         (["train", VOC, "data.root=.", "precision=fp16"], "needs a GPU"),
         (["train", VOC, "data.root=."], "No annotations"),
-        (["train", "."], "custom.yaml data.root=FOLDER"),
+        (["train", "."], "No annotations"),
         (["train", VOC, "--resume", "."], "--out PATH"),
         (["eval"], "no trained run"),
         (["eval", "."], "has no model.safetensors"),
