@@ -57,7 +57,7 @@ def labels_of(
     if (labels < 0).any():
         fitting = [f"--category-ids {key} if they are {NUMBERINGS[key]}" for key in _fitting(readings)]
         raise BadFile(
-            f"category_id {categories[labels.argmin()][0]} is not in the dataset",
+            f"category_id {categories[int(labels.argmin())][0]} is not in the dataset",
             f"Use the dataset's own ids{''.join(f', or add {hint}' for hint in fitting[:1])}.",
         )
     return labels

@@ -19,7 +19,7 @@ from frcnn.reports.eval_files import write_eval_files
 from scripts.stress.common import megabytes, reset_peak
 
 IMAGES, CLASSES, DETECTIONS, OBJECTS, LIMIT_MB = 20_000, 1200, 300, 12, 3000
-peaks = []
+peaks: list[float] = []
 
 
 def draw_image(number: int) -> tuple[Record, Result]:
