@@ -30,16 +30,16 @@ def with_anchors_for(config: Config, records: Sequence[Record]) -> tuple[Config,
         config = config.model_copy(update={"anchors": anchors})
         shapes = sum(map(len, anchors.level_shapes()))
         notes.append(
-            f"Fitted {shapes} anchor shapes on strides {list(anchors.strides)}. They reach "
-            f"{after.reach50:.0%} of the objects at IoU 0.5 and {after.reach70:.0%} at 0.7, against "
+            f"Fitted {shapes} anchor shapes on strides {list(anchors.strides)}. Anchor recall is "
+            f"{after.reach50:.0%} at IoU 0.5 and {after.reach70:.0%} at 0.7, against "
             f"{before.reach50:.0%} and {before.reach70:.0%} before."
             if changed
-            else f"Kept the anchors, as a fit is no better. They reach {before.reach50:.0%} at IoU 0.5."
+            else f"Kept the anchors, as a fit is no better. Anchor recall is {before.reach50:.0%} at IoU 0.5."
         )
-    elif (reached := anchor_recall(objects, config.anchors).reach50) < POOR_RECALL:
+    elif (recall := anchor_recall(objects, config.anchors).reach50) < POOR_RECALL:
         notes.append(
-            f"The anchors reach only {reached:.0%} of the objects at IoU 0.5. Add anchors=auto to fit "
-            "them, or see why with `frcnn anchors`."
+            f"Anchor recall is only {recall:.0%} at IoU 0.5. Add anchors=auto to fit "
+            "the anchors, or see why with `frcnn anchors`."
         )
     if tile := config.input.tile:
         boxes = [record.training_boxes(config.data.difficult == "train").boxes for record in records]
@@ -67,7 +67,9 @@ def with_bags_for(config: Config, records: Sequence[Record]) -> tuple[Config, st
     if size >= settings.bag_size:
         return config, ""
     change = f"free_anchor.bag_size={size}"
-    return override_config(config, [change]), f"Set {change}, as few anchors fit each of these objects."
+    return override_config(
+        config, [change], stated=False
+    ), f"Set {change}, as few anchors fit each of these objects."
 
 
 def most_objects(records: Iterable[Record], config: Input) -> int:
@@ -104,7 +106,7 @@ def with_limits_for(config: Config, records: Iterable[Record]) -> tuple[Config, 
     """The config with its limits raised, and a sentence on what changed or is too low, if anything."""
     objects = most_objects(records, config.input)
     changes = [f"{key}={value}" for key, value in raised_limits(config, objects).items()]
-    config = override_config(config, changes)
+    config = override_config(config, changes, stated=False)
     notes = [f"Raised the limits: {', '.join(changes)}."] if changes else []
     if objects > config.detection.max_detections:
         notes.append(

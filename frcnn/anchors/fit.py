@@ -11,8 +11,9 @@ import numpy as np
 
 from frcnn.anchors.recall import AnchorRecall, BoxSet, anchor_recall, grid_ious
 from frcnn.config import Config
-from frcnn.config.anchors import Anchors
+from frcnn.config.anchors import SHAPE_KEYS, Anchors
 from frcnn.config.input import Augment, Input
+from frcnn.config.presets import presets
 
 STRIDES, ONE_STAGE_STRIDES = (4, 8, 16, 32, 64), (8, 16, 32, 64, 128)
 SAMPLES = 6000
@@ -32,11 +33,18 @@ class Fit(NamedTuple):
 
 
 def fit_anchors(objects: BoxSet, config: Config) -> Fit:
-    """Without a pyramid, only the shapes are fitted, on the one stride."""
+    """Only the shapes are fitted where there is no pyramid, or the user gave strides and no sizes."""
     given = config.anchors.model_copy(update={"auto": False})
+    if not config.model.fpn and len(given.strides) > 1:
+        given = presets()["paper"]
+    stated = config.stated().get("anchors", {})
+    fixed = not config.model.fpn or ("strides" in stated and stated.keys().isdisjoint(SHAPE_KEYS))
     sample = _draw_sample(objects, config.augment, np.random.default_rng(config.seed))
-    strides = _pyramid_strides(sample, config.model.detector) if config.model.fpn else given.strides[:1]
+    strides = given.strides if fixed else _pyramid_strides(sample, config.model.detector)
     chosen = _refine(sample, _choose(sample, strides), strides)
+    if fixed:  # a level that no object needs keeps one square
+        idle = [(8 * stride, 8 * stride, stride) for stride in strides if stride not in chosen[:, 2]]
+        chosen = np.array([*chosen, *idle])
 
     levels = sorted({int(stride) for stride in chosen[:, 2]})
     # The head is shared, so each of its outputs should mean a similar ratio on every level.
@@ -45,8 +53,8 @@ def fit_anchors(objects: BoxSet, config: Config) -> Fit:
     fitted = Anchors(strides=tuple(levels), shapes=shapes)
 
     before, after = anchor_recall(objects, given), anchor_recall(objects, fitted)
-    more_reached, tighter = after.reach50 - before.reach50, after.mean_iou - before.mean_iou
-    if more_reached > 0.01 or (more_reached >= 0 and tighter > 0.03):
+    gain, tighter = after.reach50 - before.reach50, after.mean_iou - before.mean_iou
+    if gain > 0.01 or (gain >= 0 and tighter > 0.03):
         return Fit(fitted, before, after, changed=True)
     return Fit(given, before, before, changed=False)
 

@@ -31,6 +31,8 @@ class BoxSet(NamedTuple):
 
 
 class AnchorRecall(NamedTuple):
+    """The fields' names are keys of `anchors --json`."""
+
     reach50: float  # the share of boxes whose best anchor has an IoU of 0.5
     reach70: float
     mean_iou: float

@@ -85,6 +85,17 @@ class Config(Section):
             raise ValueError("VGG's fc6 takes 7×7 bins; set roi_head.pool_size: 7")
         return self
 
+    def ignored_keys(self, usual: "Config") -> list[str]:
+        """Keys that the user set to something else than `usual` has, and that this detector never reads."""
+        one_stage = self.model.detector == "retinanet"
+        stated = self.stated()
+        return [
+            f"{section}.{key}"
+            for section in (("rpn", "roi_head", "proposal_target") if one_stage else ("retinanet",))
+            for key in stated.get(section, ())
+            if getattr(getattr(self, section), key) != getattr(getattr(usual, section), key)
+        ]
+
     def with_absolute_paths(self) -> Self:
         """As a run records them, to work from any directory."""
         sections = {}

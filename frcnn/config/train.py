@@ -54,7 +54,7 @@ class Train(Section):
     ema: OpenFraction | None = None
     """Keep a moving average of the weights with this decay, and score and save the average."""
     init_from: UserPath | None = None
-    """A run, weights file or torchvision state dict to [fine-tune](training.md#fine-tuning) from."""
+    """A run, weights file or torchvision state dict to [fine-tune](fine_tuning.md) from."""
     compile: bool = False
     """Run `torch.compile` on the backbone, the pyramid and the heads. The first steps take minutes."""
     checkpoint_epochs: Count = 1
@@ -85,3 +85,5 @@ class Eval(Section):
     """`null` is 1 on a CPU and 8 on a GPU. Only images of the same padded size share a batch."""
     pictures: Whole = 8
     """How many validation images are drawn with their detections."""
+    allow_training_images: bool = False
+    """Score images that the weights trained on too. The result [says how many](leaks.md)."""

@@ -2,44 +2,57 @@
 
 from collections.abc import Sequence
 
-from frcnn.config import Config
+from frcnn.config import Config, override_config
 from frcnn.config.data import Data
 from frcnn.data.ambiguities import ambiguities, unused_images
 from frcnn.data.folder import Folder
-from frcnn.data.formats.entries import Entry
-from frcnn.data.holdout import HeldOut, divide, draw_holdout, recognise
+from frcnn.data.formats.entries import Entry, Source
+from frcnn.data.history import UNKNOWN, UNTRAINED, History
+from frcnn.data.holdout import HeldOut
+from frcnn.data.leaks import Division, Gated, gate_scoring, gate_training
 from frcnn.data.loading import open_folder, read_splits
+from frcnn.data.pixel_range import with_pixel_range
 from frcnn.data.problems import Problem, summarise
-from frcnn.data.records import Dataset
+from frcnn.data.records import Dataset, Split
 from frcnn.data.repairs import make_record
+from frcnn.data.roles import role
 from frcnn.data.splits import choose_splits, find_format
 from frcnn.errors import UserError
 from frcnn.progress import Progress, silent
 
 
-def load_for_training(config: Config, progress: Progress = silent) -> Dataset:
-    """The splits "train" and "val". Raises with every fatal problem at once."""
-    dataset = _without_fatal_problems(_read_train_and_val(config, progress, audit=False))
-    if cause := _nothing_to_learn(dataset, config.data):
-        raise UserError(f"{config.data.root}: {cause}. Add labelled images.")
-    if not dataset.splits["val"].records:
-        raise UserError(
-            f"The validation split '{dataset.splits['val'].name}' of {config.data.root} has no images. "
-            "Add some, or name another with data.val."
-        )
-    return dataset
+def load_for_training(config: Config, progress: Progress = silent, inherited: History = UNTRAINED) -> Dataset:
+    """The splits "train" and "val". Raises with every fatal problem at once.
+
+    `inherited` is the history of `train.init_from`.
+    """
+    return load_gated(config, progress, inherited).dataset
 
 
-def load_for_audit(config: Config, progress: Progress = silent) -> Dataset:
-    """Every split that adds images, with fatal problems listed and not raised."""
-    dataset = _read_train_and_val(config, progress, audit=True)
-    causes = [_nothing_to_learn(dataset, config.data)]
-    if any(record.path is None for record in dataset.splits["train"].records):
-        causes.append("holds annotations but no images")
-    notes = [
-        Problem(str(config.data.root), cause, "Training on it will be refused.") for cause in causes if cause
-    ]
-    return dataset._replace(problems=dataset.problems + notes)
+def load_gated(
+    config: Config,
+    progress: Progress,
+    inherited: History,
+    division: Division | None = None,
+    given: Dataset | None = None,
+) -> Gated:
+    """`load_for_training`, with what a run records of it. A `given` dataset stands in for `data.root`."""
+    if given is None:
+        gated = _read_train_and_val(config, progress, inherited, division, audit=False)
+    else:
+        gated = _with_refusals(gate_training(given, config, progress, inherited, division), config.data)
+    _without_fatal_problems(gated.dataset)
+    return gated
+
+
+def load_for_audit(config: Config, progress: Progress = silent, inherited: History = UNTRAINED) -> Dataset:
+    """Every split that adds images. What `load_for_training` would raise is listed as fatal problems."""
+    return _read_train_and_val(config, progress, inherited, None, audit=True).dataset
+
+
+def read_training_split(config: Config, classes: Sequence[str], progress: Progress) -> Split:
+    """As far as it can be read, and before any image is held out or left out."""
+    return _read(config, progress, audit=False, classes=classes)[0].splits["train"]
 
 
 def load_annotations(config: Config, progress: Progress = silent) -> Dataset:
@@ -60,52 +73,102 @@ def load_for_scoring(
     open_images: bool = True,
     classes: Sequence[str] = (),
     held_out: HeldOut | None = None,
+    history: History = UNKNOWN,
+    trained_with: Data | None = None,
 ) -> Dataset:
-    """The split "val" alone. Class indices start with `classes`, which are a model's.
+    """The split "val" alone, less the images in `history`. Class indices start with `classes`, a model's.
 
     A dataset without a validation split is scored on the images `held_out` by a run, or else whole.
+    `trained_with` is that run's `data` section.
     """
     folder = open_folder(config.data)
     format_name, sources = find_format(folder, config.data)
     choice = choose_splits(folder, sources, config.data, need_train=False)
-    chosen = {"val": choice.val or choice.train}
-    dataset = read_splits(folder, format_name, chosen, config, progress, open_images, classes)
-    val = _without_fatal_problems(dataset).splits["val"]
-    if not val.records:
-        raise UserError(f"The split '{val.name}' of {folder.root} has no images. Name another with data.val.")
-    if not choice.val and (ids := recognise(val.records, held_out or {})):
-        return dataset._replace(splits={"val": divide(val, ids)["val"]}, held_out=True)
-    return dataset
+    newly_named = bool(config.data.val) and (trained_with is None or config.data.val != trained_with.val)
+
+    def load(chosen: list[Source], held_out: HeldOut) -> Dataset:
+        dataset = read_splits(folder, format_name, {"val": chosen}, config, progress, open_images, classes)
+        val = _without_fatal_problems(dataset).splits["val"]
+        if not val.records:
+            raise UserError(
+                f"The split '{val.name}' of {folder.root} has no images. Name another with data.val."
+            )
+        on_purpose = newly_named and (val.name == history.split or role(val.name) in ("train", "trainval"))
+        allowed = on_purpose or config.eval.allow_training_images
+        return gate_scoring(dataset, history, held_out, allowed, progress)
+
+    if not choice.val:
+        return load(choice.train, held_out or {})
+    if " + ".join(source.name for source in choice.val) == history.replaced and not newly_named:
+        dataset = load(choose_splits(folder, sources, config.data, need_train=True).train, held_out or {})
+        if dataset.held_out:
+            return dataset
+    return load(choice.val, {})
 
 
-def _read_train_and_val(config: Config, progress: Progress, audit: bool) -> Dataset:
-    """An audit adds the unused splits, and accepts a folder without images."""
+def _read_train_and_val(
+    config: Config, progress: Progress, inherited: History, division: Division | None, audit: bool
+) -> Gated:
+    dataset, folder = _read(config, progress, audit)
+    if not audit:
+        _without_fatal_problems(dataset)  # before every image is decoded
+    names = {use: set(split.name.split(" + ")) for use, split in dataset.splits.items()}
+    on_purpose = bool(config.data.val) and names["train"] <= names["val"]
+    gated = gate_training(dataset, config, progress, inherited, division, on_purpose)
+    gated = _with_refusals(gated, config.data)
+    # Images that the gate took out still count as read.
+    splits = {f"{use} as read": split for use, split in dataset.splits.items()} | gated.dataset.splits
+    found = list(ambiguities(gated.dataset._replace(splits=splits), folder))
+    return gated._replace(dataset=gated.dataset._replace(problems=gated.dataset.problems + found))
+
+
+def _read(
+    config: Config, progress: Progress, audit: bool, classes: Sequence[str] = ()
+) -> tuple[Dataset, Folder]:
+    """An audit adds the unused splits."""
     folder = open_folder(config.data)
     format_name, sources = find_format(folder, config.data)
     choice = choose_splits(folder, sources, config.data, need_train=True)
     has_images = bool(folder.images) or format_name == "yolo"  # whose YAML may point elsewhere
-    if not has_images and not audit:
-        raise UserError(f"{folder.root} holds annotations but no images. Put the images under that folder.")
+    no_images = Problem(
+        folder.root, "holds annotations but no images", "Put the images under it.", fatal=True
+    )
+    if not has_images and not audit:  # an audit goes on, to count the labels
+        raise _refusal([no_images])
     chosen = {"train": choice.train} | ({"val": choice.val} if choice.val else {})
     if audit:
         chosen |= {
             source.name + " (unused)" * (source.name in ("train", "val")): [source]
             for source in choice.unused
         }
-    dataset = read_splits(folder, format_name, chosen, config, progress, has_images, ())
-
-    train = dataset.splits["train"]
-    if config.data.val and not config.data.train:
-        # A training split that was found, not named, gives way to a validation split that lies within it.
-        inside = {record.path for record in dataset.splits["val"].records if record.path}
-        if rest := [record for record in train.records if record.path not in inside]:
-            dataset.splits["train"] = train._replace(records=rest)
-    if not choice.val and (len(train.records) > 1 or not (audit or any(p.fatal for p in dataset.problems))):
-        halves = divide(train, draw_holdout(train.records, config.data.holdout, config.seed))
-        dataset = dataset._replace(splits=dataset.splits | halves, held_out=True)
+    dataset = read_splits(folder, format_name, chosen, config, progress, has_images, classes)
+    if not has_images:
+        dataset.problems.append(no_images)
     if config.data.on_unlabelled == "background" and not (choice.unused or config.data.train):
         _add_negatives(dataset, folder, config.data)
-    return dataset._replace(problems=dataset.problems + list(ambiguities(dataset, folder)))
+        dataset = with_pixel_range(dataset, override_config(config, dataset.overrides).input)
+    return dataset, folder
+
+
+def _with_refusals(gated: Gated, config: Data) -> Gated:
+    """Adds a fatal problem if there is nothing to learn or to score, unless others explain that."""
+    dataset = gated.dataset
+    val = dataset.splits["val"]
+    if any(problem.fatal for problem in dataset.problems):
+        return gated
+    if cause := _nothing_to_learn(dataset, config):
+        fix = "Add labelled images."
+    elif val.records:
+        return gated
+    elif dataset.held_out:
+        cause, fix = "One image cannot both train and validate", "Add images, or name data.val."
+    else:
+        cause, fix = (
+            f"the validation split '{val.name}' has no images",
+            "Add some, or name another with data.val.",
+        )
+    problem = Problem(str(config.root or "The data"), cause, fix, fatal=True)
+    return gated._replace(dataset=dataset._replace(problems=[*dataset.problems, problem]))
 
 
 def _add_negatives(dataset: Dataset, folder: Folder, config: Data) -> None:
@@ -126,8 +189,12 @@ def _nothing_to_learn(dataset: Dataset, config: Data) -> str | None:
 
 def _without_fatal_problems(dataset: Dataset) -> Dataset:
     if fatal := [problem for problem in dataset.problems if problem.fatal]:
-        raise UserError(
-            f"The dataset has {len(fatal)} problem{'s' * (len(fatal) > 1)} to settle first:\n"
-            f"{summarise(fatal, examples=30)}\n`frcnn check CONFIG --json FILE` lists every one."
-        )
+        raise _refusal(fatal)
     return dataset
+
+
+def _refusal(fatal: Sequence[Problem]) -> UserError:
+    return UserError(
+        f"The dataset has {len(fatal)} problem{'s' * (len(fatal) > 1)} to settle first:\n"
+        f"{summarise(fatal, examples=30)}\n`frcnn check CONFIG --json FILE` lists every one."
+    )

@@ -1,55 +1,63 @@
-"""Validating on a share of the training images, and knowing those images again."""
+"""Validating on a share of the training images, and knowing those files again."""
 
 import hashlib
+import re
+import zlib
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from frcnn.data.files import checksum
 from frcnn.data.folder import name
-from frcnn.data.records import Record, Split
-from frcnn.errors import UserError
+from frcnn.data.images import record_pixels
+from frcnn.data.records import Record
 
 HeldOut = Mapping[str, tuple[str, int]]  # by image id, the file's name and checksum
+Group = Sequence[int]  # indices of records
 
 
-def draw_holdout(records: Sequence[Record], share: float, seed: int) -> set[str]:
-    """The ids of a seeded share of the images. The order of the files plays no part.
+def draw_holdout(records: Sequence[Record], groups: Sequence[Group], share: float, seed: int) -> list[int]:
+    """A seeded share of the images, made of whole `groups`. The order of the files plays no part.
 
     Where it can be avoided, no class loses its last training image, and the share is not all background.
+    A group with most of the images, such as a single video, gives its last frames if the others are too few.
     """
-    if len(records) < 2:
-        raise UserError("One image cannot both train and validate. Add images, or name data.val.")
     count = min(max(1, round(share * len(records))), len(records) - 1)
-    classes = {
-        str(record.id): set(record.objects.labels[record.objects.scored].tolist()) for record in records
-    }
-    order = sorted(classes, key=lambda image: hashlib.sha256(ascii((seed, image)).encode()).digest())
-    with_objects = [image for image in order if classes[image]]
+    classes = [set(record.objects.labels[record.objects.scored].tolist()) for record in records]
+    left = Counter(label for labels in classes for label in labels)
 
-    left = Counter(label for labels in classes.values() for label in labels)
-    chosen: list[str] = []
-    for image in order:
-        if len(chosen) < count and all(left[label] > 1 for label in classes[image]):
-            chosen.append(image)
-            left.subtract(classes[image])
-    if len(with_objects) > 1 and not any(classes[image] for image in chosen):
-        spare = [image for image in with_objects if all(left[label] > 1 for label in classes[image])]
-        chosen[-1:] = (spare or with_objects)[:1]
-    return set(chosen or order[:1])
+    def labels_in(group: Group) -> Counter[int]:
+        return Counter(label for index in group for label in classes[index])
 
+    def is_spare(group: Group) -> bool:
+        return all(left[label] > images for label, images in labels_in(group).items())
 
-def divide(split: Split, ids: Collection[str]) -> dict[str, Split]:
-    train = [record for record in split.records if str(record.id) not in ids]
-    val = [record for record in split.records if str(record.id) in ids]
-    return {"train": split._replace(records=train), "val": Split("holdout", val, split.category_ids)}
+    def draw(group: Group) -> bytes:
+        return hashlib.sha256(ascii((seed, min(str(records[i].id) for i in group))).encode()).digest()
+
+    order = sorted((group for group in groups if 2 * len(group) <= len(records)), key=draw)
+    chosen: list[Group] = []
+    total = 0
+    for group in order:
+        if total + len(group) / 2 < count and is_spare(group):
+            chosen.append(group)
+            total += len(group)
+            left.subtract(labels_in(group))
+    largest = max(groups, key=len)
+    if 2 * total < count and 2 * len(largest) > len(records):
+        frames = sorted(largest, key=lambda index: _natural_order(records[index].path or ""))
+        chosen.append(frames[total - count :])
+    if sum(map(bool, classes)) > 1 and not any(map(labels_in, chosen)):
+        with_objects = sorted(filter(labels_in, order), key=lambda group: (not is_spare(group), len(group)))
+        chosen[-1:] = with_objects[:1] or chosen[-1:]
+    return sorted(index for group in chosen or order[:1] for index in group)
 
 
 def remember(records: Sequence[Record]) -> HeldOut:
     return {str(record.id): (name(record.path), checksum(record.path)) for record in records if record.path}
 
 
-def recognise(records: Sequence[Record], held_out: HeldOut) -> set[str]:
-    """The ids that the remembered images have now. Ids alone would not do: every export counts from 0."""
+def recognise(records: Sequence[Record], held_out: HeldOut) -> set[int]:
+    """Which records are the remembered files. Ids alone would not do: every export counts from 0."""
     files = {tuple(file) for file in held_out.values()}
     names = {file_name for file_name, _ in held_out.values()}
 
@@ -58,4 +66,15 @@ def recognise(records: Sequence[Record], held_out: HeldOut) -> set[str]:
             return str(record.id) in held_out
         return name(record.path) in names and (name(record.path), checksum(record.path)) in files
 
-    return {str(record.id) for record in records if is_held_out(record)}
+    return {index for index, record in enumerate(records) if is_held_out(record)}
+
+
+def record_checksum(record: Record) -> int:
+    """Of an image's file and its labels, as `run.json` keeps it."""
+    content = checksum(record.path) if record.path else zlib.crc32(record_pixels(record).tobytes())
+    frame = repr((content, record.height, record.width, record.orientation)).encode()
+    return zlib.crc32(b"".join([frame, *(column.tobytes() for column in record.objects)]))
+
+
+def _natural_order(path: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)

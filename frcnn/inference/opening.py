@@ -43,6 +43,10 @@ def open_weights(path: Path | None, overrides: Sequence[str]) -> Opened:
     if raised := _limits_for_tiles(info.config, config):
         log.info("Raised the limits with the tiles' area: %s", ", ".join(raised))
         config = override_config(config, [*raised, *overrides])
+    if ignored := config.ignored_keys(info.config):
+        log.warning(
+            "%s has no use for %s, which will change nothing.", config.model.detector, ", ".join(ignored)
+        )
     for section in ("model", "anchors", "roi_head"):
         now, then = (
             getattr(each, section).model_dump(exclude={"norm_eps"}) for each in (config, info.config)

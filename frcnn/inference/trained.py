@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from frcnn.config import Config, override_config
 from frcnn.data.dataset import load_for_scoring
+from frcnn.data.leaks import gate_scoring
 from frcnn.data.records import Dataset
 from frcnn.data.splits import NoSuchSplit
 from frcnn.errors import UserError
@@ -15,6 +17,7 @@ from frcnn.inference.opening import open_weights
 from frcnn.progress import Progress
 from frcnn.run_folder import RunFolder
 from frcnn.weights.file import WeightsInfo
+from frcnn.weights.history import history_of
 
 log = logging.getLogger(__name__)
 
@@ -25,12 +28,18 @@ class Trained(NamedTuple):
     dataset: Dataset  # its classes start with the model's
 
 
-def open_run(path: Path | None, overrides: Sequence[str], progress: Progress) -> Trained:
-    """`open_weights`, with the data to score them on."""
+def open_run(
+    path: Path | None, overrides: Sequence[str], progress: Progress, data: Dataset | None = None
+) -> Trained:
+    """`open_weights`, with the data to score them on. `data`, if given, stands in for `data.root`."""
     weights, info, engine = open_weights(path, overrides)
     config = engine.config
-    dataset = _load_data(config, info, progress)
-    log.info("Scoring '%s' of %s", dataset.splits["val"].name, config.data.root)
+    if data is None:
+        dataset = load_for_run(weights, info, config, progress)
+    else:
+        history = history_of(weights, info, None, progress)
+        dataset = gate_scoring(data, history, {}, config.eval.allow_training_images, progress)
+    log.info("Scoring '%s'%s", dataset.splits["val"].name, f" of {config.data.root}" * (data is None))
 
     records = dataset.splits["val"].records
     present = {dataset.classes[label] for record in records for label in record.objects.labels.tolist()}
@@ -44,12 +53,23 @@ def open_run(path: Path | None, overrides: Sequence[str], progress: Progress) ->
     return Trained(RunFolder(weights.parent), engine, dataset)
 
 
-def _load_data(config: Config, info: WeightsInfo, progress: Progress) -> Dataset:
+def load_for_run(
+    weights: Path, info: WeightsInfo, config: Config, progress: Progress, open_images: bool = True
+) -> Dataset:
+    """The images of `config.data` on which these weights may be scored."""
+    load = partial(
+        load_for_scoring,
+        progress=progress,
+        open_images=open_images,
+        classes=info.classes,
+        held_out=info.held_out,
+        history=history_of(weights, info, config.data.root, progress),
+        trained_with=info.config.data,
+    )
     try:
-        return load_for_scoring(config, progress, classes=info.classes, held_out=info.held_out)
+        return load(config)
     except NoSuchSplit:
         if config.data.root == info.config.data.root or config.data.val != info.config.data.val:
             raise
     # The run's split names belong to its own dataset, and this is another.
-    unnamed = override_config(config, ["data.train=null", "data.val=null"])
-    return load_for_scoring(unnamed, progress, classes=info.classes, held_out=info.held_out)
+    return load(override_config(config, ["data.train=null", "data.val=null"]))

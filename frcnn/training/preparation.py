@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from frcnn.analysis.autoconfig import with_anchors_for, with_bags_for, with_limits_for
+from frcnn.analysis.autoconfig import most_objects, with_anchors_for, with_bags_for, with_limits_for
 from frcnn.atomic import write_atomically
-from frcnn.config import Config, dump_config, load_config, override_config
+from frcnn.config import Config, dump_config, override_config
 from frcnn.data.batch_sampler import steps_per_epoch
-from frcnn.data.dataset import load_for_training
+from frcnn.data.dataset import load_gated
 from frcnn.data.download import archives_for, fetch_coco_weights, fetch_missing
+from frcnn.data.history import History
 from frcnn.data.holdout import HeldOut, remember
 from frcnn.data.problems import summarise
 from frcnn.data.records import Dataset
@@ -26,13 +27,14 @@ from frcnn.run_folder import RunFolder, find_resumable, find_weights, require_fr
 from frcnn.runtime import Runtime
 from frcnn.training.checkpoints import load_newest_checkpoint
 from frcnn.training.distributed import ProcessGroup
-from frcnn.training.resume import check_changes, fingerprint
+from frcnn.training.resume import Earlier, check_changes, fingerprint
 from frcnn.training.trainer import Trainer
-from frcnn.weights.file import WeightsInfo
-from frcnn.weights.fine_tune import start_from
+from frcnn.weights.file import WeightsInfo, read_weights
+from frcnn.weights.fine_tune import inherit, start_from
+from frcnn.weights.history import inherited_history
+from frcnn.weights.migrations import RECORD_VERSION
 
 log = logging.getLogger(__name__)
-FORMAT_VERSION = 1  # of run.json
 
 
 class Request(NamedTuple):
@@ -40,6 +42,7 @@ class Request(NamedTuple):
     out: Path | None
     name: str
     resume: bool
+    data: Dataset | None = None  # in place of `data.root`; without a "val", images are held out
 
 
 class Job(NamedTuple):
@@ -48,38 +51,50 @@ class Job(NamedTuple):
     trainer: Trainer
     epoch_steps: int
     held_out: HeldOut
+    history: History
 
     def weights_info(self) -> WeightsInfo:
         """What the weights file says of the trainer's current step."""
         trainer, category_ids = self.trainer, self.dataset.splits["train"].category_ids
         steps = trainer.steps_done, trainer.total_steps
-        return WeightsInfo(trainer.config, self.dataset.classes, category_ids, *steps, self.held_out)
+        return WeightsInfo(
+            trainer.config, self.dataset.classes, category_ids, *steps, self.held_out, self.history
+        )
 
 
 class _Start(NamedTuple):
-    """What the leader decides for the group."""
+    """What rank 0 decides for the group."""
 
     run: RunFolder
     config: Config
-    model_state: dict[str, torch.Tensor]
+    model_state: dict[str, torch.Tensor] | None  # None for a finished run
     checkpoint: dict[str, Any] | None
 
 
 def prepare(
     request: Request, runtime: Runtime, group: ProcessGroup, progress: Progress, stack: ExitStack
 ) -> Job:
-    """The leader holds the run folder's lock and log on `stack`. Bad input is refused before one is made."""
+    """Rank 0 holds the run folder's lock and log on `stack`. Bad input is refused before one is made."""
     settings = request.config.train
     if settings.batch_size % (group.size * settings.accumulate):
         raise UserError(
             f"train.batch_size ({settings.batch_size}) is global, and must be a multiple of the {group.size} "
             f"processes times train.accumulate ({settings.accumulate})."
         )
-    check_backbone_name(request.config.model.backbone)
     earlier = group.on_rank_zero(lambda: _open_earlier(request, stack))
-    group.on_rank_zero(lambda: fetch_missing(archives_for(request.config.data), progress))
     group.on_rank_zero(lambda: None if earlier else fetch_coco_weights(settings.init_from, progress))
-    dataset = group.together(lambda: load_for_training(request.config, progress))
+    config = earlier.completed(request.config) if earlier else _with_architecture(request.config, group)
+    check_backbone_name(config.model.backbone)
+    group.on_rank_zero(lambda: fetch_missing(archives_for(config.data), progress))
+    inherited = (
+        earlier.inherited if earlier else group.on_rank_zero(lambda: inherited_history(config, progress))
+    )
+    reading = config
+    if earlier and config.input.pixel_range is None and earlier.config.input.pixel_range is None:
+        reading = override_config(config, ["input.pixel_range=per_image"])  # as the run began
+    dataset, history, division = group.together(
+        lambda: load_gated(reading, progress, inherited, earlier and earlier.division(config), request.data)
+    )
     data = fingerprint(dataset)
     if len(set(group.from_each(lambda: zlib.crc32(json.dumps(data).encode())))) > 1:
         raise UserError(
@@ -87,49 +102,70 @@ def prepare(
         )
 
     record = {
-        "format_version": FORMAT_VERSION,
-        "auto_anchors": request.config.anchors.auto,
+        "format_version": RECORD_VERSION,
+        "first_version": earlier.record["first_version"] if earlier else RECORD_VERSION,
+        "auto_anchors": earlier.record["auto_anchors"] if earlier else config.anchors.auto,
         "machine": {"processes": group.size, "device": runtime.device.type, "precision": runtime.precision},
         "data": data,
+        "division": division._asdict(),
+        "inherited": inherited.to_json(),
     }
-    start = group.on_rank_zero(lambda: _start(request, earlier, dataset, record, stack))
+    start = group.on_rank_zero(lambda: _start(request, config, earlier, dataset, record, stack))
     model = build_detector(start.config, len(dataset.classes), load_pretrained=False)
-    model.load_state_dict(start.model_state)
+    if start.model_state is not None:
+        model.load_state_dict(start.model_state)
     epoch_steps = steps_per_epoch(dataset.splits["train"].records, start.config)
+    settings = start.config.train
     trainer = Trainer(model, start.config, runtime, settings.steps or settings.epochs * epoch_steps, group)
     if start.checkpoint is not None:
         trainer.load_state_dict(start.checkpoint)
     held_out = remember(dataset.splits["val"].records) if dataset.held_out else {}
-    return Job(start.run, dataset, trainer, epoch_steps, held_out)
+    return Job(start.run, dataset, trainer, epoch_steps, held_out, history)
 
 
-def _open_earlier(request: Request, stack: ExitStack) -> RunFolder | None:
-    earlier = find_resumable(request.out, request.name) if request.resume else None
-    if earlier is None:
+def _open_earlier(request: Request, stack: ExitStack) -> Earlier | None:
+    run = find_resumable(request.out, request.name) if request.resume else None
+    if run is None:
         require_free(request.out)
-    else:
-        stack.enter_context(earlier.claimed())
-    return earlier
+        return None
+    return Earlier.read(stack.enter_context(run.claimed()))
+
+
+def _with_architecture(config: Config, group: ProcessGroup) -> Config:
+    """That of `train.init_from`. A shipped config that names its own weights was written for them."""
+    if not config.stated().get("train", {}).get("init_from"):
+        return config
+    source = group.on_rank_zero(lambda: read_weights(find_weights(config.train.init_from))[0].config)
+    return inherit(config, source)
 
 
 def _start(
-    request: Request, earlier: RunFolder | None, dataset: Dataset, record: dict[str, Any], stack: ExitStack
+    request: Request,
+    config: Config,
+    earlier: Earlier | None,
+    dataset: Dataset,
+    record: dict[str, Any],
+    stack: ExitStack,
 ) -> _Start:
-    config, checkpoint = override_config(request.config, dataset.overrides).with_absolute_paths(), None
+    ignored, notes = config.ignored_keys(Config()), [_inheritance_note(request.config, config)]
+    config, checkpoint = override_config(config, dataset.overrides).with_absolute_paths(), None
     if earlier is None:
         config, anchors = with_anchors_for(config, dataset.splits["train"].records)
         config, counts = _with_counts(config, dataset)
-        notes = [*_data_notes(dataset), anchors, *counts]
+        notes = [*_data_notes(dataset), *notes, anchors, *counts]
     else:
-        config, notes = _continue(earlier, config, dataset, record)
-        checkpoint = _checkpoint_of(earlier)
+        config, _ = _with_counts(config, dataset)
+        notes = [f"Changed, and accepted: {change}" for change in check_changes(earlier, config, record)]
+        if earlier.finished:
+            return _Start(earlier.run, config, None, None)
+        checkpoint = _checkpoint_of(earlier.run)
 
     if checkpoint is None:
         model_state, origin = _initial_weights(config, dataset.classes)
     else:
         model_state, origin = checkpoint["model"], f"Resuming after step {checkpoint['steps_done']}."
 
-    run = earlier or stack.enter_context(RunFolder.create(request.out, request.name))
+    run = earlier.run if earlier else stack.enter_context(RunFolder.create(request.out, request.name))
     if dataset.held_out:
         write_atomically(
             run.holdout,
@@ -139,36 +175,31 @@ def _start(
     write_atomically(run.config, dump_config(config))  # last, as it marks the folder as a run
     for note in filter(None, [*notes, origin]):
         log.info("%s", note)
+    if ignored:
+        log.warning(
+            "%s has no use for %s, which will change nothing.", config.model.detector, ", ".join(ignored)
+        )
     return _Start(run, config, model_state, checkpoint)
 
 
 def _with_counts(config: Config, dataset: Dataset) -> tuple[Config, list[str]]:
+    """Only training labels set these."""
     train, val = (dataset.splits[use].records for use in ("train", "val"))
     config, bags = with_bags_for(config, train)
-    config, limits = with_limits_for(config, train + val)
-    return config, [bags, limits]
-
-
-def _continue(
-    run: RunFolder, config: Config, dataset: Dataset, now: dict[str, Any]
-) -> tuple[Config, list[str]]:
-    """The config to go on with, and notes on harmless changes."""
-    before = load_config(run.config)
-    try:
-        record = json.loads(run.record.read_bytes())
-    except (FileNotFoundError, ValueError) as error:
-        raise UserError(
-            f"{run.record} is missing or damaged. Start anew with train.init_from={run.path}"
-        ) from error
-    if record["format_version"] > FORMAT_VERSION:
-        raise UserError(
-            f"{run.path} has format version {record['format_version']}. Upgrade frcnn to resume it."
+    config, limits = with_limits_for(config, train)
+    notes = [bags, limits]
+    if (most := most_objects(val, config.input)) > config.detection.max_detections:
+        notes.append(
+            f"A validation image holds {most} objects, and detection.max_detections is "
+            f"{config.detection.max_detections}, so some must be missed."
         )
-    if config.anchors.auto and record["auto_anchors"]:
-        config = config.model_copy(update={"anchors": before.anchors})
-    config, _ = _with_counts(config, dataset)
-    changes = check_changes(run.path, before, config, record, now)
-    return config, [f"Changed, and accepted: {change}" for change in changes]
+    return config, notes
+
+
+def _inheritance_note(asked: Config, config: Config) -> str:
+    sections = [name for name, section in config.model_dump().items() if section != asked.model_dump()[name]]
+    note = f"Took these sections from train.init_from, but for the keys that you set: {', '.join(sections)}."
+    return note if sections else ""
 
 
 def _checkpoint_of(run: RunFolder) -> dict[str, Any] | None:

@@ -1,66 +1,106 @@
-"""What differs between a run and the command that would resume it."""
+"""An earlier run, and what differs between it and the command that would resume it."""
 
 import json
-import zlib
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from frcnn.config import Config
-from frcnn.data.files import checksum
-from frcnn.data.records import Dataset, Record
+from frcnn.config import Config, load_config
+from frcnn.config.loading import Layer, flatten, from_layers
+from frcnn.data.history import History
+from frcnn.data.holdout import record_checksum
+from frcnn.data.leaks import Division
+from frcnn.data.records import Dataset
 from frcnn.errors import UserError
+from frcnn.run_folder import RunFolder
+from frcnn.weights.fine_tune import inherit
+from frcnn.weights.history import starts_from_run
+from frcnn.weights.migrations import read_record
 
 # Keys, and sections ending in a dot, that cannot change what is learnt. The fingerprint covers the data's.
 HARMLESS = (
     *("device", "machine.device", "machine.precision", "rpn.sampled_backward", "model.pretrained_file"),
     *("eval.", "detection.", "proposal.pre_nms_test", "proposal.post_nms_test"),
-    *("data.root", "data.format", "data.train", "data.val", "data.holdout", "data.workers", "data.on_"),
+    *("data.root", "data.format", "data.train", "data.val", "data.workers", "data.on_"),
     *("train.compile", "train.log_every", "train.checkpoint_"),
 )
-DIVISION = ("train.accumulate", "machine.processes")
+SCORING = ("detection.", "proposal.pre_nms_test", "proposal.post_nms_test")
+BATCHING = ("train.accumulate", "machine.processes")
 NAMED = 5  # images named in a message
+
+
+class Earlier(NamedTuple):
+    run: RunFolder
+    config: Config
+    record: dict[str, Any]  # run.json
+    finished: bool
+
+    @classmethod
+    def read(cls, run: RunFolder) -> "Earlier":
+        config = load_config(run.config)
+        return cls(run, config, read_record(run, starts_from_run(config)), run.metrics.exists())
+
+    @property
+    def inherited(self) -> History:
+        return History.from_json(self.record["inherited"])
+
+    def division(self, config: Config) -> Division:
+        division = Division(**self.record["division"])
+        return division if config.data.val == self.config.data.val else division._replace(held_out=None)
+
+    def completed(self, config: Config) -> Config:
+        """`config`, with what the run took from sources that may since have changed."""
+        if self.record["first_version"] == 1:  # whose shipped configs, and rules for limits, were others
+            layers = [Layer(self.config.model_dump(mode="json"), False), Layer(config.stated(), True)]
+            config = from_layers(layers, str(self.run.config))
+        elif "init_from" in config.stated().get("train", {}) and config.train.init_from:
+            config = inherit(config, self.config)
+        if config.anchors.auto and self.record["auto_anchors"]:
+            config = config.model_copy(update={"anchors": self.config.anchors})
+        return config
 
 
 def fingerprint(dataset: Dataset) -> dict[str, Any]:
     """The classes, and a checksum for each image in order."""
-    images = {use: {str(r.id): _checksum(r) for r in split.records} for use, split in dataset.splits.items()}
+    images = {
+        use: {str(r.id): record_checksum(r) for r in split.records} for use, split in dataset.splits.items()
+    }
     return {"classes": dataset.classes, **images}
 
 
-def check_changes(
-    folder: Path, before: Config, now: Config, record: dict[str, Any], new_record: dict[str, Any]
-) -> list[str]:
-    """Returns the changes that are accepted, and raises if there are others. The records are `run.json`'s."""
-    old = dict(_flatten(before.model_dump(mode="json") | {"machine": record["machine"]}))
-    new = dict(_flatten(now.model_dump(mode="json") | {"machine": new_record["machine"]}))
+def check_changes(earlier: Earlier, now: Config, new_record: dict[str, Any]) -> list[str]:
+    """Returns the changes that are accepted, and raises if there are others."""
+    folder, record = earlier.run.path, earlier.record
+    old, new = _settings(earlier.config, record), _settings(now, new_record)
     changed = {key: f"{key}: {old[key]} -> {new[key]}" for key in new if old[key] != new[key]}
     # How a batch is divided changes only rounding, unless BatchNorm learns or there is dropout.
     divisible = now.model.norm_is_frozen and now.roi_head.kind != "vgg"
     harmless = [
-        text for key, text in changed.items() if key.startswith(HARMLESS) or (divisible and key in DIVISION)
+        text for key, text in changed.items() if key.startswith(HARMLESS) or (divisible and key in BATCHING)
     ]
     data_before, data_now = record["data"], new_record["data"]
     refused = [text for text in changed.values() if text not in harmless]
     if data_before["classes"] != data_now["classes"]:
         refused.append(f"the classes: {data_before['classes']} -> {data_now['classes']}")
     refused += _image_changes("training", data_before["train"], data_now["train"])
-    harmless += _image_changes("validation", data_before["val"], data_now["val"])
+    val_changes = _image_changes("validation", data_before["val"], data_now["val"])
+    rescored = [text for key, text in changed.items() if key.startswith(SCORING)] + val_changes
+    if earlier.finished and rescored:
+        lines = "".join(f"\n  {text}" for text in rescored)
+        raise UserError(
+            f"{folder} has finished, and its metrics.json would not hold for these changes:{lines}\n"
+            f"Nothing was changed. To score it in another way, give those settings to: frcnn eval {folder}"
+        )
     if refused:
         lines = "".join(f"\n  {text}" for text in refused)
         raise UserError(
             f"{folder} cannot be resumed, because these changes would change its result:{lines}\n"
             f"Undo them, or start a new run from its weights: another --out, and train.init_from={folder}"
         )
-    return harmless
+    return harmless + val_changes
 
 
-def _flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, json.dumps(value, ensure_ascii=False)
+def _settings(config: Config, record: dict[str, Any]) -> dict[str, str]:
+    tree = config.model_dump(mode="json") | {"machine": record["machine"]}
+    return {key: json.dumps(value, ensure_ascii=False) for key, value in flatten(tree).items()}
 
 
 def _image_changes(use: str, before: dict[str, int], now: dict[str, int]) -> list[str]:
@@ -79,9 +119,3 @@ def _image_changes(use: str, before: dict[str, int], now: dict[str, int]) -> lis
     if not changes and list(before) != list(now):
         return [f"the order of the {use} images"]
     return changes
-
-
-def _checksum(record: Record) -> int:
-    assert record.path is not None
-    frame = repr((checksum(record.path), record.height, record.width, record.orientation)).encode()
-    return zlib.crc32(b"".join([frame, *(column.tobytes() for column in record.objects)]))

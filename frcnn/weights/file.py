@@ -5,18 +5,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from frcnn.atomic import write_atomically
 from frcnn.config import Config, dump_config, parse_config
+from frcnn.data.history import UNTRAINED, History
 from frcnn.errors import UserError
 from frcnn.models.build import build_detector
 from frcnn.models.detector import Detector
+from frcnn.weights.migrations import WEIGHTS_VERSION, migrate_metadata
 from frcnn.weights.torchvision import read_torchvision
 
-FORMAT_VERSION = 1
+PLAIN = ("classes", "category_ids", "step", "total_steps", "held_out")  # the fields kept as JSON
+MAX_HISTORY = 64 << 20  # in the metadata, which safetensors limits to 100 MB. A longer one becomes a tensor.
 
 
 class WeightsInfo(NamedTuple):
@@ -26,12 +30,17 @@ class WeightsInfo(NamedTuple):
     step: int  # optimiser steps taken
     total_steps: int
     held_out: Mapping[str, tuple[str, int]]  # the images kept from training for want of a validation split
+    history: History = UNTRAINED
 
 
 def save_weights(path: Path, model: Detector, info: WeightsInfo) -> None:
-    metadata = {key: json.dumps(value) for key, value in info._asdict().items() if key != "config"}
-    metadata |= {"format_version": str(FORMAT_VERSION), "config": dump_config(info.config)}
+    metadata = {key: json.dumps(getattr(info, key)) for key in PLAIN}
+    metadata |= {"format_version": str(WEIGHTS_VERSION), "config": dump_config(info.config)}
     tensors = {key: tensor.cpu().contiguous() for key, tensor in model.state_dict().items()}
+    if len(history := info.history.to_json()) <= MAX_HISTORY:
+        metadata["history"] = history
+    else:
+        tensors["history"] = torch.frombuffer(bytearray(history.encode()), dtype=torch.uint8)
     write_atomically(path, save(tensors, metadata))
 
 
@@ -39,20 +48,28 @@ def read_info(path: Path) -> WeightsInfo:
     try:
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
+            if "history" in set(file.keys()):
+                metadata["history"] = file.get_tensor("history").numpy().tobytes().decode()
     except SafetensorError as error:
         raise UserError(f"{path} is damaged, or is no weights file ({error}).") from error
     if "format_version" not in metadata or "classes" not in metadata:
         raise UserError(f"{path} was not written by frcnn. Give a run folder or its model.safetensors.")
-    if int(metadata["format_version"]) > FORMAT_VERSION:
-        raise UserError(f"{path} has format version {metadata['format_version']}. Upgrade frcnn to open it.")
-    fields = {key: json.loads(metadata[key]) for key in WeightsInfo._fields if key != "config"}
-    return WeightsInfo(config=parse_config(metadata["config"], str(path)), **fields)
+    metadata = migrate_metadata(metadata, path)
+    return WeightsInfo(
+        config=parse_config(metadata["config"], str(path)),
+        history=History.from_json(metadata["history"]),
+        **{key: json.loads(metadata[key]) for key in PLAIN},
+    )
+
+
+def is_torchvision(path: Path) -> bool:
+    return path.suffix.lower() in (".pt", ".pth") and not path.is_dir()
 
 
 def read_weights(path: Path) -> tuple[WeightsInfo, dict[str, Tensor]]:
     """A file of frcnn's, or a state dict of torchvision's."""
-    if path.suffix.lower() not in (".pt", ".pth"):
-        return read_info(path), load_file(path)
+    if not is_torchvision(path):
+        return read_info(path), {key: tensor for key, tensor in load_file(path).items() if key != "history"}
     config, classes, tensors = read_torchvision(path)
     return WeightsInfo(config, classes, list(range(1, len(classes) + 1)), 0, 0, {}), tensors
 

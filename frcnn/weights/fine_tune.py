@@ -8,12 +8,16 @@ from typing import NamedTuple
 
 from frcnn.config import Config
 from frcnn.config.anchors import Anchors
+from frcnn.config.loading import Layer, flatten, from_layers, layers_of
 from frcnn.errors import UserError
 from frcnn.models.build import OutputRows, output_layers
 from frcnn.models.detector import Detector
 from frcnn.weights.file import read_weights
 
 SHIFTING = ("model.norm_eps", "roi_head.aligned")  # these change what the same weights compute
+# The sections that shape the network. Anchors are in the pixels of the input, so its size goes with them.
+INHERITED = ("model", "input", "anchors", "rpn", "roi_head", "retinanet")
+MATCHING = ("anchor_target", "free_anchor")
 Rows = dict[int, int]  # for a row of the new tensor, the row of the old one
 
 
@@ -25,13 +29,31 @@ class Axis(NamedTuple):
     now: int
 
 
+def inherit(config: Config, source: Config) -> Config:
+    """`config` with the architecture of `source`, except where the user stated their own."""
+    everything, stated = layers_of(config)
+    ours, theirs = flatten(everything.tree), source.model_dump(mode="json")
+    # A shipped config that names its detector or its matching was chosen for that.
+    detector = ours.get("model.detector", source.model.detector)
+    sections = [*INHERITED] if detector == source.model.detector else ["model"]
+    if detector == source.model.detector and "anchor_target.matching" not in ours:
+        sections += MATCHING if source.matches_freely or detector != config.model.detector else ()
+    if stated.tree.get("anchors", {}).keys() - {"auto"}:
+        sections = [name for name in sections if name != "anchors"]
+    theirs["model"]["detector"] = detector
+    del theirs["input"]["pixel_range"]  # which belongs to the data
+    taken = Layer({name: theirs[name] for name in sections}, stated=False)
+    return from_layers([everything, taken, stated], "the settings inherited through train.init_from")
+
+
 def start_from(weights: Path, model: Detector, config: Config, classes: Sequence[str]) -> str:
     """Load every tensor and row that still applies, and return a sentence on what starts fresh."""
     (info, saved), state = read_weights(weights), model.state_dict()
     was, now = (each.model.backbone for each in (info.config, config))
     if was.partition(".")[0] != now.partition(".")[0]:
         raise UserError(
-            f"train.init_from: {weights} has the backbone {was}, not {now}. Set model.backbone={was}."
+            f"train.init_from: {weights} has the backbone {was}, not {now}. "
+            f"Set model.backbone={was}, or leave it out."
         )
 
     known = {name.casefold(): old for old, name in enumerate(info.classes)}

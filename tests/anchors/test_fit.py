@@ -94,6 +94,18 @@ def test_without_a_pyramid_the_stride_stays():
     assert (fit.anchors.strides, fit.changed) == ((16,), True)
 
 
+def test_without_a_pyramid_or_a_stride_the_map_is_the_papers():
+    fit = fit_anchors(box_set((300, 32, 32)), settings("anchors=auto", "model.fpn=false"))
+    assert fit.anchors.strides == (16,)
+
+
+def test_shapes_are_fitted_on_just_the_strides_that_the_user_gives():
+    objects = box_set((300, 12, 60))
+    fit = fit_anchors(objects, load_config("custom", ["anchors.strides=[8,16,32]"]))
+    assert fit.anchors.strides == (8, 16, 32)
+    assert fit.before.reach50 < 0.3 and anchor_recall(objects, fit.anchors).reach50 > 0.9
+
+
 def test_anchors_that_are_as_good_are_kept():
     objects = box_set((300, 40, 60))
     good = fit_anchors(objects, settings()).anchors
@@ -160,6 +172,6 @@ def test_auto_is_stored_with_the_weights_and_poor_fixed_anchors_are_pointed_out(
     stored = read_info(train(tiny_config(*data, "anchors=auto"), tmp_path / "auto").weights).config.anchors
     assert stored.shapes and not stored.auto
     assert (
-        "anchors reach only 0%"
+        "Anchor recall is only 0%"
         in train(tiny_config(*data, "anchors=paper"), tmp_path / "poor").log.read_text()
     )

@@ -139,3 +139,12 @@ def test_what_the_user_stated_is_told_from_what_a_shipped_config_says(tmp_path):
 def test_strides_alone_leave_fitting_on_and_shapes_turn_it_off():
     assert load_config("custom", ["anchors.strides=[8,16]"]).anchors.auto
     assert not load_config("custom", ["anchors.strides=[8,16]", "anchors.sizes=[20,40]"]).anchors.auto
+
+
+def test_keys_that_the_detector_never_reads_are_named():
+    keys = ["rpn.channels=8", "proposal_target.positive_iou=0.6", "retinanet.depth=1"]
+    assert load_config("custom", ["model.detector=retinanet"]).ignored_keys(Config()) == []
+    assert load_config("custom", keys).ignored_keys(Config()) == ["retinanet.depth"]
+    one_stage = load_config("retinanet", keys)
+    assert one_stage.ignored_keys(Config()) == ["rpn.channels", "proposal_target.positive_iou"]
+    assert parse_config(dump_config(load_config("retinanet")), "saved").ignored_keys(Config()) == []

@@ -117,10 +117,30 @@ def test_without_a_whole_checkpoint_the_weights_are_not_overwritten(stopped, dat
         train(config_for(data), stopped.path, resume=True)
 
 
-def test_a_finished_run_is_left_as_it_is(unbroken, devkit):
-    before = unbroken.weights.stat().st_mtime_ns
-    train(config_for(devkit / "VOC2007"), unbroken.path, resume=True)
-    assert unbroken.weights.stat().st_mtime_ns == before
+def test_a_finished_run_is_left_as_it_is_also_without_its_checkpoints(unbroken, data, tmp_path):
+    run = RunFolder(shutil.copytree(unbroken.path, tmp_path / "run"))
+    shutil.rmtree(run.checkpoints)
+    files = run.weights, run.config, run.record, run.metrics
+    before = [path.stat().st_mtime_ns for path in files]
+    train(config_for(data), run.path, resume=True)
+    write_devkit(data, val=scenes(2, seed=5, prefix="val"))
+    for change in (["data.train=trainval", "data.val=val"], ["detection.nms_iou=0.3"]):
+        with pytest.raises(UserError, match=r"(?s)has finished.*frcnn eval"):
+            train(config_for(data, *change), run.path, resume=True)
+    assert [path.stat().st_mtime_ns for path in files] == before
+
+
+def test_validation_labels_set_no_limit(tmp_path):
+    crowded = {
+        "crowded": (
+            (64, 96),
+            [("red", (x, y, x + 4, y + 4)) for x in range(0, 90, 6) for y in range(0, 60, 6)],
+        )
+    }
+    write_devkit(tmp_path / "data", train=scenes(2), val=crowded)
+    run = train(tiny_config(f"data.root={tmp_path / 'data'}", "train.steps=1"), tmp_path / "run")
+    assert "max_detections: 100" in run.config.read_text()
+    assert "A validation image holds 150 objects" in run.log.read_text()
 
 
 def test_a_changed_setting_or_dataset_is_named_and_refused(stopped, data):

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -8,8 +9,8 @@ from frcnn.config import load_config
 from frcnn.errors import UserError
 from frcnn.models.build import build_detector
 from frcnn.training.loop import train
-from frcnn.weights.fine_tune import start_from
-from tests.helpers import random_batch
+from frcnn.weights.fine_tune import inherit, start_from
+from tests.helpers import random_batch, tiny_config, write
 
 
 def test_rows_follow_class_names_and_anchor_shapes_and_the_rest_is_listed(trained):
@@ -57,3 +58,42 @@ def test_a_shared_box_starts_from_a_known_classs_and_serves_every_class(trained)
     batch = random_batch()
     boxes = model.trace(batch.images, batch.sizes).filtered.candidates.boxes
     assert torch.equal(boxes[:, 0::2], boxes[:, 1::2])
+
+
+def test_the_shipped_config_takes_the_runs_architecture_and_resumes_without_it(trained, devkit, tmp_path):
+    source = shutil.copy(trained.weights, tmp_path / "earlier.safetensors")
+    overrides = [
+        f"train.init_from={source}",
+        "train.steps=2",
+        "train.lr=1e-9",
+        "device=cpu",
+        "data.workers=0",
+    ]
+    overrides += ["precision=fp32", "proposal_target.samples=16", "proposal.post_nms_test=40"]
+    config = load_config(devkit / "VOC2007", overrides)
+    run = train(config, tmp_path / "run")
+    assert "What starts fresh: nothing" in run.log.read_text()
+    assert json.loads(run.metrics.read_text())["ap50"] > 0.7
+
+    source.unlink()
+    run.metrics.unlink()
+    assert "Resuming after step 2" in train(config, run.path, resume=True).log.read_text()
+
+
+def test_the_users_own_settings_win_over_inherited_ones(tmp_path):
+    source = tiny_config("anchors=yolov3", "rpn.channels=8", "roi_head.pool_size=5")
+    mine = write(tmp_path / "mine.yaml", "base: custom\nroi_head: {hidden: 64}")
+    config = inherit(load_config(mine, ["rpn.channels=24"]), source)
+    assert (config.roi_head.hidden, config.rpn.channels, config.roi_head.pool_size) == (64, 24, 5)
+    assert config.anchors.model_dump() == source.anchors.model_dump()
+    assert inherit(load_config("custom", ["anchors=auto"]), source).anchors.auto
+    assert inherit(load_config("custom", ["anchors.ratios=[3]"]), source).anchors.shapes is None
+
+
+def test_a_detector_is_inherited_with_its_matching_unless_the_config_names_another():
+    one_stage = load_config("free_anchor", ["model.backbone=test_resnet"])
+    config = inherit(load_config("custom"), one_stage)
+    assert (config.model.detector, config.matches_freely) == ("retinanet", True)
+    config = inherit(load_config("retinanet"), tiny_config())
+    assert (config.model.detector, config.model.backbone) == ("retinanet", "test_resnet")
+    assert config.anchors.strides == (8, 16, 32, 64, 128)

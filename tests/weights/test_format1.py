@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 import frcnn
 from frcnn.cli.main import main
+from frcnn.weights.file import read_info
 from tests.helpers import ROOT
 
 
@@ -41,3 +42,15 @@ def test_it_resumes_to_the_weights_that_it_reached(old):
     (run / "metrics.json").unlink()
     assert main(["train", str(run / "config.yaml"), f"data.root={old / 'data'}", "--resume"]) == 0
     torch.testing.assert_close(load_file(weights), expected, atol=1e-4, rtol=1e-3)
+
+
+def test_it_resumes_twice_from_a_shipped_config_that_has_changed_since(old):
+    """Its limits may come from validation labels, and its holdout from another rule. Both stay."""
+    run = old / "run"
+    before = (run / "holdout.json").read_text()
+    for _ in range(2):
+        (run / "metrics.json").unlink()
+        frcnn.train("custom", f"data.root={old / 'data'}", out=run, resume=True)
+        assert json.loads((run / "holdout.json").read_text()).keys() == json.loads(before).keys()
+    assert json.loads((run / "run.json").read_text())["format_version"] == 2
+    assert len(read_info(run / "model.safetensors").history.trained) == 12
