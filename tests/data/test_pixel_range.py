@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 import tifffile
 
+import frcnn
 from frcnn.config import dump_config, override_config, parse_config
+from frcnn.data.dataset import load_for_scoring
 from frcnn.data.images import record_pixels
 from frcnn.data.pictures import as_pixels
 from frcnn.errors import UserError
-from tests.helpers import settings, voc_xml, write
+from frcnn.training.loop import train
+from tests.helpers import settings, tiny_config, voc_xml, write
 
 
 def write_frames(root, ground, level, dtype, spoil=lambda frame: None, side=16):
@@ -80,3 +83,16 @@ def test_images_on_another_scale_are_refused(tmp_path, load):
 def test_a_bad_range_names_the_choices(value):
     with pytest.raises(UserError, match=r"input\.pixel_range: give \[low, high\], per_image"):
         settings(f"input.pixel_range={value}")
+
+
+def test_the_weights_keep_the_range_for_scoring_and_prediction(tmp_path, load):
+    write_frames(tmp_path / "data", 29500, 30700, np.uint16)
+    root = f"data.root={tmp_path / 'data'}"
+    expected = load(root).splits["val"].records[0]
+    train(tiny_config(root, "train.steps=1"), tmp_path / "run")
+    config = frcnn.load(tmp_path / "run").config
+    assert config.input.pixel_range == expected.pixel_range
+    np.testing.assert_array_equal(as_pixels(expected.path, config.input), record_pixels(expected))
+    assert {each.pixel_range for each in load_for_scoring(config).splits["val"].records} == {
+        expected.pixel_range
+    }
