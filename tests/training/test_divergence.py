@@ -1,8 +1,9 @@
 import json
+import re
 
 import pytest
 
-from frcnn.config import load_config
+from frcnn.config import load_config, override_config
 from frcnn.errors import UserError
 from frcnn.training.loop import train
 from frcnn.training.trainer import TOTAL, Trainer
@@ -51,6 +52,13 @@ def test_a_loss_that_settles_after_an_explosion_does_not_hide_a_dead_network(
     for _ in range(2):  # resuming does not forget it
         with pytest.raises(UserError, match=r"to 390 by step 3.*did not recover"):
             train(detects_nothing, tmp_path, resume=True)
+
+
+def test_a_dead_network_is_not_trained_to_the_end(detects_nothing, tmp_path, monkeypatch):
+    report_losses(monkeypatch, {2: 1e5})
+    with pytest.raises(UserError, match="did not recover"):
+        train(override_config(detects_nothing, ["train.steps=30", "eval.every=1"]), tmp_path)
+    assert re.findall(r"Validation at step (\d+)", (tmp_path / "train.log").read_text()) == ["6", "12"]
 
 
 @pytest.mark.parametrize(

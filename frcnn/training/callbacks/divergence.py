@@ -2,17 +2,17 @@
 
 Losses are measured against the first step's, which no learning rate has touched. A spike proves nothing by
 itself, since healthy runs have them. A run is stopped when its steps keep failing, or when its loss has
-exploded and the final weights detect next to nothing.
+exploded and the network still detects next to nothing long after, or at the end.
 """
 
 import json
 import logging
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from frcnn.atomic import write_atomically
 from frcnn.data.batch_sampler import training_batches
-from frcnn.evaluation.metrics import Metrics
 from frcnn.training.callbacks.events import Event
 from frcnn.training.faults import Diverged
 from frcnn.training.metrics import LR
@@ -23,7 +23,8 @@ log = logging.getLogger(__name__)
 MAX_FAILED, WITHIN_STEPS = 8, 40
 LOWEST_BASELINE = 2.0  # about an untrained head's loss; a fine-tuned or resumed run starts far below it
 HUGE, HIGH = 1000, 20  # times the baseline. One huge loss is an explosion, and so are two high ones in a row.
-DEAD_AP50 = 0.05
+DEAD_AP50, DEAD_AP50_MID_RUN = 0.05, 0.01
+RECOVERY = 0.2  # the share of the schedule that a network is given to recover in
 LOWER_LR = "The likely cause is too high a learning rate: lower train.lr, or raise train.warmup_steps."
 
 
@@ -42,10 +43,11 @@ class DivergenceCheck:
         self.failures: deque[Failure] = deque()
         self.first_loss: float | None = None
         self.last_was_high = False
-        self.explosion = ""  # the first, in words
+        self.explosion, self.exploded_at = "", 0  # the first, in words, and its step
         if job.run.explosion.exists():
             earlier = json.loads(job.run.explosion.read_bytes())
-            self.explosion = earlier["text"] if earlier["step"] <= job.trainer.steps_done else ""
+            if earlier["step"] <= job.trainer.steps_done:
+                self.explosion, self.exploded_at = earlier["text"], earlier["step"]
 
     def on_step(self, event: Event) -> None:
         self.unread.append(event)
@@ -54,12 +56,16 @@ class DivergenceCheck:
                 self._check(each)
             self.unread.clear()
 
+    def on_validation(self, event: Event) -> None:
+        if event.step - self.exploded_at >= RECOVERY * event.total_steps:
+            self.require_recovery(event.metrics, DEAD_AP50_MID_RUN)
+
     def failed(self, step: int) -> bool:
         return any(failure.step == step for failure in self.failures)
 
-    def check_final(self, metrics: Metrics) -> None:
+    def require_recovery(self, metrics: Mapping[str, Any], least: float = DEAD_AP50) -> None:
         """A dead network's loss settles at an ordinary value, so only its score gives it away."""
-        if self.explosion and metrics["ap50"] is not None and metrics["ap50"] < DEAD_AP50:
+        if self.explosion and metrics["ap50"] is not None and metrics["ap50"] < least:
             raise Diverged(
                 f"The training diverged. {self.explosion} The network did not recover: its AP50 is "
                 f"{metrics['ap50']:.3f}. {LOWER_LR}"
@@ -74,6 +80,7 @@ class DivergenceCheck:
             self.first_loss = loss
         times = loss / max(self.first_loss, LOWEST_BASELINE)
         if not self.explosion and (times > HUGE or (times > HIGH and self.last_was_high)):
+            self.exploded_at = event.step
             self.explosion = (
                 f"The loss exploded from {self.first_loss:.3g} to {loss:.3g} by step {event.step}, "
                 f"at a learning rate of {event.metrics[LR]:.3g}."

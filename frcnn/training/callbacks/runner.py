@@ -85,7 +85,7 @@ class CallbackRunner:
 
     def _end(self) -> None:
         scores = json.loads(self.scores)
-        self.divergence.check_final(scores)
+        self.divergence.require_recovery(scores)
         write_atomically(self.job.run.metrics, self.scores)
         self.dispatch(
             "on_end", Event(self.trainer.steps_done, self.trainer.total_steps, self.job.run.path, scores)
