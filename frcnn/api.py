@@ -218,9 +218,10 @@ def check(
     from frcnn.data.dataset import load_for_audit
     from frcnn.reports.contact_sheet import SHEET, contact_sheet
     from frcnn.reports.tables import audit_text
+    from frcnn.weights.history import inherited_history
 
     write_json, folder = _json_writer(json, outputs), _report_folder(out, outputs, settings, [SHEET])
-    dataset = load_for_audit(settings, progress)
+    dataset = load_for_audit(settings, progress, inherited_history(settings, progress))
     report = audit(dataset)
     write_json(report)
     log.info("%s", audit_text(report, settings.data.holdout))
@@ -283,6 +284,7 @@ def _score_files(
     from frcnn.evaluation.metrics import score
     from frcnn.inference.engine import detection_limit
     from frcnn.inference.result_reader import read_results
+    from frcnn.inference.trained import load_for_run
     from frcnn.reports.tables import metrics_table
     from frcnn.weights.file import read_info
 
@@ -296,8 +298,10 @@ def _score_files(
     given = source if isinstance(source, Path) else str(source)
     write_json = _json_writer(json, Outputs("eval", [given, detections, str(category_ids), *overrides]))
 
-    classes, held_out = (info.classes, info.held_out) if info else ([], None)
-    dataset = load_for_scoring(config, progress, open_images=False, classes=classes, held_out=held_out)
+    if info:
+        dataset = load_for_run(run.weights, info, config, progress, open_images=False)
+    else:
+        dataset = load_for_scoring(config, progress, open_images=False)
     split = dataset.splits["val"]
     config, note = with_limits_for(config, split.records)
     if note:

@@ -5,6 +5,7 @@ from typing import Any
 
 from frcnn.data.records import Split
 from frcnn.evaluation.coco import coco_scores
+from frcnn.evaluation.leaks import leak_metrics
 from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import curves
 
@@ -32,6 +33,7 @@ def score(split: Split, results: Sequence[Result], classes: Sequence[str], max_d
         "voc12_map": _mean(row["voc12_ap"] for row in per_class.values()),
         "split": split.name,
         "images": len(split.records),
+        **leak_metrics(split),
         "objects": sum(row["objects"] for row in per_class.values()),
         "true_positives": sum(row["true_positives"] for row in per_class.values()),
         "max_detections": max_detections,

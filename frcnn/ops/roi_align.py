@@ -22,7 +22,8 @@ def roi_align(
     """Pool `rois` `[B, R, 4]`, each from the one of `strides` that suits its size, to `[B, R, P, P, C]`."""
     known_strides = constant(strides, rois.device, torch.float32)
     ideal_stride = CANONICAL_STRIDE * area(rois).sqrt() / CANONICAL_SIZE * (1 + 1e-6)
-    level = (ideal_stride[..., None] >= known_strides[1:]).sum(-1)
+    # The first stride is compared too, since ONNX Runtime before 1.32 cannot sum over an empty axis.
+    level = ((ideal_stride[..., None] >= known_strides).sum(-1) - 1).clamp(min=0)
     first, rows, columns = table.layout(strides, level)
 
     x1, y1, x2, y2 = (rois / known_strides[level][..., None]).unbind(-1)

@@ -14,6 +14,7 @@ from frcnn.analysis.funnel import Funnel
 from frcnn.analysis.preferences import Preference
 from frcnn.data.images import record_pixels
 from frcnn.data.records import Record, Split
+from frcnn.evaluation.leaks import leak_note
 from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import Curve, curves
 from frcnn.reports.drawing import spread
@@ -54,6 +55,7 @@ def explain_page(
     return environment.get_template("explain.html").render(
         title=title,
         report=report,
+        leaks=leak_note(report["metrics"]),
         steps=STEPS,
         crops={step: _crops(i, funnel, split, classes) for i, step in enumerate(funnel.steps)},
         preferences=[_anchor_crops(preference, classes) for preference in preferences],
@@ -71,7 +73,7 @@ def explain_text(report: dict[str, Any]) -> str:
         step, now = STEPS[loss["step"]], "" if loss["value"] is None else f", now {loss['value']}"
         text += f"\nThe largest loss is at {step.title}. {step.meaning}"
         text += f"\nChange {loss['key']}{now}. {loss['advice']}"
-    return text
+    return f"{text}\n{leak_note(report['metrics'])}".rstrip()
 
 
 def _crops(step: int, funnel: Funnel, split: Split, classes: Sequence[str]) -> list[Crop]:

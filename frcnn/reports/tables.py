@@ -6,6 +6,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from frcnn.data.problems import Problem, summarise
+from frcnn.evaluation.leaks import leak_note
 from frcnn.evaluation.metrics import Metrics
 
 
@@ -28,8 +29,8 @@ def metrics_table(metrics: Metrics) -> str:
     return (
         f"{table(['class', 'objects', 'AP', 'AP50', 'AP75', 'VOC07 AP', 'VOC12 AP'], rows)}\n"
         f"AP by size: {sizes}. Scored on {metrics['split']}, {metrics['images']} images, "
-        f"with a limit of {metrics['max_detections']} detections an image."
-    )
+        f"with a limit of {metrics['max_detections']} detections an image. {leak_note(metrics)}"
+    ).rstrip()
 
 
 def audit_text(report: dict[str, Any], holdout: float) -> str:

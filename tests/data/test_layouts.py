@@ -212,8 +212,8 @@ def test_a_missing_image_is_not_replaced_by_another_splits(layout, tmp_path, loa
 
 
 def test_splits_can_be_chosen_joined_and_taken_from_any_subfolder(tmp_path, load):
-    for name in ("day", "dusk", "night"):
-        write_voc(tmp_path / name, tmp_path / name, scenes(2))
+    for seed, name in enumerate(("day", "dusk", "night")):
+        write_voc(tmp_path / name, tmp_path / name, scenes(2, seed))
     dataset = load("data.train=[day,dusk]", "data.val=night")
     assert [each.id for each in dataset.splits["train"].records] == [
         f"{name}/im{number}.png" for name in ("day", "dusk") for number in range(2)

@@ -62,7 +62,7 @@ def test_one_scale_keeps_the_contrast_in_training_and_prediction(
 def test_a_stated_range_is_used_and_per_image_is_the_scale_of_a_model_without_one(tmp_path, load):
     write_frames(tmp_path, 1000, 3000, np.uint16)
     stated, own = load("input.pixel_range=0,5000"), load("input.pixel_range=per_image")
-    assert stated.overrides == own.overrides == ()
+    assert "pixel_range" not in " ".join(stated.overrides + own.overrides)
     assert record_pixels(stated.splits["val"].records[0])[40, 40, 0] == 153
     record = own.splits["val"].records[0]
     assert record_pixels(record)[40, 40, 0] == as_pixels(record.path, settings().input)[40, 40, 0] == 187

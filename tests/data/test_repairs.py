@@ -24,7 +24,7 @@ GOOD = ("red", (10, 10, 20, 20))
 
 
 def with_odd_image(root, objects, size=(64, 64), recorded=None):
-    write_devkit(root, train=scenes(3) | {"odd": (size, [])}, val=scenes(1, prefix="v"))
+    write_devkit(root, train=scenes(3) | {"odd": (size, [])}, val=scenes(1, seed=1, prefix="v"))
     return write(root / "Annotations/odd.xml", voc_xml(recorded or size, objects))
 
 
@@ -44,7 +44,7 @@ def test_a_repair_is_made_and_counted_and_scoring_keeps_the_object(bbox, trained
     document = coco_document(made)
     document["annotations"].append(document["annotations"][0] | {"id": 1, "bbox": bbox})
     write(tmp_path / "instances_train.json", json.dumps(document))
-    write_coco(tmp_path, tmp_path / "instances_val.json", {"b": made["a"]})
+    write_coco(tmp_path, tmp_path / "instances_val.json", {"b": ((64, 64), [("red", (30, 30, 50, 50))])})
     dataset = load()
     assert [box for _, box in as_scenes(dataset)["a"][1]] == [GOOD[1], *trained_on]
     assert [cause in problem.cause for problem in dataset.problems] == [True]
@@ -181,9 +181,8 @@ def test_background_images_alone_are_refused(tmp_path, load):
 def test_check_reports_counts_similar_classes_and_shared_images(tmp_path):
     box = GOOD[1]
     train = {"a": ((64, 64), [("stop sign", box), GOOD, GOOD]), "b": ((60, 64), [("StopSign", box)])}
-    write_devkit(
-        tmp_path / "d", train=train, val={"c": (train["b"][0], [("owl", box)])}, test={"e": ((9, 9), [])}
-    )
+    train["copy"] = (64, 64), [("owl", (30, 30, 50, 50))]
+    write_devkit(tmp_path / "d", train=train, val={"c": train["copy"]}, test={"e": ((9, 9), [])})
     words = [
         ROOT / "configs/custom.yaml",
         f"data.root={tmp_path / 'd'}",
@@ -204,7 +203,7 @@ def test_check_reports_counts_similar_classes_and_shared_images(tmp_path):
         "exact duplicate",
         "differ only in case or spacing",
         "'owl' is seen only in validation",
-        "b.png",
+        "c.png",
     ):
         assert text in causes
     assert (tmp_path / "contact_sheet.jpg").exists()
