@@ -7,7 +7,23 @@ from importlib import import_module
 import_module("frcnn.anchors")
 import_module("frcnn.export")
 
-from frcnn.api import anchors, check, evaluate, explain, export, load, predict, train  # noqa: E402
+from frcnn.api import anchors, check, dataset, evaluate, explain, export, load, predict, train  # noqa: E402
+from frcnn.data.samples import Data, Sample  # noqa: E402
 from frcnn.errors import UserError  # noqa: E402
+from frcnn.models.parts import Parts  # noqa: E402
 
-__all__ = ["UserError", "anchors", "check", "evaluate", "explain", "export", "load", "predict", "train"]
+__all__ = [
+    "Data",
+    "Parts",
+    "Sample",
+    "UserError",
+    "anchors",
+    "check",
+    "dataset",
+    "evaluate",
+    "explain",
+    "export",
+    "load",
+    "predict",
+    "train",
+]

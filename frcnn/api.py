@@ -10,13 +10,16 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
+from functools import cache
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from frcnn.config import Config, ConfigSource, load_config
+from frcnn.data.samples import Data, Transform
 from frcnn.errors import UserError
+from frcnn.models.parts import Parts
 from frcnn.outputs import Outputs, set_aside, shortened, written_by_old_predict
 from frcnn.progress import Progress, silent
 from frcnn.run_folder import RUNS, RunFolder, find_weights
@@ -34,11 +37,24 @@ MAX_CLUSTERS = 1000
 EXPORT_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 
+def dataset(config: ConfigSource, *overrides: str, progress: Progress = silent) -> Data:
+    """Just what training on this dataset or config would see, or the error that it would raise."""
+    from frcnn.data.dataset import load_for_training
+    from frcnn.data.own_data import as_data
+    from frcnn.weights.history import inherited_history
+
+    settings = load_config(config, overrides)
+    return as_data(load_for_training(settings, progress, inherited_history(settings, progress)), settings)
+
+
 def train(
-    config: ConfigSource,
+    config: ConfigSource = "custom",
     *overrides: str,
     out: AnyPath | None = None,
     resume: bool = False,
+    data: Data | None = None,
+    transform: Transform | None = None,
+    parts: Parts | None = None,
     callbacks: Sequence[object] = (),
     progress: Progress = silent,
 ) -> Path:
@@ -52,20 +68,22 @@ def train(
 
     from frcnn.training import loop
 
-    return loop.train(settings, folder, name, progress, resume, callbacks=callbacks).path
+    return loop.train(settings, folder, name, progress, resume, callbacks, data, transform, parts).path
 
 
-def load(run: AnyPath | None, *overrides: str) -> "Predictor":
+def load(run: AnyPath | None, *overrides: str, parts: Parts | None = None) -> "Predictor":
     """Open a run, to call on images."""
     from frcnn.inference.predictor import Predictor
     from frcnn.reports.drawing import draw_prediction
 
-    return Predictor(_open(run, overrides), draw_prediction)
+    return Predictor(_open(run, overrides, parts), draw_prediction)
 
 
 def evaluate(
     run: ConfigSource | None = None,
     *overrides: str,
+    data: Data | None = None,
+    parts: Parts | None = None,
     detections: AnyPath | None = None,
     category_ids: str | None = None,
     out: AnyPath | None = None,
@@ -81,19 +99,20 @@ def evaluate(
     from frcnn.reports.eval_files import EVAL_FILES, write_eval_files
     from frcnn.reports.tables import metrics_table
 
-    if detections is not None and run is not None and out is None:
+    if detections is not None and run is not None and out is None and data is None:
         return _score_files(run, overrides, _path(detections), category_ids, json, progress)
     if detections is not None or category_ids is not None or isinstance(run, Mapping):
         raise UserError("Use --detections as: eval CONFIG --detections PATH [key=value ...] [--json FILE]")
     if out is not None and RunFolder(_path(out)).record.exists():
         raise UserError(f"{out} is a run folder, whose metrics.json would be replaced. Choose another --out.")
-    outputs = Outputs("eval", [find_weights(_optional(run)), *overrides])
+    open_run, inputs = _scoring(run, overrides, data, parts, progress)
+    outputs = Outputs("eval", [find_weights(_optional(run)), *inputs])
     folder = None if out is None else outputs.claim_folder(_path(out), EVAL_FILES)
     write_json = _json_writer(json, outputs)
 
-    run_folder, engine, dataset = _open_with_data(run, overrides, progress)
+    run_folder, engine, dataset = open_run()
     split, classes = dataset.splits["val"], dataset.classes
-    variant = f"-{zlib.crc32(ascii(sorted(overrides)).encode()):08x}" if overrides else ""
+    variant = f"-{zlib.crc32(ascii(sorted(inputs)).encode()):08x}" if inputs else ""
     usual = run_folder.path / "eval" / (shortened(re.sub(r"\W+", "-", split.name)) + variant)
     folder = folder or outputs.claim_default(usual, EVAL_FILES)
     with _within_memory(split):
@@ -109,6 +128,8 @@ def evaluate(
 def explain(
     run: AnyPath | None = None,
     *overrides: str,
+    data: Data | None = None,
+    parts: Parts | None = None,
     out: AnyPath | None = None,
     json: AnyPath | None = None,
     progress: Progress = silent,
@@ -120,14 +141,15 @@ def explain(
     from frcnn.reports.explain_page import PAGE, explain_page, explain_text
 
     weights = find_weights(_optional(run))
-    outputs = Outputs("explain", [weights, *overrides])
+    open_run, inputs = _scoring(run, overrides, data, parts, progress)
+    outputs = Outputs("explain", [weights, *inputs])
     write_json = _json_writer(json, outputs)
     if out is None:
         path = outputs.claim_default(weights.parent / PAGE)
     else:
         path = outputs.claim_folder(_path(out), [PAGE]) / PAGE
 
-    run_folder, engine, dataset = _open_with_data(run, overrides, progress)
+    run_folder, engine, dataset = open_run()
     split = dataset.splits["val"]
     with _within_memory(split):
         followed = follow_objects(engine, split.records, progress)
@@ -148,6 +170,7 @@ def predict(
     *overrides: str,
     out: AnyPath | None = None,
     draw_from: float = 0.5,
+    parts: Parts | None = None,
     progress: Progress = silent,
 ) -> Path:
     """Detect objects in images, folders or videos. Returns the folder of drawings and detections.json."""
@@ -169,7 +192,7 @@ def predict(
     )
     outputs.claim_folder(folder, [] if from_old_version else [DETECTIONS])
 
-    opened, media = _open(run, overrides), plan_drawings(files, folder, outputs)
+    opened, media = _open(run, overrides, parts), plan_drawings(files, folder, outputs)
     if from_old_version:
         set_aside(folder / DETECTIONS)
     if failed := predict_media(opened, media, folder, outputs, draw_from, progress):
@@ -178,7 +201,11 @@ def predict(
 
 
 def export(
-    run: AnyPath | None = None, *overrides: str, out: AnyPath | None = None, progress: Progress = silent
+    run: AnyPath | None = None,
+    *overrides: str,
+    out: AnyPath | None = None,
+    parts: Parts | None = None,
+    progress: Progress = silent,
 ) -> Path:
     """Write the whole detector as ONNX, once it agrees with PyTorch, and return the file's path."""
     if not all(map(find_spec, EXPORT_PACKAGES)):
@@ -194,7 +221,7 @@ def export(
     if not (earlier := not outputs.may_write(file) and is_export(file)):
         file = outputs.claim_default(file) if out is None else outputs.claim_file(file, "--out")
 
-    opened = _open(run, [*overrides, "device=cpu", "precision=fp32"])
+    opened = _open(run, [*overrides, "device=cpu", "precision=fp32"], parts)
     log.info("Exporting, which takes about a minute.")
     model, agreement = export_onnx(opened, progress)
     if earlier:  # so that no program goes on loading it
@@ -259,16 +286,24 @@ def anchors(
     return figures
 
 
-def _open(run: AnyPath | None, overrides: Sequence[str]) -> "Opened":
+def _open(run: AnyPath | None, overrides: Sequence[str], parts: Parts | None) -> "Opened":
     from frcnn.inference.opening import open_weights
 
-    return open_weights(_optional(run), overrides)
+    return open_weights(_optional(run), overrides, parts)
 
 
-def _open_with_data(run: AnyPath | None, overrides: Sequence[str], progress: Progress) -> "Trained":
+def _scoring(
+    run: AnyPath | None, overrides: Sequence[str], data: Data | None, parts: Parts | None, progress: Progress
+) -> tuple[Callable[[], "Trained"], list[str]]:
+    """A function that opens the run with its data, and the words that tell this call from others."""
+    from frcnn.data.holdout import record_checksum
     from frcnn.inference.trained import open_run
 
-    return open_run(_optional(run), overrides, progress)
+    opened = cache(lambda: open_run(_optional(run), overrides, progress, data, parts))
+    if data is None:
+        return opened, [*overrides]
+    checksums = [record_checksum(record) for record in opened().dataset.splits["val"].records]
+    return opened, [*overrides, f"data={zlib.crc32(ascii(checksums).encode()):08x}"]
 
 
 def _score_files(
@@ -334,7 +369,7 @@ def _within_memory(split: "Split") -> AbstractContextManager[None]:
 
     largest = max(split.records, key=lambda record: record.height * record.width)
     return within_memory(
-        f"the images, of which the largest is {largest.path}, {largest.width}×{largest.height}"
+        f"the images, of which the largest is {largest.path or largest.id}, {largest.width}×{largest.height}"
     )
 
 

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 
 from frcnn.data.files import checksum
 from frcnn.data.folder import name
-from frcnn.data.images import record_pixels
 from frcnn.data.records import Record
 
 HeldOut = Mapping[str, tuple[str, int]]  # by image id, the file's name and checksum
@@ -71,7 +70,7 @@ def recognise(records: Sequence[Record], held_out: HeldOut) -> set[int]:
 
 def record_checksum(record: Record) -> int:
     """Of an image's file and its labels, as `run.json` keeps it."""
-    content = checksum(record.path) if record.path else zlib.crc32(record_pixels(record).tobytes())
+    content = record.source.checksum if record.source else checksum(str(record.path))
     frame = repr((content, record.height, record.width, record.orientation)).encode()
     return zlib.crc32(b"".join([frame, *(column.tobytes() for column in record.objects)]))
 

@@ -71,7 +71,10 @@ class SampleSource:
 @dataclass(frozen=True)
 class Pixels:
     array: np.ndarray
-    checksum: int = 0
+
+    @property
+    def checksum(self) -> int:
+        return zlib.crc32(self.array.data)
 
     def pixels(self) -> np.ndarray:
         return self.array
@@ -81,7 +84,7 @@ def index_sample(source: SampleSource) -> Record:
     """The record of an item, which holds its labels and size and not its pixels."""
     record = source.record([source.index])
     return replace(
-        record, id=source.index, source=replace(source, checksum=zlib.crc32(record_pixels(record).data))
+        record, id=source.index, source=replace(source, checksum=Pixels(record_pixels(record)).checksum)
     )
 
 
@@ -159,7 +162,7 @@ def _objects(boxes: Any, labels: Any, size: Sequence[int], num_classes: int) -> 
 def seeded(seeds: Sequence[int]) -> Iterator[None]:
     """The global generators of Python, NumPy and PyTorch, which a caller's own code draws from."""
     seed = int(np.random.default_rng([*seeds, 1]).integers(1 << 32))
-    before = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    before = random.getstate(), np.random.get_state(legacy=False), torch.get_rng_state()
     random.seed(seed)
     np.random.seed(seed)
     torch.default_generator.manual_seed(seed)

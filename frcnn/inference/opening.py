@@ -9,6 +9,7 @@ from typing import NamedTuple
 from frcnn.config import Config, override_config
 from frcnn.errors import UserError
 from frcnn.inference.engine import Engine
+from frcnn.models.parts import Parts, as_parts
 from frcnn.run_folder import RunFolder, find_weights
 from frcnn.runtime import choose_runtime
 from frcnn.weights.file import WeightsInfo, load_model, read_weights
@@ -28,10 +29,11 @@ class Opened(NamedTuple):
     engine: Engine
 
 
-def open_weights(path: Path | None, overrides: Sequence[str]) -> Opened:
+def open_weights(path: Path | None, overrides: Sequence[str], parts: Parts | None = None) -> Opened:
     """`path` is a run folder, a weights file, or None for the newest run."""
     weights = find_weights(path)
     run, (info, tensors) = RunFolder(weights.parent), read_weights(weights)
+    as_parts(parts).require(info.parts, weights)
     log.info(
         "Using %s%s", "the newest run, " * (path is None), run.path if weights == run.weights else weights
     )
@@ -59,7 +61,7 @@ def open_weights(path: Path | None, overrides: Sequence[str]) -> Opened:
     return Opened(
         weights,
         info,
-        Engine(load_model(tensors, config, len(info.classes)).to(runtime.device), config, runtime),
+        Engine(load_model(tensors, config, len(info.classes), parts).to(runtime.device), config, runtime),
     )
 
 

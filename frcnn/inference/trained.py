@@ -9,11 +9,14 @@ from typing import NamedTuple
 from frcnn.config import Config, override_config
 from frcnn.data.dataset import load_for_scoring
 from frcnn.data.leaks import gate_scoring
+from frcnn.data.own_data import for_scoring
 from frcnn.data.records import Dataset
+from frcnn.data.samples import Data
 from frcnn.data.splits import NoSuchSplit
 from frcnn.errors import UserError
 from frcnn.inference.engine import Engine
 from frcnn.inference.opening import open_weights
+from frcnn.models.parts import Parts
 from frcnn.progress import Progress
 from frcnn.run_folder import RunFolder
 from frcnn.weights.file import WeightsInfo
@@ -29,16 +32,25 @@ class Trained(NamedTuple):
 
 
 def open_run(
-    path: Path | None, overrides: Sequence[str], progress: Progress, data: Dataset | None = None
+    path: Path | None,
+    overrides: Sequence[str],
+    progress: Progress,
+    data: Data | None = None,
+    parts: Parts | None = None,
 ) -> Trained:
     """`open_weights`, with the data to score them on. `data`, if given, stands in for `data.root`."""
-    weights, info, engine = open_weights(path, overrides)
+    weights, info, engine = open_weights(path, overrides, parts)
     config = engine.config
+    if data is None and config.data.root is None and info.step:
+        raise UserError(
+            f"{weights} was trained on data from Python. Pass data= again, or set data.root=PATH."
+        )
     if data is None:
         dataset = load_for_run(weights, info, config, progress)
     else:
         history = history_of(weights, info, None, progress)
-        dataset = gate_scoring(data, history, {}, config.eval.allow_training_images, progress)
+        given = for_scoring(data, dict(zip(info.classes, info.category_ids, strict=True)), config, progress)
+        dataset = gate_scoring(given, history, {}, config.eval.allow_training_images, progress)
     log.info("Scoring '%s'%s", dataset.splits["val"].name, f" of {config.data.root}" * (data is None))
 
     records = dataset.splits["val"].records
@@ -46,7 +58,7 @@ def open_run(
     if unknown := sorted(present - set(info.classes)):
         if len(unknown) == len(present):
             raise UserError(
-                f"The model knows none of the classes in {config.data.root}. "
+                f"The model knows none of the classes in {config.data.root if data is None else 'data='}. "
                 f"It has {', '.join(info.classes)}; the data has {', '.join(unknown)}."
             )
         log.warning("The model does not know these classes, which will score 0: %s", ", ".join(unknown))

@@ -1,19 +1,24 @@
 """The parts of a detector that a caller can give as Python objects. docs/extending.md has examples."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from torch import nn
+from frcnn.errors import UserError
 
-from frcnn.models.losses import BoxLoss
-from frcnn.models.matching import Matching
-from frcnn.models.roi_head import RoIHead
-from frcnn.stages.anchor_target import AnchorTargetLayer
-from frcnn.stages.detection import DetectionLayer
-from frcnn.stages.proposal import ProposalLayer
-from frcnn.stages.proposal_target import ProposalTargetLayer
-from frcnn.stages.sampling import Sampler
+if TYPE_CHECKING:  # `import frcnn` does not import PyTorch
+    from torch import nn
+
+    from frcnn.models.losses import BoxLoss
+    from frcnn.models.matching import Matching
+    from frcnn.models.roi_head import RoIHead
+    from frcnn.stages.anchor_target import AnchorTargetLayer
+    from frcnn.stages.detection import DetectionLayer
+    from frcnn.stages.proposal import ProposalLayer
+    from frcnn.stages.proposal_target import ProposalTargetLayer
+    from frcnn.stages.sampling import Sampler
 
 # These shape training alone, so weights open without them.
 TRAINING_ONLY = (
@@ -58,3 +63,19 @@ class Parts:
             for key, part in given.items()
             if part is not None
         }
+
+    def require(self, saved: Mapping[str, str], weights: object) -> None:
+        """`saved` are the `names` of the parts that the weights were trained with."""
+        missing = [key for key in saved if key not in TRAINING_ONLY and getattr(self, key, None) is None]
+        if missing:
+            wanted = ", ".join(f"{key}=<your {saved[key]}>" for key in missing)
+            raise UserError(
+                f"{weights} was trained with parts of your own. Open it from Python, "
+                f"with parts=frcnn.Parts({wanted})."
+            )
+
+
+def as_parts(parts: Parts | None) -> Parts:
+    if not isinstance(parts, Parts | None):
+        raise UserError(f"parts= takes frcnn.Parts(backbone=..., ...), not a {type(parts).__name__}.")
+    return parts or Parts()

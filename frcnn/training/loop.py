@@ -10,6 +10,8 @@ from pathlib import Path
 from frcnn.config import Config
 from frcnn.data.batch_sampler import training_batches
 from frcnn.data.batches import load_batches
+from frcnn.data.samples import Data, Transform
+from frcnn.models.parts import Parts, as_parts
 from frcnn.progress import Progress, silent
 from frcnn.run_folder import RunFolder
 from frcnn.runtime import choose_runtime
@@ -30,12 +32,21 @@ def train(
     progress: Progress = silent,
     resume: bool = False,
     callbacks: Iterable[object] = (),
+    data: Data | None = None,
+    transform: Transform | None = None,
+    parts: Parts | None = None,
 ) -> RunFolder:
     """Train, score the final weights, and return the run. With `resume`, go on with the run if it exists."""
     callbacks = check_callbacks(callbacks)
     runtime = choose_runtime(config)
     with join_process_group(runtime.device) as group, ExitStack() as stack:
-        job = prepare(Request(config, out, name, resume), runtime, group, progress, stack)
+        job = prepare(
+            Request(config, out, name, resume, data, transform, as_parts(parts)),
+            runtime,
+            group,
+            progress,
+            stack,
+        )
         trainer, run = job.trainer, job.run
         if group.on_rank_zero(run.metrics.exists):
             log.info("%s has finished already. Its scores are in %s.", run.path, run.metrics.name)
@@ -63,7 +74,14 @@ def _run_steps(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Pr
         for spec in specs
         for i in range(accumulate)
     )
-    with closing(load_batches(micro_batches, config.data, trainer.runtime.device)) as batches:
+    batches = load_batches(
+        micro_batches,
+        config.data,
+        trainer.runtime.device,
+        transform=job.request.transform,
+        num_classes=len(job.dataset.classes),
+    )
+    with closing(batches):
         for step in range(trainer.steps_done + 1, total + 1):
             metrics = trainer.step(islice(batches, accumulate))
 

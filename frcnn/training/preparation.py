@@ -17,10 +17,13 @@ from frcnn.data.dataset import load_gated
 from frcnn.data.download import archives_for, fetch_coco_weights, fetch_missing
 from frcnn.data.history import History
 from frcnn.data.holdout import HeldOut, remember
+from frcnn.data.own_data import for_training
 from frcnn.data.problems import summarise
 from frcnn.data.records import Dataset
+from frcnn.data.samples import Data, Transform
 from frcnn.errors import UserError
 from frcnn.models.build import build_detector
+from frcnn.models.parts import Parts
 from frcnn.models.timm_models import check_backbone_name
 from frcnn.progress import Progress
 from frcnn.run_folder import RunFolder, find_resumable, find_weights, require_free
@@ -29,7 +32,7 @@ from frcnn.training.checkpoints import load_newest_checkpoint
 from frcnn.training.distributed import ProcessGroup
 from frcnn.training.resume import Earlier, check_changes, fingerprint
 from frcnn.training.trainer import Trainer
-from frcnn.weights.file import WeightsInfo, read_weights
+from frcnn.weights.file import WeightsInfo, is_torchvision, read_info, read_weights
 from frcnn.weights.fine_tune import inherit, start_from
 from frcnn.weights.history import inherited_history
 from frcnn.weights.migrations import RECORD_VERSION
@@ -42,7 +45,14 @@ class Request(NamedTuple):
     out: Path | None
     name: str
     resume: bool
-    data: Dataset | None = None  # in place of `data.root`; without a "val", images are held out
+    data: Data | None  # in place of `data.root`
+    transform: Transform | None
+    parts: Parts
+
+    def own(self) -> dict[str, str]:
+        """What was passed from Python, and must be passed again to resume."""
+        transform = getattr(self.transform, "__name__", type(self.transform).__name__)
+        return self.parts.names() | ({"transform": transform} if self.transform else {})
 
 
 class Job(NamedTuple):
@@ -52,13 +62,20 @@ class Job(NamedTuple):
     epoch_steps: int
     held_out: HeldOut
     history: History
+    request: Request
 
     def weights_info(self) -> WeightsInfo:
         """What the weights file says of the trainer's current step."""
         trainer, category_ids = self.trainer, self.dataset.splits["train"].category_ids
         steps = trainer.steps_done, trainer.total_steps
         return WeightsInfo(
-            trainer.config, self.dataset.classes, category_ids, *steps, self.held_out, self.history
+            trainer.config,
+            self.dataset.classes,
+            category_ids,
+            *steps,
+            self.held_out,
+            self.history,
+            self.request.parts.names(),
         )
 
 
@@ -85,20 +102,26 @@ def prepare(
     group.on_rank_zero(lambda: None if earlier else fetch_coco_weights(settings.init_from, progress))
     config = earlier.completed(request.config) if earlier else _with_architecture(request.config, group)
     check_backbone_name(config.model.backbone)
-    group.on_rank_zero(lambda: fetch_missing(archives_for(config.data), progress))
+    if request.parts.names():  # a graph would run their Python code once only
+        config = override_config(config, ["train.cuda_graphs=false"], stated=False)
+    if request.data is None:
+        group.on_rank_zero(lambda: fetch_missing(archives_for(config.data), progress))
     inherited = (
         earlier.inherited if earlier else group.on_rank_zero(lambda: inherited_history(config, progress))
     )
     reading = config
     if earlier and config.input.pixel_range is None and earlier.config.input.pixel_range is None:
         reading = override_config(config, ["input.pixel_range=per_image"])  # as the run began
+    given = group.together(
+        lambda: None if request.data is None else for_training(request.data, reading, progress)
+    )
     dataset, history, division = group.together(
-        lambda: load_gated(reading, progress, inherited, earlier and earlier.division(config), request.data)
+        lambda: load_gated(reading, progress, inherited, earlier and earlier.division(config), given)
     )
     data = fingerprint(dataset)
     if len(set(group.from_each(lambda: zlib.crc32(json.dumps(data).encode())))) > 1:
         raise UserError(
-            f"The ranks see different data in {request.config.data.root}. Give all the same copy."
+            f"The ranks see different data in {request.config.data.root or 'data='}. Give all the same copy."
         )
 
     record = {
@@ -107,11 +130,12 @@ def prepare(
         "auto_anchors": earlier.record["auto_anchors"] if earlier else config.anchors.auto,
         "machine": {"processes": group.size, "device": runtime.device.type, "precision": runtime.precision},
         "data": data,
+        "own": request.own(),
         "division": division._asdict(),
         "inherited": inherited.to_json(),
     }
     start = group.on_rank_zero(lambda: _start(request, config, earlier, dataset, record, stack))
-    model = build_detector(start.config, len(dataset.classes), load_pretrained=False)
+    model = build_detector(start.config, len(dataset.classes), load_pretrained=False, parts=request.parts)
     if start.model_state is not None:
         model.load_state_dict(start.model_state)
     epoch_steps = steps_per_epoch(dataset.splits["train"].records, start.config)
@@ -120,7 +144,7 @@ def prepare(
     if start.checkpoint is not None:
         trainer.load_state_dict(start.checkpoint)
     held_out = remember(dataset.splits["val"].records) if dataset.held_out else {}
-    return Job(start.run, dataset, trainer, epoch_steps, held_out, history)
+    return Job(start.run, dataset, trainer, epoch_steps, held_out, history, request)
 
 
 def _open_earlier(request: Request, stack: ExitStack) -> Earlier | None:
@@ -161,7 +185,7 @@ def _start(
         checkpoint = _checkpoint_of(earlier.run)
 
     if checkpoint is None:
-        model_state, origin = _initial_weights(config, dataset.classes)
+        model_state, origin = _initial_weights(config, dataset.classes, request.parts)
     else:
         model_state, origin = checkpoint["model"], f"Resuming after step {checkpoint['steps_done']}."
 
@@ -212,10 +236,12 @@ def _checkpoint_of(run: RunFolder) -> dict[str, Any] | None:
     return checkpoint
 
 
-def _initial_weights(config: Config, classes: list[str]) -> tuple[dict[str, torch.Tensor], str]:
+def _initial_weights(config: Config, classes: list[str], parts: Parts) -> tuple[dict[str, torch.Tensor], str]:
     torch.manual_seed(config.seed)
     source = config.train.init_from and find_weights(config.train.init_from)
-    model = build_detector(config, len(classes), load_pretrained=source is None)
+    if source and not is_torchvision(source):
+        parts.require(read_info(source).parts, source)
+    model = build_detector(config, len(classes), load_pretrained=source is None, parts=parts)
     note = start_from(source, model, config, classes) if source else ""
     return model.state_dict(), note
 

@@ -13,14 +13,14 @@ from frcnn.errors import UserError
 from frcnn.run_folder import RunFolder
 from frcnn.weights.fine_tune import inherit
 from frcnn.weights.history import starts_from_run
-from frcnn.weights.migrations import read_record
+from frcnn.weights.migrations import read_record, with_frozen_stages
 
 # Keys, and sections ending in a dot, that cannot change what is learnt. The fingerprint covers the data's.
 HARMLESS = (
     *("device", "machine.device", "machine.precision", "rpn.sampled_backward", "model.pretrained_file"),
     *("eval.", "detection.", "proposal.pre_nms_test", "proposal.post_nms_test"),
     *("data.root", "data.format", "data.train", "data.val", "data.workers", "data.on_"),
-    *("train.compile", "train.log_every", "train.checkpoint_"),
+    *("train.compile", "train.cuda_graphs", "train.log_every", "train.checkpoint_"),
 )
 SCORING = ("detection.", "proposal.pre_nms_test", "proposal.post_nms_test")
 BATCHING = ("train.accumulate", "machine.processes")
@@ -36,7 +36,8 @@ class Earlier(NamedTuple):
     @classmethod
     def read(cls, run: RunFolder) -> "Earlier":
         config = load_config(run.config)
-        return cls(run, config, read_record(run, starts_from_run(config)), run.metrics.exists())
+        record = read_record(run, starts_from_run(config))
+        return cls(run, with_frozen_stages(config, record), record, run.metrics.exists())
 
     @property
     def inherited(self) -> History:
@@ -50,7 +51,7 @@ class Earlier(NamedTuple):
         """`config`, with what the run took from sources that may since have changed."""
         if self.record["first_version"] == 1:  # whose shipped configs, and rules for limits, were others
             layers = [Layer(self.config.model_dump(mode="json"), False), Layer(config.stated(), True)]
-            config = from_layers(layers, str(self.run.config))
+            config = with_frozen_stages(from_layers(layers, str(self.run.config)), self.record)
         elif "init_from" in config.stated().get("train", {}) and config.train.init_from:
             config = inherit(config, self.config)
         if config.anchors.auto and self.record["auto_anchors"]:
@@ -72,12 +73,15 @@ def check_changes(earlier: Earlier, now: Config, new_record: dict[str, Any]) -> 
     old, new = _settings(earlier.config, record), _settings(now, new_record)
     changed = {key: f"{key}: {old[key]} -> {new[key]}" for key in new if old[key] != new[key]}
     # How a batch is divided changes only rounding, unless BatchNorm learns or there is dropout.
-    divisible = now.model.norm_is_frozen and now.roi_head.kind != "vgg"
+    divisible = now.model.norm_is_frozen and now.roi_head.kind != "vgg" and not now.model.drop_path
     harmless = [
         text for key, text in changed.items() if key.startswith(HARMLESS) or (divisible and key in BATCHING)
     ]
     data_before, data_now = record["data"], new_record["data"]
     refused = [text for text in changed.values() if text not in harmless]
+    if record["own"].keys() != new_record["own"].keys():
+        passed = (", ".join(each["own"]) or "nothing" for each in (record, new_record))
+        refused.append(f"what was passed from Python: {' -> '.join(passed)}")
     if data_before["classes"] != data_now["classes"]:
         refused.append(f"the classes: {data_before['classes']} -> {data_now['classes']}")
     refused += _image_changes("training", data_before["train"], data_now["train"])

@@ -16,10 +16,11 @@ from frcnn.data.history import UNTRAINED, History
 from frcnn.errors import UserError
 from frcnn.models.build import build_detector
 from frcnn.models.detector import Detector
+from frcnn.models.parts import Parts
 from frcnn.weights.migrations import WEIGHTS_VERSION, migrate_metadata
 from frcnn.weights.torchvision import read_torchvision
 
-PLAIN = ("classes", "category_ids", "step", "total_steps", "held_out")  # the fields kept as JSON
+PLAIN = ("classes", "category_ids", "step", "total_steps", "held_out", "parts")  # kept as JSON
 MAX_HISTORY = 64 << 20  # in the metadata, which safetensors limits to 100 MB. A longer one becomes a tensor.
 
 
@@ -31,6 +32,7 @@ class WeightsInfo(NamedTuple):
     total_steps: int
     held_out: Mapping[str, tuple[str, int]]  # the images kept from training for want of a validation split
     history: History = UNTRAINED
+    parts: Mapping[str, str] = {}  # what the caller's own parts are called
 
 
 def save_weights(path: Path, model: Detector, info: WeightsInfo) -> None:
@@ -74,13 +76,16 @@ def read_weights(path: Path) -> tuple[WeightsInfo, dict[str, Tensor]]:
     return WeightsInfo(config, classes, list(range(1, len(classes) + 1)), 0, 0, {}), tensors
 
 
-def load_model(tensors: Mapping[str, Tensor], config: Config, classes: int) -> Detector:
+def load_model(
+    tensors: Mapping[str, Tensor], config: Config, num_classes: int, parts: Parts | None = None
+) -> Detector:
     """The saved weights in a model of `config`, which may differ from the saved one in its thresholds."""
-    model = build_detector(config, classes, load_pretrained=False)
+    model = build_detector(config, num_classes, load_pretrained=False, parts=parts)
     try:
         model.load_state_dict(tensors)
     except RuntimeError as error:
         raise UserError(
-            "The weights do not fit these settings. Remove any overrides that change the network."
+            "The weights do not fit these settings. Remove any overrides that change the network"
+            f"{', and pass parts of the same shapes as in training' if parts and parts.names() else ''}."
         ) from error
     return model.eval()

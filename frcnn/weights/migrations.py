@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+from frcnn.config import Config, override_config
 from frcnn.data.history import UNKNOWN, UNTRAINED
 from frcnn.errors import UserError
+from frcnn.models.timm_models import TimmModel
 from frcnn.run_folder import RunFolder
 
 WEIGHTS_VERSION = 2  # of model.safetensors
@@ -18,7 +20,7 @@ def migrate_metadata(metadata: dict[str, str], path: Path) -> dict[str, str]:
     if version > WEIGHTS_VERSION:
         raise UserError(f"{path} has format version {version}. Upgrade frcnn to open it.")
     if version == 1:
-        metadata = metadata | {"history": UNKNOWN.to_json()}
+        metadata = metadata | {"history": UNKNOWN.to_json(), "parts": "{}"}
     return metadata | {"format_version": str(WEIGHTS_VERSION)}
 
 
@@ -30,6 +32,7 @@ def migrate_record(record: dict[str, Any], run: RunFolder, fine_tuned: bool) -> 
     if version == 1:
         record = record | {
             "first_version": 1,
+            "own": {},
             "division": {
                 "left_out": [],
                 "held_out": list(record["data"]["val"]) if run.holdout.exists() else None,
@@ -37,6 +40,18 @@ def migrate_record(record: dict[str, Any], run: RunFolder, fine_tuned: bool) -> 
             "inherited": (UNKNOWN if fine_tuned else UNTRAINED).to_json(),
         }
     return record | {"format_version": RECORD_VERSION}
+
+
+def with_frozen_stages(config: Config, record: dict[str, Any]) -> Config:
+    """A run begun in version 1 froze the stages up to stride 4, even where that was the whole backbone."""
+    model = config.model
+    if record["first_version"] > 1 or not model.pretrained or model.frozen_stages is not None:
+        return config
+    body: Any = TimmModel(model.backbone, False).feature_extractor(
+        None if model.fpn else config.anchors.strides[0]
+    )
+    count = sum(stride <= 4 for stride in body.feature_info.reduction()[:2])
+    return override_config(config, [f"model.frozen_stages={count}"], stated=False)
 
 
 def read_record(run: RunFolder, fine_tuned: bool) -> dict[str, Any]:

@@ -94,7 +94,11 @@ class DivergenceCheck:
     def _fail(self, event: Event, finite: bool) -> None:
         step, records = event.step, self.job.dataset.splits["train"].records
         spec = next(training_batches(records, self.job.trainer.config, range(step - 1, step)))
-        images = {str(sample.record.path) for sample in spec.samples}
+        images = {
+            piece.record.path or f"sample {piece.record.id}"
+            for sample in spec.samples
+            for piece in sample.pieces
+        }
         if not finite:
             log.warning(
                 "Step %d was not finite and was skipped. Its images: %s", step, ", ".join(sorted(images))
