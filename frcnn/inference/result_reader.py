@@ -5,7 +5,8 @@ import logging
 import os
 import re
 from array import array
-from collections.abc import Sequence
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -24,7 +25,9 @@ from frcnn.inference.categories import Category, labels_of
 from frcnn.inference.result_files import class_file_names
 
 log = logging.getLogger(__name__)
-NOT_RESULTS = ("is not a list of detections", "Give COCO results, or a folder of devkit files.")
+CHUNK = 1 << 24  # characters; one detection, with any mask, may take half of that
+LIST_START = re.compile(r"\s*\[\s*(?:(?P<object>\{)|\]\s*$)")
+LIST_NEXT = re.compile(r"\s*(?:,\s*(?P<object>\{)|\]\s*$)")
 
 
 class _Rows:
@@ -90,31 +93,44 @@ def _read_coco(path: Path, split: Split) -> tuple[list[Result], list[Category]]:
     rows, categories = _Rows(split.records), dict[Category, int]()
     files = {os.path.normpath(record.path): i for i, record in enumerate(split.records) if record.path}
 
-    def take(row: dict[str, Any]) -> object:
-        if "bbox" not in row and "image_id" not in row:  # such as a mask
-            return row
-        try:
-            if (image := files.get(str(row.get("file_name")))) is None:
-                image = rows.image(row.get("image_id"))
-            else:  # as `predict` writes it, whose image ids are of its own inputs
-                rows.upright.add(image)
-            category = as_id(row.get("category_id")), str(row.get("category_name") or "")
-            code, score = categories.setdefault(category, len(categories)), number(row.get("score"), "score")
-            rows.values.extend((image, code, score, *corners(row.get("bbox"))))
-        except BadFile as error:
-            raise UserError(f"{path}, detection {len(rows.values) // 7 + 1}: {error}") from error
-        return None
-
     try:
-        text = read_text(path, MAX_JSON_BYTES)
-        if not re.match(r"\s*\[", text) or len(json.loads(text, object_hook=take)) != len(rows.values) // 7:
-            raise BadFile(*NOT_RESULTS)
-    except BadFile as error:
-        raise UserError(f"{path}: {error}") from error
+        for row in _json_objects(path):
+            try:
+                if (image := files.get(str(row.get("file_name")))) is None:
+                    image = rows.image(row.get("image_id"))
+                else:  # as `predict` writes it, whose image ids are of its own inputs
+                    rows.upright.add(image)
+                category = as_id(row.get("category_id")), str(row.get("category_name") or "")
+                code = categories.setdefault(category, len(categories))
+                rows.values.extend(
+                    (image, code, number(row.get("score"), "score"), *corners(row.get("bbox")))
+                )
+            except BadFile as error:
+                raise UserError(f"{path}, detection {len(rows.values) // 7 + 1}: {error}") from error
     except (ValueError, RecursionError) as error:
-        raise UserError(f"{path}: malformed JSON ({error}). Fix the file, or export it again.") from error
-    del text
+        raise UserError(
+            f"{path}: malformed JSON after {len(rows.values) // 7} detections. Export it again, as UTF-8."
+        ) from error
     return rows.results(), list(categories)
+
+
+def _json_objects(path: Path) -> Iterator[dict[str, Any]]:
+    """The objects of a JSON list, one at a time, as the text alone may be gigabytes."""
+    with path.open("rb") as start:
+        encoding = "utf-16" if start.read(2) in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8-sig"
+    with path.open(encoding=encoding) as file:
+        text, decode = file.read(CHUNK), json.JSONDecoder().raw_decode
+        if not (before := LIST_START.match(text)):
+            raise UserError(
+                f"{path} is not a list of detections. Give COCO results, or a folder of devkit files."
+            )
+        while before["object"]:
+            row, end = decode(text, before.start("object"))
+            yield row
+            if len(text) - end < CHUNK // 2 and (more := file.read(CHUNK)):
+                text, end = text[end:] + more, 0
+            if not (before := LIST_NEXT.match(text, end)):
+                raise ValueError("neither an object nor the end of the list")
 
 
 def _read_devkit(folder: Path, split: Split, classes: Sequence[str]) -> list[Result]:

@@ -56,6 +56,7 @@ def test_devkit_files_as_other_programs_write_them(tmp_path):
         ("r.json", "[{", "malformed JSON"),
         ("r.json", '[{"image_id": 8, "category_id": 7, "bbox": [1, 1, 1, 1], "score": 1}]', "category_id 7"),
         ("r.json", "[[1, 2]]", "not a list"),
+        ("r.json", '[{"image_id": 8, "category_id": 0, "bbox": [1, 1, 1, 1], "score": 1}', "JSON after 1"),
         (
             "r.json",
             '[{"image_id": 8, "category_id": 0, "bbox": [1, 1, 1, 1]}]',
@@ -143,3 +144,16 @@ def test_a_devkit_file_of_no_class_stops_where_a_class_lacks_its_file(tmp_path):
         write(tmp_path / f"comp4_det_val_{name}.txt", "0 0.9 11 11 30 30")
     with pytest.raises(UserError, match="no file for 'light', and no class matches comp4_det_val_signal"):
         labels_read(tmp_path, labelled([1, 2], labels=[0, 1]), ["car", "light"])
+
+
+@pytest.mark.parametrize(("encoding", "indent"), [("utf-8", None), ("utf-8-sig", 1), ("utf-16", None)])
+def test_a_long_file_is_read_in_pieces_to_what_json_gives(encoding, indent, tmp_path, monkeypatch):
+    monkeypatch.setattr("frcnn.inference.result_reader.CHUNK", 400)
+    rows = [
+        {"image_id": 0, "category_id": 1, "bbox": BOX, "score": i / 97, "note": '}, {"é]' * (i % 5)}
+        for i in range(97)
+    ]
+    path = write(tmp_path / "r.json", json.dumps(rows, indent=indent, ensure_ascii=False).encode(encoding))
+    (found,) = read_results(path, labelled([1], labels=[0]), ["a"])
+    assert found.scores.tolist() == [row["score"] for row in rows]
+    assert labels_read(write(path, " [ ]\n"), labelled([1], labels=[0]), "a") == [[]]
