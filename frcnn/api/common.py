@@ -1,0 +1,68 @@
+"""What the public functions share."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from frcnn.data.samples import Data
+from frcnn.models.parts import Parts
+from frcnn.outputs import Outputs
+from frcnn.progress import Progress
+
+if TYPE_CHECKING:
+    from frcnn.data.records import Split
+    from frcnn.inference.opening import Opened
+    from frcnn.inference.trained import Trained
+
+AnyPath = str | PathLike[str]
+Figures = dict[str, Any]
+
+
+def open_model(run: AnyPath | None, overrides: Sequence[str], parts: Parts | None) -> "Opened":
+    from frcnn.inference.opening import open_weights
+
+    return open_weights(optional_path(run), overrides, parts)
+
+
+def opener_and_inputs(
+    run: AnyPath | None, overrides: Sequence[str], data: Data | None, parts: Parts | None, progress: Progress
+) -> tuple[Callable[[], "Trained"], list[str]]:
+    """A function that opens the run with its data, and the words that tell this call from others."""
+    from frcnn.data.holdout import record_checksum
+    from frcnn.inference.trained import open_run
+
+    opened = cache(lambda: open_run(optional_path(run), overrides, progress, data, parts))
+    if data is None:
+        return opened, [*overrides]
+    checksums = [record_checksum(record) for record in opened().dataset.splits["val"].records]
+    return opened, [*overrides, f"data={zlib.crc32(ascii(checksums).encode()):08x}"]
+
+
+def json_writer(json: AnyPath | None, call: Outputs) -> Callable[[Figures], None]:
+    """Claims the file now, to write it after the work. The command's other outputs are not for it to take."""
+    if json is None:
+        return lambda figures: None
+    outputs = Outputs(f"{call.command} --json", call.inputs)
+    file = outputs.claim_file(as_path(json), "--json")
+    return lambda figures: outputs.write_json(file, figures)
+
+
+def within_memory_for(split: "Split") -> AbstractContextManager[None]:
+    from frcnn.inference.memory import within_memory
+
+    largest = max(split.records, key=lambda record: record.height * record.width)
+    return within_memory(
+        f"the images, of which the largest is {largest.path or largest.id}, {largest.width}×{largest.height}"
+    )
+
+
+def as_path(path: AnyPath) -> Path:
+    return Path(path).expanduser()
+
+
+def optional_path(path: AnyPath | None) -> Path | None:
+    return None if path is None else as_path(path)

@@ -1,0 +1,114 @@
+"""Scoring a run, or anyone's detections."""
+
+import logging
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from frcnn.api.common import (
+    AnyPath,
+    Figures,
+    as_path,
+    json_writer,
+    opener_and_inputs,
+    optional_path,
+    within_memory_for,
+)
+from frcnn.config import ConfigSource, load_config
+from frcnn.data.samples import Data
+from frcnn.errors import UserError
+from frcnn.models.parts import Parts
+from frcnn.outputs import Outputs, shortened
+from frcnn.progress import Progress, silent
+from frcnn.run_folder import RunFolder, find_weights
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(
+    run: ConfigSource | None = None,
+    *overrides: str,
+    data: Data | None = None,
+    parts: Parts | None = None,
+    detections: AnyPath | None = None,
+    category_ids: str | None = None,
+    out: AnyPath | None = None,
+    json: AnyPath | None = None,
+    progress: Progress = silent,
+) -> Figures:
+    """Score a run, write its result files, and return the dict that metrics.json holds.
+
+    With `detections`, score that results file or devkit folder. `run` may then be a config or a dataset.
+    """
+    from frcnn.evaluation.metrics import score
+    from frcnn.inference.engine import detect_records, detection_limit
+    from frcnn.reports.eval_files import EVAL_FILES, write_eval_files
+    from frcnn.reports.tables import metrics_table
+
+    if detections is not None and run is not None and out is None and data is None:
+        return _score_files(run, overrides, as_path(detections), category_ids, json, progress)
+    if detections is not None or category_ids is not None or isinstance(run, Mapping):
+        raise UserError("Use --detections as: eval CONFIG --detections PATH [key=value ...] [--json FILE]")
+    if out is not None and RunFolder(as_path(out)).record.exists():
+        raise UserError(f"{out} is a run folder, whose metrics.json would be replaced. Choose another --out.")
+    open_run, inputs = opener_and_inputs(run, overrides, data, parts, progress)
+    outputs = Outputs("eval", [find_weights(optional_path(run)), *inputs])
+    folder = None if out is None else outputs.claim_folder(as_path(out), EVAL_FILES)
+    write_json = json_writer(json, outputs)
+
+    run_folder, engine, dataset = open_run()
+    split, classes = dataset.splits["val"], dataset.classes
+    variant = f"-{zlib.crc32(ascii(sorted(inputs)).encode()):08x}" if inputs else ""
+    usual = run_folder.path / "eval" / (shortened(re.sub(r"\W+", "-", split.name)) + variant)
+    folder = folder or outputs.claim_default(usual, EVAL_FILES)
+    with within_memory_for(split):
+        results = detect_records(engine, split.records, progress)
+        metrics = score(split, results, classes, detection_limit(split.records, engine.config))
+        log.info("%s", metrics_table(metrics))
+        write_eval_files(outputs, folder, metrics, split, results, classes, engine.config.eval.pictures)
+    write_json(metrics)
+    log.info("Result files and pictures are in %s", folder)
+    return metrics
+
+
+def _score_files(
+    source: ConfigSource,
+    overrides: Sequence[str],
+    detections: Path,
+    category_ids: str | None,
+    json: AnyPath | None,
+    progress: Progress,
+) -> Figures:
+    from frcnn.analysis.autoconfig import with_limits_for
+    from frcnn.data.dataset import load_for_scoring
+    from frcnn.evaluation.metrics import score
+    from frcnn.inference.engine import detection_limit
+    from frcnn.inference.result_reader import read_results
+    from frcnn.inference.trained import load_for_run
+    from frcnn.reports.tables import metrics_table
+    from frcnn.weights.file import read_info
+
+    info = None
+    if not isinstance(source, Mapping):
+        source = as_path(source)
+        run = RunFolder(source if source.is_dir() else source.parent)
+        info = read_info(run.weights) if run.weights.exists() else None
+        source = run.config if source.is_dir() and (info or run.record.exists()) else source
+    config = load_config(source, overrides)
+    given = source if isinstance(source, Path) else str(source)
+    write_json = json_writer(json, Outputs("eval", [given, detections, str(category_ids), *overrides]))
+
+    if info:
+        dataset = load_for_run(run.weights, info, config, progress, open_images=False)
+    else:
+        dataset = load_for_scoring(config, progress, open_images=False)
+    split = dataset.splits["val"]
+    config, note = with_limits_for(config, split.records)
+    if note:
+        log.info("%s", note)
+    results = read_results(detections, split, dataset.classes, category_ids)
+    metrics = score(split, results, dataset.classes, detection_limit(split.records, config))
+    log.info("%s", metrics_table(metrics))
+    write_json(metrics)
+    return metrics
