@@ -69,7 +69,7 @@ def from_layers(layers: Sequence[Layer], source: str) -> Config:
 
 def flatten(tree: Tree, prefix: str = "") -> dict[str, Any]:
     """The values by their dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat

@@ -13,8 +13,9 @@ from frcnn.data.signatures import BOXES, SIDE, relative_boxes
 
 NOISE = 4  # levels by which re-saving may move a cell of a thumbnail
 FRAME_CHROMA = 24  # and by which the colour may move between frames
-COPY_COSINE, FRAME_COSINE = 0.8, 0.85  # of the thumbnails' gradients
-TEXTURED = 0.7  # the share of gradients that are not flat, without which a shared background proves nothing
+COPY_COSINE = 0.8  # of the thumbnails' gradients
+# For frames: the least share of gradients that are not flat, with the least cosine. Plain ground proves less.
+FRAME_LIMITS = ((0.7, 0.85), (0.55, 0.93))
 VISIBLE_AREA = 0.25 / SIDE**2  # the share of the image from which an object shows in the thumbnail
 IOU_OF_FEW, IOU_OF_MANY = 0.7, 0.5  # one or two boxes coincide by chance more easily than three
 CHUNK = 1 << 15
@@ -70,14 +71,15 @@ def are_same(records: Sequence[Record], a: np.ndarray, b: np.ndarray, mirrored: 
     )
     valid = (a["checksum"] > 0) & (b["checksum"] > 0)
     copy = valid & (luma <= NOISE) & (chroma <= NOISE)
-    frame = valid & (cosine >= FRAME_COSINE) & (chroma <= FRAME_CHROMA)
-    frame &= np.minimum(texture_a, texture_b) >= TEXTURED
+    texture = np.minimum(texture_a, texture_b)
+    alike = np.any([(texture >= share) & (cosine >= least) for share, least in FRAME_LIMITS], axis=0)
+    frame = valid & alike & (chroma <= FRAME_CHROMA)
     # Equal thumbnails settle it unless they miss the objects. Otherwise the boxes must agree too.
     same = copy & (cosine >= COPY_COSINE) & _shows_objects(a) & _shows_objects(b)
     counts = np.stack([a["objects"], b["objects"]]).astype(int)
     same |= frame & (counts.max(0) == 0)
     undecided = np.flatnonzero((copy | frame) & ~same & (2 * counts.min(0) > counts.max(0)))
-    same[undecided] = _boxes_agree([records[index] for index in undecided], b[undecided], mirrored)
+    same[undecided] = _boxes_agree([records[i] for i in undecided.tolist()], b[undecided], mirrored)
     return same
 
 

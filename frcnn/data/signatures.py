@@ -61,7 +61,9 @@ def sign(
 
 def relative_boxes(record: Record) -> np.ndarray:
     """`[N, 4]`, as fractions of the image's sides."""
-    return record.clipped_boxes()[record.objects.usable] / np.float32([record.width, record.height] * 2)
+    return record.clipped_boxes()[record.objects.usable] / np.array(
+        [record.width, record.height] * 2, np.float32
+    )
 
 
 def _reduced_jpeg(record: Record) -> Pixels | None:
