@@ -1,25 +1,54 @@
-# For your own VOC, COCO or YOLO data: python tools/train.py configs/custom.yaml data.root=PATH
+# For your own data: frcnn train PATH. docs/recipe.md says what each part gains.
 # The format, splits and classes are found in the folder. The anchors and the limits are fitted to it.
 
 input:
-  short_side: 800
+  short_side: 640
 
 augment:
   flip: 0.5  # set 0 where left and right matter, as in text
+  scale_jitter: [0.6, 1.6]
+  color_jitter: 0.3
+  mosaic: 0.5
+  full_strength_epochs: 30
+  plain_end: 0.15
+
+model:
+  backbone: convnext_pico.d1_in1k
+  fpn_channels: 128
+  fpn_norm: true
 
 anchors: auto
 
-model:
-  backbone: resnet50.tv_in1k
-
-# Small datasets have rare classes and crowded images, so give the box as much training as it can get.
-roi_head:
-  shared_box: true
+anchor_target:
+  matching: nearest
+  samples: 768
 
 proposal_target:
+  samples: 96
   positive_fraction: 0.5
+  jittered_copies: 2
+  by_object: true
+
+roi_head:
+  hidden: 512
+  norm: true
+  shared_box: true
+  cascade: [0.6]
+  tied: true
+  iou_targets: true
+  giou: 4
+  objectness_weight: 0.5
+
+detection:
+  vote_iou: 0.7
 
 train:
   epochs: 24
   batch_size: 4
-  lr: 0.01
+  optimizer: adamw
+  lr: 0.0006
+  backbone_lr: 0.4
+  layer_decay: 0.8
+  beta2: 0.99
+  warmup_steps: 50
+  ema: 0.999

@@ -68,8 +68,8 @@ def _run_matcher(
         )
         gt = GroundTruth(boxes, labels, torch.ones_like(labels, dtype=torch.bool), boxes[:, :0])
         found = layer.label(grid_for_image(anchors, height, width), gt, torch.tensor([[height, width]]))
-        positives[own] = found.matched[0].numpy()
-        by_fallback[own] = ((found.matched > 0) & ~found.served["matched_without_the_fallback"])[0].numpy()
+        positives[own] = found.match.object_index[found.match.positive].bincount(minlength=len(own)).numpy()
+        by_fallback[own] = (positives[own] > 0) & ~found.served["matched_without_the_fallback"][0].numpy()
         if (positives >= 0).sum() >= MATCHED_OBJECTS:
             break
     return positives, by_fallback

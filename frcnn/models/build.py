@@ -171,7 +171,7 @@ def _matching(config: Config, parts: Parts) -> Matching:
                 "FreeAnchor takes no box loss or anchor target layer. Set anchor_target.matching=iou."
             )
         return free_anchor_matching(config)
-    if kind == "nearest" and parts.anchor_target_layer is None:
+    if kind == "nearest" and not one_stage and parts.anchor_target_layer is None:
         nearest = from_sections(NearestAnchorTargetLayer, config.anchor_target)
         return NearestMatching(nearest, box_loss or GIoU(config.rpn.giou), config.rpn.weight)
     layer = parts.anchor_target_layer or anchor_target_layer(config.anchor_target)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid
-from frcnn.stages.matching import Match, count_by_object, match
+from frcnn.stages.matching import Match, match, objects_of
 from frcnn.stages.sampling import Sampler, random_keys, sample_randomly
 from frcnn.tensors import GroundTruth
 
@@ -20,7 +20,6 @@ class AnchorLabels(NamedTuple):
 
     match: Match
     usable: Tensor  # [B, N]
-    matched: Tensor  # [B, G] each object's positive anchors
     served: dict[str, Tensor]  # [B, G] masks of the objects that got so far
     stats: dict[str, Tensor]  # counts for each image, [B]
 
@@ -50,13 +49,13 @@ class AnchorTargetLayer:
     def __call__(
         self, grid: AnchorGrid, gt: GroundTruth, image_sizes: Tensor, seeds: Tensor
     ) -> AnchorTargets:
-        labels, usable, _, served, stats = self.label(grid, gt, image_sizes)
+        labels, usable, served, stats = self.label(grid, gt, image_sizes)
         keys = random_keys(seeds, usable.cumsum(dim=1))  # a count that the batch's padding cannot change
         index, positive, valid = self.sampler(labels, keys, self.samples, self.positive_fraction)
         object_index = labels.object_index.gather(1, index)
         gt_boxes = boxes.take(gt.boxes, object_index)
 
-        sampled = count_by_object(object_index, positive, gt) > 0
+        sampled = objects_of(object_index, positive, gt)
         stats = stats | {
             "sampled_positive": positive.sum(1),
             "sampled_negative": (valid & ~positive).sum(1),
@@ -77,19 +76,19 @@ class AnchorTargetLayer:
             ignore_overlap=self.ignore_overlap,
             allow_low_quality_matches=self.allow_low_quality_matches,
         )
-        matched = count_by_object(labels.object_index, labels.positive, gt)
+        matched = objects_of(labels.object_index, labels.positive, gt)
         served = {
-            "matched_to_an_anchor": matched > 0,
-            "matched_without_the_fallback": (matched > 0) & (labels.best_iou >= self.positive_iou),
+            "matched_to_an_anchor": matched,
+            "matched_without_the_fallback": matched & (labels.best_iou >= self.positive_iou),
         }
         stats = {
             "anchors": usable.sum(1),
             "positive": labels.positive.sum(1),
             "negative": labels.negative.sum(1),
             "objects": gt.valid.sum(1),
-            "objects_matched": (matched > 0).sum(1),
+            "objects_matched": matched.sum(1),
         }
-        return AnchorLabels(labels, usable, matched, served, stats)
+        return AnchorLabels(labels, usable, served, stats)
 
 
 def usable_anchors(grid: AnchorGrid, image_sizes: Tensor, border: float | None) -> Tensor:

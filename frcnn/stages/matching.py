@@ -71,9 +71,11 @@ def in_ignored_region(candidates: Tensor, usable: Tensor, gt: GroundTruth, share
     return ignored
 
 
-def count_by_object(object_index: Tensor, counted: Tensor, gt: GroundTruth) -> Tensor:
-    """`[B, G]`: how many of the `counted` candidates `[B, N]` belong to each object."""
-    return torch.zeros_like(gt.labels).scatter_add(1, object_index, counted.long())
+def objects_of(object_index: Tensor, chosen: Tensor, gt: GroundTruth) -> Tensor:
+    """`[B, G]`: the objects that any of the `chosen` candidates `[B, N]` belongs to."""
+    spare = gt.valid.shape[1]  # a column for the rest, so that plain writes will do and no atomic additions
+    marks = gt.valid.new_zeros(len(chosen), spare + 1)
+    return marks.scatter(1, torch.where(chosen, object_index, spare), True)[:, :spare]
 
 
 def chunks(gt_boxes: Tensor, usable: Tensor) -> Iterator[slice]:

@@ -15,7 +15,7 @@ from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid
 from frcnn.ops.top_k import top_k
 from frcnn.stages.anchor_target import AnchorTargets, usable_anchors
-from frcnn.stages.matching import chunks, in_ignored_region
+from frcnn.stages.matching import chunks, in_ignored_region, objects_of
 from frcnn.stages.sampling import KEY_RANGE, random_keys
 from frcnn.tensors import GroundTruth
 
@@ -57,8 +57,7 @@ class NearestAnchorTargetLayer:
         is_positive = torch.cat([priority > 0, torch.zeros_like(found)], dim=1)
         object_index = torch.cat([chosen // per_object, torch.zeros_like(hardest)], dim=1)
         matched = positive.any(dim=2)
-        sampled = torch.zeros_like(priority[:, :1].expand_as(slots.expand(len(index), -1)))
-        sampled = sampled.scatter(1, chosen, priority).view_as(positive).any(dim=2)
+        sampled = objects_of(object_index, is_positive, gt)
         stats = {
             "anchors": usable.sum(1),
             "positive": positive.sum((1, 2)),

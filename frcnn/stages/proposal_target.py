@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from frcnn import boxes
-from frcnn.stages.matching import Match, count_by_object, match
+from frcnn.stages.matching import Match, match, objects_of
 from frcnn.stages.proposal import Proposals
 from frcnn.stages.sampling import KEY_RANGE, Sampler, random_keys, sample_randomly
 from frcnn.tensors import GroundTruth
@@ -60,7 +60,7 @@ class ProposalTargetLayer:
         )
         object_index = labels.object_index.gather(1, index)
 
-        sampled = count_by_object(object_index, positive, gt) > 0
+        sampled = objects_of(object_index, positive, gt)
         stats = {
             "candidates": usable.sum(1),
             "foreground": labels.positive.sum(1),

@@ -33,10 +33,10 @@ def inherit(config: Config, source: Config) -> Config:
     """`config` with the architecture of `source`, except where the user stated their own."""
     everything, stated = layers_of(config)
     ours, theirs = flatten(everything.tree), source.model_dump(mode="json")
-    # A shipped config that names its detector or its matching was chosen for that.
+    # A shipped config that names its detector, or a matching other than custom.yaml's, was chosen for that.
     detector = ours.get("model.detector", source.model.detector)
     sections = [*INHERITED] if detector == source.model.detector else ["model"]
-    if detector == source.model.detector and "anchor_target.matching" not in ours:
+    if detector == source.model.detector and ours.get("anchor_target.matching", "nearest") == "nearest":
         sections += MATCHING if source.matches_freely or detector != config.model.detector else ()
     if stated.tree.get("anchors", {}).keys() - {"auto"}:
         sections = [name for name in sections if name != "anchors"]

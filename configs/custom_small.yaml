@@ -1,0 +1,9 @@
+# custom.yaml for a laptop's CPU.
+base: custom.yaml
+
+model:
+  backbone: convnext_atto.d2_in1k
+  fpn_channels: 80
+
+roi_head:
+  hidden: 256
