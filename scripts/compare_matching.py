@@ -1,6 +1,6 @@
 """Trains RetinaNet and Faster R-CNN, each with IoU matching and with FreeAnchor, and prints one table.
 
-All four get the same anchors and overrides, over retinanet.yaml or custom.yaml.
+All four get the same anchors and overrides, over retinanet.yaml or the head of bccd.yaml.
 Finished runs in --out are reused.
 """
 
@@ -34,7 +34,10 @@ TIMED_STEPS = 8
 
 
 def variants(overrides: list[str]) -> dict[str, Config]:
-    recipes = {"retinanet": "retinanet", "rpn": "custom"}
+    recipes = {
+        "retinanet": {"base": "retinanet"},
+        "rpn": {"base": "bccd", "data.train": None, "data.val": None, "anchors": "auto"},
+    }
     return {
         f"{name}-{matching}": load_config(recipe, [*overrides, f"anchor_target.matching={matching}"])
         for (name, recipe), matching in product(recipes.items(), ("iou", "free_anchor"))

@@ -85,9 +85,9 @@ class RoiHead(Section):
     strides: Some[Count] | None = None
     """The levels that RoIs are pooled from. `null` is the anchor levels up to stride 32."""
     pool_size: Count = 7
-    """RoIAlign's output is this many bins a side."""
+    """RoIAlign's output is this many bins per side."""
     sampling_ratio: Count = 2
-    """Each bin averages this many samples a side."""
+    """Each bin averages this many samples per side."""
     aligned: bool = True
     """Shift by half a cell, so that a cell's value lies at its centre."""
     norm: bool = False

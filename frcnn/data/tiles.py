@@ -39,5 +39,5 @@ def _along(length: int, side: int, overlap: int) -> list[tuple[int, int, float, 
     side = min(side, length)
     count = -(-(length - overlap) // (side - overlap)) if length > side else 1
     starts = [(length - side) * i // max(1, count - 1) for i in range(count)]
-    seams = [-inf, *((first + side + second) / 2 for first, second in pairwise(starts)), inf]
-    return [(start, start + side, *core) for start, core in zip(starts, pairwise(seams), strict=True)]
+    borders = [-inf, *((first + side + second) / 2 for first, second in pairwise(starts)), inf]
+    return [(start, start + side, *core) for start, core in zip(starts, pairwise(borders), strict=True)]

@@ -1,6 +1,6 @@
 """The RPN's head: an objectness logit and four deltas for each anchor.
 
-B images, N anchors, S sampled anchors, A shapes a cell, C channels.
+B images, N anchors, S sampled anchors, A shapes per cell, C channels.
 """
 
 import math

@@ -1,6 +1,6 @@
 """RoIAlign over a whole pyramid and batch, as one weighted gather.
 
-B images, R RoIs an image, P bins a side, S samples a side of each bin, C channels.
+B images, R RoIs per image, P bins per side, S samples per side of a bin, C channels.
 """
 
 from collections.abc import Sequence

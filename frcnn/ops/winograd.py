@@ -1,6 +1,6 @@
 """3×3 convolution by Winograd's F(4×4, 3×3) (Lavin and Gray, 2016), for float32 on a CPU.
 
-Each 4×4 tile of the output costs 36 multiplications a channel pair in place of 144, as 36 matrix products.
+Each 4×4 tile of the output costs 36 multiplications per channel pair in place of 144, as 36 matrix products.
 cuDNN does this by itself; PyTorch's CPU kernels do not. The rounding error is about 1e-5 of the output.
 
 B images, T tiles, C input channels, K output channels.
