@@ -20,6 +20,7 @@ from frcnn.errors import UserError
 
 log = logging.getLogger(__name__)
 LEDGER = ".frcnn-outputs"
+PRELABEL, RANKING = "predict --format", "ranking.csv"  # a command, and the file that marks its folder
 OLD_LEDGER = ".frcnn-predict"  # version 0.1's, with a name, a size and a time on each line
 
 
@@ -33,6 +34,15 @@ def written_by_frcnn(folder: Path) -> set[str]:
     """The names, relative to `folder`, of the files that are still as a command wrote them."""
     unchanged = {name for name, entries in _read_ledger(folder).items() if _current(folder / name, entries)}
     return unchanged | written_by_old_predict(folder)
+
+
+def written_by(command: str, folder: Path) -> dict[str, bool]:
+    """The names of the files that `command` ever wrote in `folder`, and whether each is unchanged since."""
+    return {
+        name: bool(_current(folder / name, own[-1:]))
+        for name, entries in _read_ledger(folder).items()
+        if (own := [entry for entry in entries if entry.command == command])
+    }
 
 
 def written_by_old_predict(folder: Path) -> set[str]:

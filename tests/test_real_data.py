@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from frcnn.cli.main import main
-from frcnn.data.dataset import load_annotations
-from tests.helpers import ROOT, settings
+from frcnn.data.dataset import load_annotations, load_for_audit
+from tests.helpers import ROOT, as_scenes, settings
 
 CUSTOM = ROOT / "configs/custom.yaml"
 
@@ -95,3 +95,27 @@ def test_the_fit_reaches_funsds_words(real_data, report):
     figures = report("anchors", CUSTOM, f"data.root={real_data / 'funsd'}", "input.short_side=512")
     assert figures["current"]["reach50"] < 0.1
     assert figures["fitted"]["reach50"] >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("folder", "images", "boxes", "image", "name", "box"),
+    [
+        ("labelme", 3, 23, "birds", "bird", (225.44, 47.47, 513.16, 641.33)),
+        ("cvat", 4, 23, "birds", "bird", (569.07, 107.52, 816.63, 500.41)),
+        ("labelme_xml", 4, 23, "birds", "bird", (569.07, 107.52, 816.63, 500.41)),
+        ("via", 4, 23, "strawberry", "strawberry", (144, 425, 190, 479)),
+        ("labelstudio", 5, 5, "download (1)", "aberta", (22.5, 22.5, 202.5, 202.5)),
+        ("tfcsv", 6, 14, "cam_image45", "jack", (739, 166, 899, 403)),
+        ("kitti", 7, 28, "000000", "Pedestrian", (712.4, 143, 810.73, 307.92)),
+        ("createml", 6, 14, "dd0ae68f", "B20", (290, 119.5, 362, 198.5)),
+        ("hf_imagefolder", 8, 12, "000766", "1", (83, 174, 195, 331)),
+        ("yolo_obb", 7, 48, "P0193", "tennis court", (218, 86, 322, 294)),
+    ],
+)
+def test_the_labelling_tools_exports(folder, images, boxes, image, name, box, real_data):
+    dataset = load_for_audit(settings(f"data.root={real_data / 'exports' / folder}"))
+    found = as_scenes(dataset, *dataset.splits)
+    assert not any(problem.fatal for problem in dataset.problems)
+    assert (len(found), sum(len(objects) for _, objects in found.values())) == (images, boxes)
+    (objects,) = (objects for stem, (_, objects) in found.items() if stem.startswith(image))
+    assert (name, pytest.approx(box, abs=0.01)) in objects

@@ -90,4 +90,6 @@ def _report_folder(out: AnyPath | None, outputs: Outputs, config: Config, files:
     """Where a command that reads only a dataset puts its pictures."""
     if out is not None:
         return outputs.claim_folder(as_path(out), files)
-    return outputs.claim_default(RUNS / outputs.command / (config.data.root or Path()).resolve().name, files)
+    return outputs.claim_default(
+        RUNS / outputs.command / (*config.data.roots, Path())[0].resolve().name, files
+    )

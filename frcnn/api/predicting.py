@@ -1,5 +1,6 @@
 """Using a run on new images."""
 
+import logging
 from collections.abc import Iterable
 from datetime import datetime
 from os import PathLike
@@ -9,12 +10,14 @@ from typing import TYPE_CHECKING
 from frcnn.api.common import AnyPath, as_path, open_model, optional_path
 from frcnn.errors import UserError
 from frcnn.models.parts import Parts
-from frcnn.outputs import Outputs, set_aside, written_by_old_predict
+from frcnn.outputs import RANKING, Outputs, set_aside, written_by_old_predict
 from frcnn.progress import Progress, silent
 from frcnn.run_folder import RUNS, find_weights
 
 if TYPE_CHECKING:
     from frcnn.inference.predictor import Predictor
+
+log = logging.getLogger(__name__)
 
 
 def load(run: AnyPath | None, *overrides: str, parts: Parts | None = None) -> "Predictor":
@@ -31,12 +34,19 @@ def predict(
     *overrides: str,
     out: AnyPath | None = None,
     draw_from: float = 0.5,
+    format: str | None = None,
+    threshold: float | None = None,
     parts: Parts | None = None,
     progress: Progress = silent,
 ) -> Path:
-    """Detect objects in images, folders or videos. Returns the folder of drawings and detections.json."""
+    """Detect objects in images, folders or videos. Returns the folder of drawings and detections.json.
+
+    With `format`, the folder is a dataset for a labelling tool, with the detections from `threshold` up.
+    """
+    from frcnn.analysis.ranking import rank_images, ranking_csv
     from frcnn.inference.media import LOOKED_AT, find_media, plan_drawings
     from frcnn.reports.predictions import DETECTIONS, predict_media
+    from frcnn.reports.prelabelling import claim_dataset, write_prelabels
 
     paths = [as_path(each) for each in ([inputs] if isinstance(inputs, str | PathLike) else inputs)]
     folder = optional_path(out) or RUNS / "predict" / f"{datetime.now():%Y%m%d-%H%M%S-%f}"[:-3]
@@ -46,7 +56,19 @@ def predict(
         raise UserError(f"--out takes a folder, not a file such as {folder}.")
     if not 0 <= draw_from <= 1:
         raise UserError(f"--draw-from is a score from 0 to 1, such as 0.3, not {draw_from:g}.")
+    if threshold is not None and not (format and 0 <= threshold <= 1):
+        raise UserError(
+            "--threshold is a score from 0 to 1, such as 0.3, for the boxes that --format writes."
+        )
     files = find_media(paths)
+    if format is not None:
+        opened = open_model(run, overrides, parts)
+        if threshold is not None and threshold < opened.engine.config.detection.score_threshold:
+            opened = open_model(run, [*overrides, f"detection.score_threshold={threshold}"], parts)
+        target = claim_dataset(format, folder, paths, files, opened.info.classes)
+        _raise_if_failed(write_prelabels(opened, target, paths, files, threshold, progress), len(files))
+        return folder
+
     outputs = Outputs("predict", [find_weights(as_path(run)), *paths, *overrides])
     from_old_version = DETECTIONS in written_by_old_predict(folder) and not outputs.may_write(
         folder / DETECTIONS
@@ -56,6 +78,15 @@ def predict(
     opened, media = open_model(run, overrides, parts), plan_drawings(files, folder, outputs)
     if from_old_version:
         set_aside(folder / DETECTIONS)
-    if failed := predict_media(opened, media, folder, outputs, draw_from, progress):
-        raise UserError(f"{failed} of the {len(media)} files could not be read. They are named above.")
+    failed, results = predict_media(opened, media, folder, outputs, draw_from, progress)
+    if len(results) > 1:
+        ranking = outputs.claim_default(folder / RANKING)
+        outputs.write(ranking, ranking_csv(rank_images(results, paths, opened.info, progress)))
+        log.info("%s lists the images that are most worth labelling first.", ranking.name)
+    _raise_if_failed(failed, len(media))
     return folder
+
+
+def _raise_if_failed(failed: int, total: int) -> None:
+    if failed:
+        raise UserError(f"{failed} of the {total} files could not be read. They are named above.")

@@ -1,4 +1,4 @@
-"""Detect objects in images, folders or videos, and write drawings and detections.json."""
+"""Detect objects in images, folders or videos, and write drawings and detections.json, or pre-labels."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -21,9 +21,27 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--draw-from", type=float, default=0.5, metavar="SCORE", help="the lowest score drawn (default: 0.5)"
     )
+    parser.add_argument(
+        "--format", help="write a dataset to correct: coco, yolo, voc, cvat, labelstudio or labelme"
+    )
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        metavar="SCORE",
+        help="the lowest score in it (default: the run's best by F1)",
+    )
 
 
 def run(args: Namespace, progress: Progress) -> None:
     overrides = [word for word in args.inputs if is_override(word)]
     inputs = [word for word in args.inputs if word not in overrides]
-    api.predict(args.run, inputs, *overrides, out=args.out, draw_from=args.draw_from, progress=progress)
+    api.predict(
+        args.run,
+        inputs,
+        *overrides,
+        out=args.out,
+        draw_from=args.draw_from,
+        format=args.format,
+        threshold=args.threshold,
+        progress=progress,
+    )

@@ -1,8 +1,12 @@
 """The `data` section."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from frcnn.config.fields import (
+    Many,
     OpenFraction,
     Section,
     Some,
@@ -11,14 +15,36 @@ from frcnn.config.fields import (
     Whole,
 )
 
+ClassName = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+FormatName = Literal[
+    "voc",
+    "coco",
+    "yolo",
+    "cvat",
+    "labelme",
+    "labelme_xml",
+    "labelstudio",
+    "via",
+    "csv",
+    "kitti",
+    "createml",
+    "huggingface",
+]
+
 
 class Data(Section):
     """Where the dataset is. See [datasets](datasets.md)."""
 
-    root: UserPath | None = None
-    """The dataset's folder. A relative path starts at the working directory."""
-    format: Literal["voc", "coco", "yolo"] | None = None
-    """Needed only when the folder holds labels in more than one format."""
+    root: UserPath | Annotated[tuple[UserPath, ...], Field(min_length=1)] | None = None
+    """The dataset's folder or zip, or a list of them. A relative path starts at the working directory."""
+    format: FormatName | None = None
+    """Needed only when the same images have labels in more than one format."""
+    rename: dict[ClassName, ClassName] = Field(default={})
+    """New names for classes, such as `{kitten: cat}`. Classes that get one name are merged."""
+    drop: Many[ClassName] = ()
+    """Classes to leave out, by their names in the labels. Their objects count as background."""
+    class_attribute: str | None = None
+    """Which of VIA's region attributes is the class. `null` finds it."""
     train: Some[SplitName] | None = None
     """The split, or list of splits, to train on. `null` finds it by name."""
     val: Some[SplitName] | None = None
@@ -39,3 +65,17 @@ class Data(Section):
     """For images with no label file. `null` is `background` for YOLO, else `skip`, but stops if most are."""
     workers: Whole | None = None
     """Processes that load images. `null` is one on a CPU, and up to 8 for each GPU."""
+
+    @property
+    def roots(self) -> tuple[Path, ...]:
+        return (self.root,) if isinstance(self.root, Path) else self.root or ()
+
+    def resolved(self) -> "Data":
+        """With roots that hold from any working directory."""
+        roots = tuple(root.resolve() for root in self.roots)
+        return self.model_copy(update={"root": roots[0] if len(roots) == 1 else roots or None})
+
+    @property
+    def location(self) -> str:
+        """For a message."""
+        return " + ".join(map(str, self.roots)) or "The data"

@@ -31,14 +31,23 @@ class Layer(NamedTuple):
 
 
 def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
-    """`source` is a config file, a shipped config's name, a dict of settings, or a dataset's path."""
+    """`source` is a config file, a shipped config's name, a dict of settings, or a dataset's path.
+
+    After a dataset's path, `overrides` may name more datasets.
+    """
     if isinstance(source, Mapping):
         name = "the config"
         layers = _with_bases(Layer(_as_tree(source), True), name, Path(), ())
     else:
         typed = Path(source).expanduser()
         path = typed if _is_dataset(typed) else _or_shipped(typed, typed)
-        name, layers = str(path), _dataset_layers(path) if _is_dataset(path) else _read_layers(path, ())
+        name = str(path)
+        if _is_dataset(path):
+            more = [word for word in overrides if "=" not in str(word) and _is_dataset(Path(word))]
+            layers = _dataset_layers([path, *map(Path, more)])
+            overrides = [word for word in overrides if word not in more]
+        else:
+            layers = _read_layers(path, ())
     return from_layers([*layers, Layer(_parse_overrides(overrides), True)], name)
 
 
@@ -156,17 +165,21 @@ def _or_shipped(path: Path, typed: Path) -> Path:
 
 
 def _is_dataset(path: Path) -> bool:
-    """A folder, or the YAML file of a YOLO dataset."""
+    """A folder, a zip, or the YAML file of a YOLO dataset."""
+    if path.is_file() and path.suffix.lower() == ".zip":
+        return True
     if path.is_file() and path.stat().st_size <= MAX_CONFIG_BYTES:
         return re.search(rb"(?m)^(\xef\xbb\xbf)?[\"']?names[\"']?\s*:", path.read_bytes()) is not None
     return path.is_dir()
 
 
-def _dataset_layers(path: Path) -> list[Layer]:
-    if (path / "config.yaml").is_file() and (path / "run.json").is_file():
-        raise UserError(f"{path} is a run folder, not a dataset. Its config is {path / 'config.yaml'}.")
-    root = path if path.is_dir() else path.parent
-    return [*_read_layers(shipped_configs()["custom"], ()), Layer({"data": {"root": root}}, True)]
+def _dataset_layers(paths: Sequence[Path]) -> list[Layer]:
+    for path in paths:
+        if (path / "config.yaml").is_file() and (path / "run.json").is_file():
+            raise UserError(f"{path} is a run folder, not a dataset. Its config is {path / 'config.yaml'}.")
+    roots = [path if path.is_dir() or path.suffix.lower() == ".zip" else path.parent for path in paths]
+    data = {"root": roots if roots[1:] else roots[0]}
+    return [*_read_layers(shipped_configs()["custom"], ()), Layer({"data": data}, True)]
 
 
 def _read_layers(path: Path, heirs: tuple[Path, ...]) -> list[Layer]:
@@ -180,7 +193,7 @@ def _read_layers(path: Path, heirs: tuple[Path, ...]) -> list[Layer]:
         raise UserError(missing + (hint or f" The shipped configs are {', '.join(shipped_configs())}."))
     if path.resolve() in heirs:
         raise UserError(f"{path} inherits from itself through 'base'. Remove one of the 'base' lines.")
-    if path.stat().st_size > MAX_CONFIG_BYTES or path.suffix.lower() in (".xml", ".csv", ".zip"):
+    if path.stat().st_size > MAX_CONFIG_BYTES or path.suffix.lower() in (".xml", ".csv", ".jsonl"):
         raise UserError(f"{path} is no config. Give a file like configs/voc.yaml, or a dataset's folder.")
     content, shipped = path.read_bytes(), shipped_configs().get(path.stem)
     layer = Layer(_parse_tree(content, str(path)), stated=not shipped or shipped.read_bytes() != content)

@@ -103,4 +103,4 @@ class Config(Section):
             if isinstance(section, Section):
                 paths = {key: value.resolve() for key, value in section if isinstance(value, Path)}
                 sections[name] = section.model_copy(update=paths)
-        return self.model_copy(update=sections)
+        return self.model_copy(update=sections | {"data": self.data.resolved()})

@@ -8,12 +8,15 @@ from contextlib import suppress
 import numpy as np
 
 from frcnn.config.data import Data
+from frcnn.data.discovery import labelled_entries
+from frcnn.data.files import read_text
 from frcnn.data.folder import Folder, fold, name, parent
 from frcnn.data.formats.entries import Entry
-from frcnn.data.formats.table import LABEL_SUFFIXES, holds_labels
+from frcnn.data.formats.table import FORMATS, LABEL_SUFFIXES, holds_labels, kind_of
 from frcnn.data.pairing import Pairing, holds_masks
 from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Dataset, Record
+from frcnn.errors import UserError
 
 
 def pairing_conflicts(entries: Sequence[Entry]) -> Iterator[Problem]:
@@ -44,9 +47,9 @@ def borrowed_images(train: Iterable[Entry], val: Iterable[Entry]) -> Iterator[Pr
 
 
 def missing_labels(
-    entries: Sequence[Entry], split: str, folder: Folder, config: Data, is_training: bool
+    entries: Sequence[Entry], split: str, config: Data, is_training: bool
 ) -> Iterator[Problem]:
-    """Images that look empty only because their labels were lost, or are in a file that was not read."""
+    """Images that look empty only because their labels were lost."""
     if config.on_unlabelled == "skip":
         entries = [entry for entry in entries if entry.labels is not None]
     unlabelled = [entry for entry in entries if entry.labels is None]
@@ -62,21 +65,41 @@ def missing_labels(
         )
         yield Problem(parent(unlabelled[0].source), cause, action, fatal=True)
 
+
+def unread_labels(entries: Sequence[Entry], folder: Folder, formats: str, config: Data) -> Iterator[Problem]:
+    """Images that look empty only because their labels are in none of the `formats` that were read."""
     empty = {
         entry.image
-        for entry in (unlabelled if config.format else entries)
-        if entry.image and not entry.labels
+        for entry in entries
+        if entry.image
+        and (config.on_unlabelled != "skip" if entry.labels is None else not (entry.labels or config.format))
     }
-    own = {entry.source for entry in entries}
+    own = {entry.source.partition(", image ")[0] for entry in entries}
     others = [path for path in folder.files(*LABEL_SUFFIXES) if path not in own] if empty else []
-    pairing = Pairing(folder, others)
+    pairing, found, tried = Pairing(folder, others), {}, set(formats.split(" + "))
     for path in others:
-        if not empty.isdisjoint(folder.images_for(path)) and holds_labels(path):
-            with suppress(BadFile):
-                if (image := pairing.image_of(path)) in empty:
-                    cause = f"holds labels that were not read, so {name(str(image))} would have none"
-                    action = "Convert it to the format of the other labels, or move it away."
-                    yield Problem(path, cause, action, fatal=True)
+        with suppress(BadFile, UserError):
+            if images := folder.images_for(path):
+                if (
+                    not empty.isdisjoint(images)
+                    and holds_labels(path)
+                    and (image := pairing.image_of(path)) in empty
+                ):
+                    found[path] = str(image)
+            elif (kind := kind_of(path) or "") in FORMATS and kind not in tried:
+                tried.add(kind)
+                for entry in labelled_entries(FORMATS[kind].find_sources(folder, config)):
+                    if entry.labels and entry.image in empty:
+                        found[entry.source] = str(entry.image)
+            elif kind and kind not in FORMATS:
+                words = set(re.split(r'[/\\"<>,\s]', read_text(path)))
+                if named := [each for each in empty if name(each) in words]:
+                    found[path] = min(named)
+    for path, image in found.items():
+        cause = f"holds labels that were not read, so {name(image)} would have none"
+        yield Problem(
+            path, cause, "Convert it to the format of the other labels, or move it away.", fatal=True
+        )
 
 
 def classes_of_crowds(records: Sequence[Record], classes: Sequence[str], folder: Folder) -> Iterator[Problem]:
@@ -93,7 +116,7 @@ def classes_of_crowds(records: Sequence[Record], classes: Sequence[str], folder:
 def unused_images(dataset: Dataset, folder: Folder) -> list[str]:
     """The images under the root that are in none of the splits read, and that no problem names."""
     known = {record.path for split in dataset.splits.values() for record in split.records}
-    known |= {problem.file for problem in dataset.problems}
+    known |= {problem.file for problem in dataset.problems} | folder.prelabelled
     return [
         path for path in folder.images if path not in known and not holds_masks(folder.relative(parent(path)))
     ]
@@ -107,7 +130,7 @@ def ambiguities(dataset: Dataset, folder: Folder) -> Iterator[Problem]:
     for names in spellings.values():
         if len(names) > 1:
             cause = f"the classes {' and '.join(map(repr, names))} differ only in case or spacing"
-            yield Problem(folder.root, cause, "Kept as separate classes. If they are one, rename them.")
+            yield Problem(folder.root, cause, "Kept as separate classes. If they are one, set data.rename.")
 
     train, val = (dataset.splits[use].records if use in dataset.splits else [] for use in ("train", "val"))
     in_train, in_val = (

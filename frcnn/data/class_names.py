@@ -3,10 +3,13 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from frcnn.config.data import Data
 from frcnn.data.formats.entries import Annotations
+from frcnn.data.formats.shapes import DONT_CARE
 from frcnn.data.problems import Problem
+from frcnn.errors import did_you_mean
 
 
 def spelling(name: str) -> str:
@@ -16,6 +19,42 @@ def spelling(name: str) -> str:
     return " ".join([*map(str.casefold, words[:-1]), words[-1] if is_letter else words[-1].casefold()])
 
 
+def rename_classes(group: Sequence[Annotations], config: Data, root: str) -> Iterator[Problem]:
+    """Applies `data.rename` and `data.drop` in place. Yields a fatal problem for a name that is no class."""
+    if not config.rename and not config.drop:
+        return
+    counts = _counts(group)
+    names = {*counts, *(name for each in group for name in each.categories)}
+    wanted: dict[str, str | None] = config.rename | dict.fromkeys(config.drop)
+    new: dict[str, str | None] = {}
+    apart = {key for each in group for own in each.class_lists for key in _spelt_twice(own)}
+    for old, target in sorted(wanted.items(), key=lambda item: item[0] in names):  # so exact names win
+        key = "data.drop" if target is None else "data.rename"
+        meant = {name for name in names if spelling(name) == spelling(old)}
+        meant = {old} if old in names and spelling(old) in apart else meant
+        new |= {name: target for name in meant if name == old or name not in wanted}
+        if not meant:
+            choices = did_you_mean(old, names) or f" The classes are {', '.join(sorted(names))}."
+            yield Problem(root, f"{key} names '{old}', which is no class", choices.strip(), fatal=True)
+        elif target is None:
+            cause = f"{sum(counts[name] for name in meant)} '{old}' objects are in data.drop"
+            yield Problem(root, cause, "They count as background.")
+    for each in group:
+        for entry in each.entries:
+            if entry.labels:
+                entry.labels[:] = [
+                    label._replace(name=name)
+                    for label in entry.labels
+                    if (name := new.get(label.name, label.name))
+                ]
+        declared, each.categories = each.categories, {}
+        for old, category in declared.items():
+            if name := new.get(old, old):
+                each.categories.setdefault(name, category)
+        each.ids = {category: new.get(old, old) or "" for category, old in each.ids.items()}
+        each.class_lists = [{new.get(old, old) or "" for old in own} for own in each.class_lists]
+
+
 def find_classes(
     used: Sequence[Annotations], unused: Sequence[Annotations], known: Sequence[str], root: str
 ) -> tuple[list[str], dict[str, int], list[Problem]]:
@@ -23,10 +62,7 @@ def find_classes(
 
     They start with the `known` ones. Then come the declared ones in their order, and the rest by name.
     """
-    counts, other_counts = (
-        Counter(label.name for each in group for entry in each.entries for label in entry.labels or ())
-        for group in (used, unused)
-    )
+    counts, other_counts = (_counts(group) for group in (used, unused))
     declared, other_declared = (
         [name for each in group for name in each.categories] for group in (used, unused)
     )
@@ -65,9 +101,27 @@ def category_ids(count: int, indices: Mapping[str, int], group: Sequence[Annotat
         for name, category in each.categories.items():
             if category not in ids.values():
                 ids.setdefault(indices[name], category)
+    highest = max([*ids.values(), *(category for each in group for category in each.ids)], default=0)
     undeclared = [label for label in range(count) if label not in ids]
-    ids |= {label: number for number, label in enumerate(undeclared, start=max(ids.values(), default=0) + 1)}
+    ids |= {label: number for number, label in enumerate(undeclared, start=highest + 1)}
     return [ids[label] for label in range(count)]
+
+
+def other_ids(
+    ids: Sequence[int], indices: Mapping[str, int], group: Sequence[Annotations]
+) -> tuple[tuple[int, int], ...]:
+    """The declared ids that are not among `ids`, each with its label, or -1 for a dropped class."""
+    declared = {category: name for each in group for category, name in each.ids.items()}
+    return tuple(
+        (category, indices.get(name, -1)) for category, name in declared.items() if category not in ids
+    )
+
+
+def _counts(group: Sequence[Annotations]) -> Counter[str]:
+    entries = (entry for each in group for entry in each.entries)
+    return Counter(
+        label.name for entry in entries for label in entry.labels or () if label.shape != DONT_CARE
+    )
 
 
 def _composed(name: str) -> str:

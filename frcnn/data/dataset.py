@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from frcnn.config import Config, override_config
 from frcnn.config.data import Data
 from frcnn.data.ambiguities import ambiguities, unused_images
+from frcnn.data.discovery import find_format
 from frcnn.data.folder import Folder
 from frcnn.data.formats.entries import Entry, Source
 from frcnn.data.history import UNKNOWN, UNTRAINED, History
@@ -16,7 +17,7 @@ from frcnn.data.problems import Problem, summarise
 from frcnn.data.records import Dataset, Split
 from frcnn.data.repairs import make_record
 from frcnn.data.roles import role
-from frcnn.data.splits import choose_splits, find_format
+from frcnn.data.splits import choose_splits
 from frcnn.errors import UserError
 from frcnn.progress import Progress, silent
 
@@ -62,7 +63,7 @@ def load_annotations(config: Config, progress: Progress = silent) -> Dataset:
     chosen = {"train": choose_splits(folder, sources, config.data, need_train=True).train}
     dataset = _without_fatal_problems(read_splits(folder, format_name, chosen, config, progress, False, ()))
     if cause := _nothing_to_learn(dataset, config.data):
-        raise UserError(f"{config.data.root}: {cause}. Add labelled images.")
+        raise UserError(f"{config.data.location}: {cause}. Add labelled images.")
     return dataset
 
 
@@ -129,7 +130,7 @@ def _read(
     folder = open_folder(config.data)
     format_name, sources = find_format(folder, config.data)
     choice = choose_splits(folder, sources, config.data, need_train=True)
-    has_images = bool(folder.images) or format_name == "yolo"  # whose YAML may point elsewhere
+    has_images = bool(folder.images) or format_name in ("yolo", "labelme")  # which may have them elsewhere
     no_images = Problem(
         folder.root, "holds annotations but no images", "Put the images under it.", fatal=True
     )
@@ -167,7 +168,7 @@ def _with_refusals(gated: Gated, config: Data) -> Gated:
             f"the validation split '{val.name}' has no images",
             "Add some, or name another with data.val.",
         )
-    problem = Problem(str(config.root or "The data"), cause, fix, fatal=True)
+    problem = Problem(config.location, cause, fix, fatal=True)
     return gated._replace(dataset=dataset._replace(problems=[*dataset.problems, problem]))
 
 

@@ -39,7 +39,7 @@ class Archive(NamedTuple):
 
 def archives_for(config: Data) -> list[Archive]:
     """What the named splits need. Nothing is ever downloaded into a folder of the user's choice."""
-    root = config.root and config.root.resolve()
+    root = config.resolved().root
     if root == BCCD_ROOT.resolve():
         url = f"https://github.com/Shenggan/BCCD_Dataset/archive/{BCCD_COMMIT}.tar.gz"
         return [

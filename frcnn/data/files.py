@@ -1,10 +1,13 @@
 """Reading annotation files, within limits."""
 
+import csv
+import io
 import json
 import math
+import re
 import zlib
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +64,8 @@ def read_json(path: str | Path, object_hook: Callable[[dict[str, Any]], Any] | N
         raise BadFile(f"malformed JSON ({error})", "Fix the file, or export it again.") from error
 
 
-def read_xml(path: str) -> etree._Element:
-    data = read_bytes(path, MAX_XML_BYTES)
+def read_xml(path: str, limit: int = MAX_XML_BYTES) -> etree._Element:
+    data = read_bytes(path, limit)
     if "<!ENTITY" in _text(data, "replace"):
         raise BadFile("declares XML entities, which are refused", "Remove the DOCTYPE block.")
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
@@ -73,6 +76,48 @@ def read_xml(path: str) -> etree._Element:
             f"malformed XML ({error.msg})",
             "Fix the file, or export it again. An encoding other than UTF-8 must be declared on line 1.",
         ) from error
+
+
+def children(element: etree._Element | None) -> dict[str, etree._Element]:
+    """By their tags, in lower case and without a namespace."""
+    if element is None:
+        return {}
+    return {child.tag.rpartition("}")[2].lower(): child for child in element.iterchildren(etree.Element)}
+
+
+def text_of(element: etree._Element | None) -> str:
+    return "" if element is None else (element.text or "").strip()
+
+
+def add_children(element: etree._Element, **texts: object) -> etree._Element:
+    for tag, text in texts.items():
+        etree.SubElement(element, tag).text = str(text)
+    return element
+
+
+def xml_text(root: etree._Element) -> str:
+    return etree.tostring(root, encoding="utf-8", pretty_print=True, xml_declaration=True).decode()
+
+
+def read_table(path: str, header: re.Pattern[str]) -> list[tuple[int, list[str]]]:
+    """A CSV file's rows that are not empty, with their line numbers, from the first that has `header`."""
+    lines = io.StringIO(read_text(path), newline=None).readlines()
+    first = next((index for index, line in enumerate(lines) if header.search(line)), 0)
+    rows = csv.reader(
+        lines[first:],
+        delimiter=max(",;\t|", key="".join(lines[first : first + 1]).count),
+        skipinitialspace=True,
+    )
+    try:
+        return [
+            (first + rows.line_num, [cell.strip() for cell in row]) for row in rows if "".join(row).strip()
+        ]
+    except csv.Error as error:
+        raise BadFile(f"malformed CSV ({error})", "Fix the file, or export it again.") from error
+
+
+def numbers(fields: Mapping[str, Any], *keys: str) -> list[float]:
+    return [number(fields.get(key), key) for key in keys]
 
 
 def number(value: Any, what: str) -> float:

@@ -6,13 +6,14 @@ Paths here are strings with forward slashes, as a large dataset has too many for
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from pathlib import Path
 
 from frcnn.data.images import IMAGE_SUFFIXES
+from frcnn.data.problems import Problem
 from frcnn.data.roles import roles
 from frcnn.errors import UserError
-from frcnn.outputs import written_by_frcnn
+from frcnn.outputs import PRELABEL, written_by, written_by_frcnn
 
 OUTPUT_FOLDERS = frozenset({"detect", "segment", "check", "anchors", "predict"})  # in a runs/ folder
 MAX_FILES = 5_000_000
@@ -44,17 +45,32 @@ def is_within(path: str, place: str) -> bool:
 
 
 class Folder:
-    def __init__(self, root: Path) -> None:
-        self.root = root.absolute().as_posix()
+    def __init__(self, root: str, paths: Iterable[str]) -> None:
+        self.root, self.paths = root, list(paths)
+        self.roots = {
+            name(root): root
+        }  # those that the user named, by the names that their splits start with
+        self.hidden: set[str] = set()  # label files that are there and must not be read
+        self.prelabelled: set[str] = set()  # images whose predicted labels are hidden
+        self.notes: list[Problem] = []
         self._by_suffix: dict[str, list[str]] = defaultdict(list)
-        places = set()
-        for path in walk(self.root):
+        for path in self.paths:
             self._by_suffix[suffix(path)].append(path)
-            places.add(parent(path))
         self.images = self.files(*IMAGE_SUFFIXES)
         self.image_folders = set(map(parent, self.images))
         self._images_by_stem = by_stem(self.images)
-        self._roles = _folder_roles(self.root, places)
+        self._roles = _folder_roles(self.root, set(map(parent, self.paths)))
+
+    def part(self, root: str, extra: Iterable[str] = (), without: Set[str] = frozenset()) -> "Folder":
+        """The files under `root`, with `extra` ones from elsewhere."""
+        own = (path for path in self.paths if path.startswith(f"{root}/") or root == self.root)
+        part = Folder(root, [*(path for path in own if path not in without), *extra])
+        part.hidden, part.prelabelled = self.hidden | without, self.prelabelled
+        return part
+
+    def has(self, path: str) -> bool:
+        """Also for a file outside the root."""
+        return path not in self.hidden and Path(path).is_file()
 
     def files(self, *suffixes: str) -> list[str]:
         return sorted(path for ending in suffixes for path in self._by_suffix.get(ending, ()))
@@ -111,8 +127,11 @@ def _folder_roles(root: str, places: Iterable[str]) -> dict[str, str | None]:
     return found
 
 
-def walk(root: str) -> Iterator[str]:
-    """Every file under `root`, through links, but for hidden files, archive litter and frcnn's own output."""
+def walk(root: str, predicted: dict[str, bool] | None = None) -> Iterator[str]:
+    """Every file under `root`, through links, but for hidden files, archive litter and frcnn's own output.
+
+    With `predicted`, pre-labels are given too, and noted there with whether each is unchanged.
+    """
     count = 0
     ours: set[str] = set()
     for folder, subfolders, files in os.walk(root, followlinks=True, onerror=_refuse):
@@ -129,6 +148,10 @@ def walk(root: str) -> Iterator[str]:
             raise UserError(f"{root} holds over {MAX_FILES:,} files. Point data.root at the dataset itself.")
         prefix = here.as_posix()
         ours.update(f"{prefix}/{file}" for file in written_by_frcnn(here))
+        if predicted is not None:
+            own = {f"{prefix}/{file}": same for file, same in written_by(PRELABEL, here).items()}
+            predicted |= own
+            ours -= own.keys()
         paths = (f"{prefix}/{file}" for file in files if not file.startswith("."))
         yield from (path for path in paths if path not in ours)
 

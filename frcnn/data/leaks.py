@@ -51,7 +51,7 @@ def gate_training(
 ) -> Gated:
     """Holds images out where there is no "val", and takes leaks out. What cannot be settled is a problem."""
     problems, given = list(dataset.problems), dataset.splits
-    root, allowed = str(config.data.root or "The data"), on_purpose or config.eval.allow_training_images
+    root, allowed = config.data.location, on_purpose or config.eval.allow_training_images
     train, val = (
         Images(records, sign(records, progress, problems))
         for records in (given["train"].records, given["val"].records if "val" in given else [])

@@ -1,6 +1,7 @@
 """From a folder's label files to records."""
 
 import gc
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,25 +10,46 @@ from pathlib import Path
 
 from frcnn.config import Config
 from frcnn.config.data import Data
-from frcnn.data.ambiguities import borrowed_images, classes_of_crowds, missing_labels, pairing_conflicts
-from frcnn.data.class_names import category_ids, find_classes
-from frcnn.data.folder import Folder
+from frcnn.data.ambiguities import (
+    borrowed_images,
+    classes_of_crowds,
+    missing_labels,
+    pairing_conflicts,
+    unread_labels,
+)
+from frcnn.data.cache import unpacked
+from frcnn.data.class_names import category_ids, find_classes, other_ids, rename_classes
+from frcnn.data.folder import Folder, walk
 from frcnn.data.formats.entries import Source
+from frcnn.data.formats.shapes import keep_boxes
 from frcnn.data.pixel_range import with_pixel_range
+from frcnn.data.prelabels import settle_predictions
 from frcnn.data.records import Dataset, Record, Split
 from frcnn.data.repairs import make_record, with_one_label_frame
 from frcnn.errors import UserError
 from frcnn.progress import Progress
 
 
-def open_folder(config: Data) -> Folder:
-    if config.root is None:
+def open_folder(config: Data, with_predictions: bool = True) -> Folder:
+    """Several roots become one folder, that holds only their files."""
+    if not config.roots:
         raise UserError("Say where the dataset is: add data.root=PATH to the command.")
-    if config.root.is_file():
-        raise UserError(f"data.root: {config.root} is a file. Give the dataset's folder, unpacked.")
-    if not config.root.is_dir():
-        raise UserError(f"data.root: the folder {config.root.absolute()} does not exist.")
-    return Folder(config.root.resolve())
+    places = {}
+    for root in config.roots:
+        if root.is_file() and root.suffix.lower() != ".zip":
+            raise UserError(f"data.root: {root} is a file. Give the dataset's folder, unpacked, or a zip.")
+        if not root.exists():
+            raise UserError(f"data.root: the folder {root.absolute()} does not exist.")
+        places[(unpacked(root) if root.is_file() else root).resolve().as_posix()] = root.resolve()
+    shared = "/".join(os.path.commonprefix([place.split("/") for place in places]))  # noqa: RUF071
+    predicted: dict[str, bool] = {}
+    folder = Folder(shared, dict.fromkeys(path for place in places for path in walk(place, predicted)))
+    folder = settle_predictions(folder, predicted, places if with_predictions else ())
+    names = Counter(root.name for root in places.values())
+    folder.roots = {
+        root.name if names[root.name] == 1 else root.as_posix(): place for place, root in places.items()
+    }
+    return folder
 
 
 @contextmanager
@@ -55,7 +77,23 @@ def read_splits(
     read = {use: [source.read() for source in sources] for use, sources in chosen.items()}
     in_use = [each for use in ("train", "val") for each in read.get(use, ())]
     unused = [each for use, group in read.items() if use not in ("train", "val") for each in group]
+    every = in_use + unused
+    # An image without a label file may have its labels in another format, or be waiting for corrections.
+    settled = {entry.image for each in every for entry in each.entries if entry.labels is not None}
+    settled = folder.prelabelled | (settled if " + " in format_name else set())
+    for each in every:
+        each.entries = [
+            entry for entry in each.entries if entry.labels is not None or entry.image not in settled
+        ]
+        keep_boxes(each)
+    # A model's settings may name classes that the data it is scored on does not have.
+    renamed = [
+        each
+        for each in rename_classes(every, config.data, folder.root)
+        if "train" in chosen or not each.fatal
+    ]
     classes, indices, problems = find_classes(in_use, unused, known_classes, folder.root)
+    problems += folder.notes + renamed
     train, val = ([entry for each in read.get(use, ()) for entry in each.entries] for use in ("train", "val"))
     problems += borrowed_images(train, val)
 
@@ -70,7 +108,8 @@ def read_splits(
         name = " + ".join(source.name for source in chosen[use])
         found = [problem for each in group for problem in each.problems]
         found += pairing_conflicts(entries)
-        found += missing_labels(entries, name, folder, config.data, is_training="train" in chosen)
+        found += missing_labels(entries, name, config.data, is_training="train" in chosen)
+        found += unread_labels(entries, folder, format_name, config.data)
         records = []
         for done, entry in enumerate(entries, start=1):
             if record := make_record(entry, indices, config.data, open_images, found):
@@ -81,8 +120,9 @@ def read_splits(
             found += classes_of_crowds(records, classes, folder)
         # A fault in a split that is not used stops nothing.
         problems += found if is_used else [problem._replace(fatal=False) for problem in found]
+        ids = category_ids(len(classes), indices, group)
         splits[use] = Split(
-            name, _with_unique_ids(records, folder), category_ids(len(classes), indices, group)
+            name, _with_unique_ids(records, folder), ids, other_ids=other_ids(ids, indices, group)
         )
     dataset = Dataset(format_name, classes, splits, False, list(dict.fromkeys(problems)))
     return with_pixel_range(with_one_label_frame(dataset), config.input)

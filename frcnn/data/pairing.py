@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
-from pathlib import Path
 from urllib.parse import unquote
 
 from frcnn.data.folder import Folder, fold, name, parent, stem, suffix
@@ -61,7 +60,7 @@ class Pairing:
 
     def _has_labels(self, image: str, path: str) -> bool:
         """Whether a label file of the same kind as `path` lies beside `image`."""
-        return Path(parent(image), stem(image) + suffix(path)).exists()
+        return self.folder.has(f"{parent(image)}/{stem(image)}{suffix(path)}")
 
 
 def find_images(
@@ -120,6 +119,7 @@ def closest(folder: Folder, path: str, candidates: Sequence[str], written: str) 
         return (
             agreeing if agreeing > 1 else 0,
             parent(other) == parent(path),
+            other not in folder.prelabelled,
             _agreeing(_parts_upward(place), _parts_upward(folder.relative(parent(path)))),
             not holds_masks(place),
             len(words & set(re.split(r"[/_.-]", place))),

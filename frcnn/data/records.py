@@ -22,6 +22,7 @@ class Objects(NamedTuple):
     difficult: np.ndarray  # [N]
     crowd: np.ndarray  # [N]
     usable: np.ndarray  # [N] False for duplicates and boxes with no area, which training leaves out
+    dont_care: np.ndarray = np.zeros((0, 4))  # [I, 4] regions that neither train nor score, for any class
 
     @property
     def scored(self) -> np.ndarray:
@@ -76,7 +77,10 @@ class Record:
 
     def training_boxes(self, with_difficult: bool) -> TrainingBoxes:
         boxes, learnt = self.clipped_boxes(), self.learnt(with_difficult)
-        return TrainingBoxes(boxes[learnt], self.objects.labels[learnt], boxes[self.objects.usable & ~learnt])
+        ignored = np.concatenate(
+            [boxes[self.objects.usable & ~learnt], self.objects.dont_care], dtype=np.float32
+        )
+        return TrainingBoxes(boxes[learnt], self.objects.labels[learnt], ignored)
 
 
 class Split(NamedTuple):
@@ -85,6 +89,7 @@ class Split(NamedTuple):
     category_ids: list[int]  # for each class, the id that this split's result files use
     trained_on: int | None = 0  # how many of the records the scored weights trained on; None if unknown
     left_out: int = 0  # images taken out of the split, to keep training and scoring apart
+    other_ids: tuple[tuple[int, int], ...] = ()  # more ids of merged classes, with the label; -1 if dropped
 
 
 class Dataset(NamedTuple):

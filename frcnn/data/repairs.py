@@ -8,6 +8,7 @@ import numpy as np
 
 from frcnn.config.data import Data
 from frcnn.data.formats.entries import Entry, Label
+from frcnn.data.formats.shapes import DONT_CARE
 from frcnn.data.images import REPLACE, Header, read_header
 from frcnn.data.orientation import upright_boxes
 from frcnn.data.problems import BadFile, Problem
@@ -99,8 +100,11 @@ def with_one_label_frame(dataset: Dataset) -> Dataset:
 
 def _turned(record: Record) -> Record:
     stored = (record.width, record.height) if record.orientation >= 5 else (record.height, record.width)
-    boxes = upright_boxes(record.objects.boxes, *stored, record.orientation)
-    return replace(record, objects=record.objects._replace(boxes=boxes), labelled_as_stored=True)
+    objects = record.objects
+    boxes, regions = (
+        upright_boxes(each, *stored, record.orientation) for each in (objects.boxes, objects.dont_care)
+    )
+    return replace(record, objects=objects._replace(boxes=boxes, dont_care=regions), labelled_as_stored=True)
 
 
 def _extent(entry: Entry) -> tuple[int, int]:
@@ -146,7 +150,8 @@ def _objects(
     config: Data,
     problems: list[Problem],
 ) -> Objects:
-    labels = entry.labels or []
+    labels = [label for label in entry.labels or () if label.shape != DONT_CARE]
+    regions = [label.box for label in entry.labels or () if label.shape == DONT_CARE]
     if config.on_crowd == "object":
         labels = [label._replace(crowd=False) for label in labels]
     scale_x, scale_y = image.scale
@@ -190,7 +195,7 @@ def _objects(
             report(label, f"reaches {overshoot:.3g} px outside the image", "Clipped for training.")
         seen.add(key)
 
-    return Objects(
+    objects = Objects(
         boxes=np.array(boxes, np.float64).reshape(-1, 4),
         labels=np.array([classes[label.name] for label in labels], np.int64),
         areas=np.array(areas, np.float64),
@@ -198,3 +203,4 @@ def _objects(
         crowd=np.array([label.crowd for label in labels], bool),
         usable=np.array(usable, bool),
     )
+    return objects._replace(dont_care=np.array(regions) * (image.scale * 2)) if regions else objects

@@ -155,7 +155,8 @@ def _objects(boxes: Any, labels: Any, size: Sequence[int], num_classes: int) -> 
         raise ValueError("boxes are in pixels. Multiply fractions by the image's width and height.")
     inside = boxes.clip(0, [*size] * 2)
     usable = (inside[:, 2:] > inside[:, :2]).all(1)
-    return Objects(boxes, labels.astype(np.int64), sides.prod(1), *np.zeros((2, len(labels)), bool), usable)
+    difficult, crowd = np.zeros((2, len(labels)), bool)
+    return Objects(boxes, labels.astype(np.int64), sides.prod(1), difficult, crowd, usable)
 
 
 @contextmanager

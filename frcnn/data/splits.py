@@ -1,13 +1,14 @@
-"""Which format a folder is in, and which of its splits train and validate."""
+"""Which of a dataset's splits train and validate."""
 
+from collections import defaultdict
 from collections.abc import Collection
+from pathlib import Path
 from typing import NamedTuple
 
 from frcnn.config.data import Data
 from frcnn.data.folder import Folder, fold
-from frcnn.data.formats.entries import Format, Source
-from frcnn.data.formats.table import FORMATS
-from frcnn.data.roles import ROLES
+from frcnn.data.formats.entries import Source
+from frcnn.data.roles import ROLES, roles
 from frcnn.errors import UserError, did_you_mean
 
 
@@ -21,34 +22,56 @@ class Choice(NamedTuple):
     unused: list[Source]
 
 
-def find_format(folder: Folder, config: Data) -> tuple[str, list[Source]]:
-    formats = [each for each in FORMATS.values() if config.format in (None, each.name)]
-    # A stray file, such as a data.yaml beside XML files, is no rival to files that hold labels.
-    sure = [each for each in formats if any(map(each.holds_labels, folder.files(each.suffix)))]
-    found = _sources(folder, sure) or _sources(folder, [each for each in formats if each not in sure])
-    if not found:
-        wanted = f"{config.format} " if config.format else ""
-        raise UserError(
-            f"No {wanted}annotations were found under {folder.root} ({len(folder.images)} images). Point "
-            "data.root at a folder with VOC XML files, a COCO JSON file, or YOLO text files and their "
-            "images. A tool's own format, such as CVAT's XML or the JSON of LabelMe or Label Studio, must "
-            "be exported as one of those."
-        )
-    asked = [*(config.train or ()), *(config.val or ())]
-    fitting = {
-        key: value for key, value in found.items() if all(_named(name, value, folder) for name in asked)
-    }
-    if len(fitting or found) > 1:
-        choices = " or ".join(f"data.format={key}" for key in fitting or found)
-        raise UserError(f"{folder.root} holds labels in more than one format. Choose with {choices}.")
-    return next(iter((fitting or found).items()))
-
-
-def _sources(folder: Folder, formats: Collection[Format]) -> dict[str, list[Source]]:
-    return {each.name: sources for each in formats if (sources := each.find_sources(folder))}
-
-
 def choose_splits(folder: Folder, sources: list[Source], config: Data, need_train: bool) -> Choice:
+    """Of several datasets, each gives its own training and validation splits."""
+    by_origin = defaultdict(list)
+    for source in sources:
+        by_origin[source.origin].append(source)
+    if len(by_origin) == 1:
+        return _choose(folder, sources, config, need_train)
+
+    val = [each for name in config.val or () for each in _named_in_any(name, by_origin, folder, "val")]
+    train = [each for name in config.train or () for each in _named_in_any(name, by_origin, folder, "train")]
+    by_role: dict[str | None, list[Source]] = defaultdict(list)
+    origin_roles = roles(by_origin)
+    for origin, own in by_origin.items() if not (train and val) else ():
+        choice = _choose(folder, own, Data(), not config.train)
+        # A dataset of one split may be the others' validation split, by its own name or its folder's.
+        whole = None if choice.val or not choice.train else origin_roles[origin] or choice.train[0].role
+        by_role[whole if whole in ("val", "test") else "train"] += choice.train
+        by_role["val"] += choice.val
+    train = train or [source for source in by_role["train"] if source not in val]
+    val = val or [source for source in by_role["val"] or by_role["test"] if source not in train]
+    if not train and (need_train or not val):
+        raise _undecided(folder, sources, "train")
+    unused = [source for source in sources if not source.on_request and source not in train + val]
+    return Choice(*map(_with_origins, (train, val, unused)))
+
+
+def _with_origins(sources: list[Source]) -> list[Source]:
+    return [source._replace(name=f"{source.origin}/{source.name}".lstrip("/")) for source in sources]
+
+
+def _named_in_any(name: str, by_origin: dict[str, list[Source]], folder: Folder, key: str) -> list[Source]:
+    """`day` is a whole dataset, `day/valid` a split of it, and `valid` that split of each."""
+    wanted = fold(name).removeprefix("./").rstrip("/")
+    for origin, own in by_origin.items():
+        if wanted in (fold(origin), fold(origin).removesuffix(".zip")) or (
+            Path(name).resolve().as_posix() == folder.roots.get(origin)
+        ):
+            choice = _choose(folder, own, Data(), need_train=True)
+            return choice.train + choice.val
+        if wanted.startswith(f"{fold(origin)}/"):
+            return [_one_named(wanted.removeprefix(f"{fold(origin)}/"), own, folder, key)]
+    found = [
+        _one_named(name, own, folder, key) for own in by_origin.values() if splits_named(name, own, folder)
+    ]
+    return found or [
+        _one_named(name, _with_origins([s for own in by_origin.values() for s in own]), folder, key)
+    ]
+
+
+def _choose(folder: Folder, sources: list[Source], config: Data, need_train: bool) -> Choice:
     """Named splits are taken as named. The rest is found by role, or refused where that is ambiguous."""
     val = [_one_named(name, sources, folder, "val") for name in config.val or ()]
     if val and not need_train:
@@ -78,7 +101,7 @@ def _with_role(sources: Collection[Source], wanted: str | None) -> list[Source]:
     return [source for source in sources if source.role == wanted]
 
 
-def _named(name: str, sources: list[Source], folder: Folder) -> list[Source]:
+def splits_named(name: str, sources: list[Source], folder: Folder) -> list[Source]:
     wanted = fold(name).removeprefix("./").rstrip("/")
     wanted = wanted.removeprefix(f"{fold(folder.root)}/")
     ordinary = [source for source in sources if not source.on_request]
@@ -91,7 +114,7 @@ def _named(name: str, sources: list[Source], folder: Folder) -> list[Source]:
 
 
 def _one_named(name: str, sources: list[Source], folder: Folder, key: str) -> Source:
-    found = _named(name, sources, folder)
+    found = splits_named(name, sources, folder)
     if len(found) == 1:
         return found[0]
     names = [source.name for source in found or sources if found or not source.on_request]
@@ -104,6 +127,8 @@ def _one_named(name: str, sources: list[Source], folder: Folder, key: str) -> So
 
 def _undecided(folder: Folder, sources: list[Source], key: str) -> UserError:
     names = ", ".join(
-        f"'{source.name}'" for source in sources if not source.on_request or source.name == "all"
+        f"'{source.origin}/{source.name}'".replace("'/", "'")
+        for source in sources
+        if not source.on_request or source.name == "all"
     )
     return UserError(f"It is not clear which split of {folder.root} is meant. Set data.{key} from: {names}.")

@@ -13,7 +13,7 @@ import numpy as np
 from pycocotools import mask
 
 from frcnn.data.records import Objects, Record
-from frcnn.evaluation.results import Result, ranked_by_class, spans
+from frcnn.evaluation.results import Result, ranked_by_class, shares_inside, spans
 
 Scores = dict[str, float | None]
 
@@ -63,6 +63,9 @@ def _match(result: Result, objects: Objects, limit: int) -> np.ndarray:
     true, ignored = verdicts = np.zeros((2, len(order)), np.int64)
     ignored[:] = EVERY_BIT
     ignored[kept] = _outside_size(_xywh(result.boxes[kept])[:, 2:].prod(axis=1))
+    if len(objects.dont_care):  # each is a crowd of every class
+        inside = shares_inside(result.boxes[kept], objects.dont_care).max(axis=1)
+        ignored[kept] |= (inside[:, None] >= IOUS) @ BITS.sum(axis=0)
 
     gt_ignored, crowd = _ignored(objects).tolist(), objects.crowd.tolist()
     taken = [0] * len(crowd)

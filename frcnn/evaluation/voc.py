@@ -18,7 +18,7 @@ class Verdicts(NamedTuple):
     """A detection that is neither true nor ignored is a false positive."""
 
     true: np.ndarray  # [D]
-    ignored: np.ndarray  # [D] on a difficult object or in a crowd
+    ignored: np.ndarray  # [D] on a difficult object, or in a crowd or a DontCare region
     object_index: np.ndarray  # [D] the object that a true detection found
 
 
@@ -45,8 +45,11 @@ class Curve(NamedTuple):
 def judge(result: Result, objects: Objects) -> Verdicts:
     """In score order, a detection takes the object of its class with the highest IoU, taken or not."""
     true = np.zeros(len(result.scores), bool)
+    in_region: np.ndarray = true.copy()
+    if len(objects.dont_care):
+        in_region = shares_inside(result.boxes, objects.dont_care).max(axis=1) >= MATCH_IOU
     if not len(objects.boxes):
-        return Verdicts(true, true.copy(), np.zeros(len(true), int))
+        return Verdicts(true, in_region, np.zeros(len(true), int))
     nearest, hit = np.zeros(len(true), int), true.copy()
     for span in spans(len(true), len(objects.boxes)):
         eligible = (result.labels[span, None] == objects.labels) & ~objects.crowd
@@ -60,7 +63,7 @@ def judge(result: Result, objects: Objects) -> Verdicts:
 
     same_class = result.labels[:, None] == objects.labels[objects.crowd]
     in_crowd = shares_inside(result.boxes, objects.boxes[objects.crowd]) * same_class
-    return Verdicts(true, on_difficult | (~true & (in_crowd >= MATCH_IOU).any(axis=1)), nearest)
+    return Verdicts(true, on_difficult | (~true & (in_region | (in_crowd >= MATCH_IOU).any(axis=1))), nearest)
 
 
 def curves(records: Sequence[Record], results: Sequence[Result], num_classes: int) -> list[Curve]:

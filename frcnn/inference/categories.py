@@ -21,6 +21,8 @@ NUMBERINGS = {
     "from0": "the classes' positions, counted from 0",
     "from1": "the classes' positions, counted from 1",
 }
+OFFSETS = {"dataset": 0, "plus1": 1, "minus1": -1}
+UNKNOWN, DROPPED = -1, -2
 OBJECTS_SAMPLED = 5000
 
 
@@ -31,7 +33,7 @@ def labels_of(
     classes: Sequence[str],
     numbering: str | None,
 ) -> np.ndarray:
-    """Each category's index into `classes`, or -1 to leave it out. The results' labels index `categories`.
+    """Each category's index into `classes`, negative to leave it out. Results' labels index `categories`.
 
     Names come first, then ids as written. Another numbering is taken only where those cannot be meant.
     """
@@ -44,37 +46,39 @@ def labels_of(
             log.warning("The data has no such classes, so these are not scored: %s", ", ".join(unknown))
         return named
 
-    readings = _readings([category for category, _ in categories], split.category_ids)
+    readings = _readings([category for category, _ in categories], split)
     labels = readings[numbering or "dataset"]
     if numbering is None and (better := _better_numbering(readings, results, split.records)):
-        if (labels >= 0).all():
+        if (labels != UNKNOWN).all():
             raise BadFile(
                 f"most boxes lie on objects of another class, and fit if the ids are {NUMBERINGS[better]}",
                 f"Add --category-ids {better} if they are, or --category-ids dataset to score as written.",
             )
         log.warning("Some category ids are not the dataset's. They are read as %s.", NUMBERINGS[better])
         labels = readings[better]
-    if (labels < 0).any():
+    if (labels == UNKNOWN).any():
         fitting = [f"--category-ids {key} if they are {NUMBERINGS[key]}" for key in _fitting(readings)]
         raise BadFile(
-            f"category_id {categories[int(labels.argmin())][0]} is not in the dataset",
+            f"category_id {categories[int((labels == UNKNOWN).argmax())][0]} is not in the dataset",
             f"Use the dataset's own ids{''.join(f', or add {hint}' for hint in fitting[:1])}.",
         )
     return labels
 
 
-def _readings(written: Sequence[ImageId], category_ids: Sequence[int]) -> dict[str, np.ndarray]:
-    ids = np.array(category_ids, np.int64)
+def _readings(written: Sequence[ImageId], split: Split) -> dict[str, np.ndarray]:
+    ids = np.array(split.category_ids, np.int64)
     positions = ids.argsort().argsort()
     readings = {}
     for key, numbers in zip(NUMBERINGS, (ids, ids + 1, ids - 1, positions, positions + 1), strict=True):
         labels = {number: label for label, number in enumerate(numbers.tolist())}
-        readings[key] = np.array([labels.get(category, -1) for category in written], np.int64)
+        if key in OFFSETS:
+            labels |= {n + OFFSETS[key]: label if label >= 0 else DROPPED for n, label in split.other_ids}
+        readings[key] = np.array([labels.get(category, UNKNOWN) for category in written], np.int64)
     return readings
 
 
 def _fitting(readings: dict[str, np.ndarray]) -> list[str]:
-    return [key for key, labels in readings.items() if (labels >= 0).all()]
+    return [key for key, labels in readings.items() if (labels != UNKNOWN).all()]
 
 
 def _better_numbering(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from frcnn.data.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from frcnn.errors import UserError
-from frcnn.outputs import Outputs, numbered, shortened, written_by_frcnn
+from frcnn.outputs import PRELABEL, RANKING, Outputs, numbered, shortened, written_by, written_by_frcnn
 
 # The last are tried too, so that one that cannot be read is named and not passed over.
 LOOKED_AT = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".heic", ".heif", ".jxl", ".dcm", ".dng"}
@@ -53,13 +53,14 @@ def plan_drawings(files: dict[Path, Path], out: Path, outputs: Outputs) -> list[
 
 
 def _files(path: Path) -> Iterator[Path]:
-    """A folder's images and videos at any depth, but not hidden ones or the drawings of an earlier call."""
+    """A folder's images and videos at any depth, but no hidden ones, drawings or copies of `predict`'s."""
     if not path.is_dir():
         yield path
         return
     drawings: set[Path] = set()
     for folder, subfolders, names in os.walk(path, followlinks=True):
-        if any(Path(folder).samefile(above) for above in Path(folder).parents):  # a link in a circle
+        is_loop = any(Path(folder).samefile(above) for above in Path(folder).parents)
+        if is_loop or (Path(folder) != path and RANKING in written_by(PRELABEL, Path(folder))):
             subfolders.clear()
             continue
         drawings |= {Path(folder, name) for name in written_by_frcnn(Path(folder))}

@@ -51,14 +51,15 @@ def open_run(
         history = history_of(weights, info, None, progress)
         given = for_scoring(data, dict(zip(info.classes, info.category_ids, strict=True)), config, progress)
         dataset = gate_scoring(given, history, {}, config.eval.allow_training_images, progress)
-    log.info("Scoring '%s'%s", dataset.splits["val"].name, f" of {config.data.root}" * (data is None))
+    log.info("Scoring '%s'%s", dataset.splits["val"].name, f" of {config.data.location}" * (data is None))
 
     records = dataset.splits["val"].records
     present = {dataset.classes[label] for record in records for label in record.objects.labels.tolist()}
     if unknown := sorted(present - set(info.classes)):
         if len(unknown) == len(present):
             raise UserError(
-                f"The model knows none of the classes in {config.data.root if data is None else 'data='}. "
+                f"The model knows none of the classes in "
+                f"{config.data.location if data is None else 'data='}. "
                 f"It has {', '.join(info.classes)}; the data has {', '.join(unknown)}."
             )
         log.warning("The model does not know these classes, which will score 0: %s", ", ".join(unknown))
@@ -75,7 +76,7 @@ def load_for_run(
         open_images=open_images,
         classes=info.classes,
         held_out=info.held_out,
-        history=history_of(weights, info, config.data.root, progress),
+        history=history_of(weights, info, config.data, progress),
         trained_with=info.config.data,
     )
     try:

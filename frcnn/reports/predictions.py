@@ -12,6 +12,7 @@ from PIL import Image
 
 from frcnn.data.pictures import as_pixels
 from frcnn.errors import UserError
+from frcnn.evaluation.results import Result
 from frcnn.inference.engine import detect_image
 from frcnn.inference.media import Media
 from frcnn.inference.memory import within_memory
@@ -29,15 +30,21 @@ DETECTIONS = "detections.json"
 
 def predict_media(
     opened: Opened, media: Sequence[Media], out: Path, outputs: Outputs, draw_from: float, progress: Progress
-) -> int:
-    """Returns how many files could not be read. What was found is written even after an interruption."""
+) -> tuple[int, dict[Path, Result]]:
+    """Returns how many files could not be read, and each image's result.
+
+    What was found is written even after an interruption.
+    """
     config, classes = opened.engine.config, opened.info.classes
     full: list[str] = []  # the images that reached the limit
+    results: dict[Path, Result] = {}
 
     def look(pixels: np.ndarray, fields: dict[str, Any]) -> tuple[Image.Image, Rows]:
         result = detect_image(opened.engine, pixels, progress)
         if not config.input.tile and len(result.scores) == config.detection.max_detections:
             full.append(fields["image_id"])
+        if "frame" not in fields:
+            results[Path(fields["file_name"])] = result
         drawing = draw_prediction(pixels, result.subset(result.scores >= draw_from), classes)
         return drawing, [fields | row for row in coco_rows(result, opened.info.category_ids, classes)]
 
@@ -84,7 +91,7 @@ def predict_media(
         "Files read: %d. Detections above %g: %d, drawn from a score of %g. The results are in %s",
         *(len(media) - failed, config.detection.score_threshold, found, draw_from, out),
     )
-    return failed
+    return failed, results
 
 
 @contextmanager

@@ -71,7 +71,9 @@ def check_changes(earlier: Earlier, now: Config, new_record: dict[str, Any]) -> 
     """Returns the changes that are accepted, and raises if there are others."""
     folder, record = earlier.run.path, earlier.record
     old, new = _settings(earlier.config, record), _settings(now, new_record)
-    changed = {key: f"{key}: {old[key]} -> {new[key]}" for key in new if old[key] != new[key]}
+    changed = {
+        key: f"{key}: {old.get(key)} -> {new.get(key)}" for key in new | old if old.get(key) != new.get(key)
+    }
     # How a batch is divided changes only rounding, unless BatchNorm learns or there is dropout.
     divisible = now.model.norm_is_frozen and now.roi_head.kind != "vgg" and not now.model.drop_path
     harmless = [

@@ -33,10 +33,11 @@ class WeightsInfo(NamedTuple):
     held_out: Mapping[str, tuple[str, int]]  # the images kept from training for want of a validation split
     history: History = UNTRAINED
     parts: Mapping[str, str] = {}  # what the caller's own parts are called
+    threshold: float | None = None  # the score with the best F1 in the final validation
 
 
 def save_weights(path: Path, model: Detector, info: WeightsInfo) -> None:
-    metadata = {key: json.dumps(getattr(info, key)) for key in PLAIN}
+    metadata = {key: json.dumps(getattr(info, key)) for key in (*PLAIN, "threshold")}
     metadata |= {"format_version": str(WEIGHTS_VERSION), "config": dump_config(info.config)}
     tensors = {key: tensor.cpu().contiguous() for key, tensor in model.state_dict().items()}
     if len(history := info.history.to_json()) <= MAX_HISTORY:
@@ -60,6 +61,7 @@ def read_info(path: Path) -> WeightsInfo:
     return WeightsInfo(
         config=parse_config(metadata["config"], str(path)),
         history=History.from_json(metadata["history"]),
+        threshold=json.loads(metadata.get("threshold", "null")),
         **{key: json.loads(metadata[key]) for key in PLAIN},
     )
 

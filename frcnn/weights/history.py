@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from frcnn.config import Config
+from frcnn.config.data import Data
 from frcnn.data.dataset import read_training_split
 from frcnn.data.history import UNKNOWN, UNTRAINED, History
 from frcnn.data.holdout import recognise, record_checksum
@@ -22,15 +23,15 @@ def inherited_history(config: Config, progress: Progress = silent) -> History:
     if not starts_from_run(config):
         return UNTRAINED
     weights = find_weights(config.train.init_from)
-    return history_of(weights, read_info(weights), config.data.root, progress)
+    return history_of(weights, read_info(weights), config.data, progress)
 
 
 def starts_from_run(config: Config) -> bool:
     return config.train.init_from is not None and not is_torchvision(config.train.init_from)
 
 
-def history_of(weights: Path, info: WeightsInfo, root: Path | None, progress: Progress) -> History:
-    """Format 1 recorded no images, so they are looked for where the run read them, and then at `root`."""
+def history_of(weights: Path, info: WeightsInfo, now: Data | None, progress: Progress) -> History:
+    """Format 1 recorded no images, so they are looked for where the run read them, then as `now` says."""
     if info.history.complete or len(info.history.trained):
         return info.history
     run, checksums = RunFolder(weights.parent), set()
@@ -38,7 +39,7 @@ def history_of(weights: Path, info: WeightsInfo, root: Path | None, progress: Pr
         if weights == run.weights:
             checksums = set(read_record(run, False)["data"]["train"].values())
     best = UNKNOWN
-    for place in dict.fromkeys([info.config.data.root, root and root.resolve()]):
+    for place in dict.fromkeys([info.config.data.root, now and now.resolved().root]):
         data = info.config.data.model_copy(update={"root": place})
         with suppress(UserError):
             split = read_training_split(info.config.model_copy(update={"data": data}), info.classes, progress)

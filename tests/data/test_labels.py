@@ -241,8 +241,10 @@ def test_an_image_with_labels_of_another_format_is_not_background(own, place, tm
     write(tmp_path / place / "im2.json", '{"shapes": [], "title": "no objects"}')
     assert as_scenes(load())["im2"][1] == []
     write(tmp_path / place / "im2.json", '{"shapes": [\n {"label": "red", "points": [[1, 1], [9, 9]]}]}')
+    if own is None:
+        assert as_scenes(load())["im2"][1] == [("red", (1, 1, 9, 9))]
     with pytest.raises(UserError, match=r"im2\.json: holds labels that were not read"):
-        load()
+        load(*["data.format=yolo"] * (own is None))
 
 
 @pytest.mark.parametrize("writer", [write_voc, write_yolo])

@@ -49,6 +49,7 @@ def test_files_of_one_name_do_not_collide_and_a_bad_one_stops_nothing(predict, t
         "a/im0.png.jpg",
         "b/deep/im0.png.jpg",
         "detections.json",
+        "ranking.csv",
     }
     shown = capsys.readouterr()
     assert all(
@@ -61,7 +62,7 @@ def test_inputs_and_strangers_are_never_overwritten_and_drawings_are_no_inputs(p
     write_images(tmp_path, scenes(2), ".jpg")
     before = contents(tmp_path)
     assert predict(tmp_path, out=tmp_path) == predict(tmp_path, out=tmp_path)
-    assert set(contents(tmp_path)) == {*before, "im0-2.jpg", "im1-2.jpg", "detections.json"}
+    assert set(contents(tmp_path)) == {*before, "im0-2.jpg", "im1-2.jpg", "detections.json", "ranking.csv"}
 
     mine = write(tmp_path / "im1-2.jpg", before["im0.jpg"])  # in a drawing's place
     assert "im1-2.jpg" in {row["image_id"] for row in predict(tmp_path, out=tmp_path)}

@@ -1,14 +1,26 @@
 """COCO: one JSON file for each split, as the official release, Roboflow and CVAT lay it out."""
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from frcnn.config.data import Data
 from frcnn.data.files import flag, number, optional_number, peek, read_json
 from frcnn.data.folder import Folder, name, parent, stem
-from frcnn.data.formats.entries import Annotations, Entry, Format, Label, Source, upright_box
+from frcnn.data.formats.entries import (
+    EXPORT_AGAIN,
+    Annotations,
+    Entry,
+    Files,
+    Format,
+    Label,
+    Prelabelled,
+    Source,
+)
+from frcnn.data.formats.shapes import rectangle
 from frcnn.data.pairing import find_images, moved_from
 from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Box, ImageId
@@ -17,11 +29,10 @@ from frcnn.data.roles import role
 COCO_NAME = re.compile(r"instances_.*|.*\.coco", re.IGNORECASE)
 COCO_CONTENT = re.compile(r'"(images|annotations)"\s*:\s*\[\s*\{|"supercategory"')
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
-EXPORT_AGAIN = "Fix the file, or export it again."
 Row = dict[str, Any]
 
 
-def find_sources(folder: Folder) -> list[Source]:
+def find_sources(folder: Folder, config: Data) -> list[Source]:
     every = folder.files(".json")
     files = [path for path in every if _is_coco(path)]
     # Beside a COCO file, one that is named for a split is that split, so that its damage is reported.
@@ -117,10 +128,13 @@ def _label(row: Row, names: dict[int, str]) -> Label:
         raise BadFile(f"category_id {category} is not among the categories", EXPORT_AGAIN)
     box, attributes = corners(row.get("bbox")), row.get("attributes")
     # CVAT gives a turned rectangle as it was before the turn. A mask's box is already around the mask.
-    if isinstance(attributes, dict) and attributes.get("rotation") and not row.get("segmentation"):
-        box = upright_box(box, optional_number(attributes["rotation"]))
+    turned = isinstance(attributes, dict) and attributes.get("rotation") and not row.get("segmentation")
     area = number(row["area"], "area") if row.get("area") else None
-    return Label(names[int(category)], box, False, flag(row.get("iscrowd")), area)
+    label = Label(names[int(category)], box, False, flag(row.get("iscrowd")), area)
+    if turned:
+        upright = rectangle(label.name, box, optional_number(row["attributes"]["rotation"]))
+        return label._replace(box=upright.box, shape=upright.shape)
+    return label
 
 
 def _is_normalised(boxes: Sequence[Box]) -> bool:
@@ -206,4 +220,27 @@ def _class_names(categories: list[Row], used: set[ImageId]) -> dict[int, str]:
     }
 
 
-FORMAT = Format("coco", ".json", COCO_CONTENT, find_sources)
+def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
+    """Ids start at 1, as CVAT takes the category 0 for none."""
+    ids = {class_name: category for category, class_name in enumerate(classes, start=1)}
+    rows: list[Row] = []
+    for image_id, image in enumerate(images, start=1):
+        for class_name, (x1, y1, x2, y2), score in image.objects:
+            width, height = round(x2 - x1, 2), round(y2 - y1, 2)
+            row: Row = {"id": len(rows) + 1, "image_id": image_id, "category_id": ids[class_name]}
+            row |= {"bbox": [x1, y1, width, height], "area": round(width * height, 2)}
+            rows.append(row | {"segmentation": [], "iscrowd": 0, "score": score})
+    document = {
+        "info": {},
+        "licenses": [],
+        "categories": [{"id": category, "name": each, "supercategory": ""} for each, category in ids.items()],
+        "images": [
+            {"id": image_id, "file_name": image.name, "height": image.height, "width": image.width}
+            for image_id, image in enumerate(images, start=1)
+        ],
+        "annotations": rows,
+    }
+    yield "annotations.json", json.dumps(document)
+
+
+FORMAT = Format("coco", (".json",), COCO_CONTENT, find_sources, write)

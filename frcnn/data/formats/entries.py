@@ -1,17 +1,20 @@
 """What every reader gives: the splits that it sees, and for each the labels just as they were written."""
 
-import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
+from frcnn.config.data import Data
 from frcnn.data.files import peek
-from frcnn.data.folder import Folder, parent, suffix
-from frcnn.data.problems import Problem
+from frcnn.data.folder import Folder, parent
+from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Box, ImageId
+
+EXPORT_AGAIN = "Fix the file, or export it again."
 
 
 class Label(NamedTuple):
@@ -20,6 +23,7 @@ class Label(NamedTuple):
     difficult: bool = False
     crowd: bool = False
     area: float | None = None
+    shape: str = "box"  # what was drawn; see shapes.py
 
 
 class Entry(NamedTuple):
@@ -39,13 +43,13 @@ class Annotations:
     entries: list[Entry] = field(default_factory=list)
     categories: dict[str, int] = field(default_factory=dict)  # declared classes in order, with their ids
     problems: list[Problem] = field(default_factory=list)
-    class_lists: list[Collection[str]] = field(
-        default_factory=list
-    )  # names in one list are different classes
+    class_lists: list[Collection[str]] = field(default_factory=list)  # a list's names are different classes
+    ids: dict[int, str] = field(default_factory=dict)  # every declared id, also a name's second
 
     def declare(self, path: str, names: Mapping[int, str], used: Collection[object]) -> None:
         """Adds the class list of the file `path`. A name with two numbers keeps the first that is `used`."""
         self.class_lists.append(set(names.values()))
+        self.ids |= names
         numbers = defaultdict(list)
         for number, name in names.items():
             numbers[name].append(number)
@@ -64,26 +68,47 @@ class Source(NamedTuple):
     read: Callable[[], Annotations]
     aliases: tuple[str, ...] = ()
     on_request: bool = False  # used only when data.train or data.val names it
+    origin: str = ""  # which of several datasets it belongs to
+
+
+class Prelabelled(NamedTuple):
+    """An image and its detections, for a writer."""
+
+    name: str  # its path below the folder of images
+    height: int
+    width: int
+    objects: list[tuple[str, Box, float]]  # class, box and score
+
+
+Files = Iterator[tuple[str, str]]  # each with its path in the dataset, and its text
 
 
 class Format(NamedTuple):
     """A row of the table of formats."""
 
     name: str  # as data.format gives it
-    suffix: str  # of its label files
+    suffixes: tuple[str, ...]  # of its label files
     signature: re.Pattern[str]  # found near the start of a file that holds labels
-    find_sources: Callable[[Folder], list[Source]]  # none when the folder is not in this format
+    find_sources: Callable[[Folder, Data], list[Source]]  # none when the folder is not in this format
+    write: Callable[[Sequence[Prelabelled], Sequence[str]], Files] | None = None  # images and classes
+    image_folder: str = "images"  # where the writer expects the images
 
-    def holds_labels(self, path: str) -> bool:
-        return suffix(path) == self.suffix and bool(self.signature.search(peek(path)))
+
+def files_like(folder: Folder, pattern: re.Pattern[str], *endings: str) -> list[str]:
+    return [path for path in folder.files(*endings) if pattern.search(peek(path))]
 
 
-def upright_box(box: Box, degrees: float) -> Box:
-    """The box around one that is turned about its centre."""
-    x1, y1, x2, y2 = box
-    cos, sin = (abs(round(turn(math.radians(degrees)), 12)) for turn in (math.cos, math.sin))
-    width, height = (x2 - x1) * cos + (y2 - y1) * sin, (x2 - x1) * sin + (y2 - y1) * cos
-    return (x1 + x2 - width) / 2, (y1 + y2 - height) / 2, (x1 + x2 + width) / 2, (y1 + y2 + height) / 2
+@contextmanager
+def reporting(problems: list[Problem], place: str) -> Iterator[None]:
+    """A fault in a file becomes a problem, as does content that is not laid out as its tool writes it."""
+    try:
+        yield
+    except BadFile as error:
+        problems.append(error.at(place))
+    except KeyError as error:
+        problems.append(Problem(place, f"lacks {error}", EXPORT_AGAIN, fatal=True))
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        problems.append(Problem(place, f"has a value of the wrong form ({error})", EXPORT_AGAIN, fatal=True))
 
 
 def sources_by_folder(

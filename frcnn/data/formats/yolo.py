@@ -8,19 +8,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from frcnn.config.data import Data
 from frcnn.data.files import peek, read_lines
 from frcnn.data.folder import Folder, fold, is_within, name, parent, stem
-from frcnn.data.formats.class_lists import is_class_list, names_by_folder
+from frcnn.data.formats.class_lists import class_list_file, is_class_list, names_by_folder
 from frcnn.data.formats.entries import (
     Annotations,
     Entry,
+    Files,
     Format,
     Label,
+    Prelabelled,
     Source,
     first_that_applies,
     sources_by_folder,
 )
-from frcnn.data.formats.yolo_lines import box_readers, read_label_lines
+from frcnn.data.formats.yolo_lines import box_readers, polygon_box, read_label_lines
 from frcnn.data.formats.yolo_yaml import as_written, homes_of, locate, read_yaml, yaml_names
 from frcnn.data.pairing import Pairing, closest, find_images, moved_from
 from frcnn.data.problems import BadFile, Problem
@@ -41,7 +46,7 @@ class Layout:
     notes: list[Problem]
 
 
-def find_sources(folder: Folder) -> list[Source]:
+def find_sources(folder: Folder, config: Data) -> list[Source]:
     texts = [path for path in folder.files(".txt") if not is_class_list(path)]
     named = [path for path in texts if folder.images_for(path)]
     path, content = read_yaml(folder)
@@ -198,7 +203,8 @@ def _read_images(layout: Layout, images: Sequence[str]) -> Annotations:
                 fix = "Divide them by the image's width and height."
                 found.problems.append(Problem(line.place, "the values look like pixels", fix, True))
             else:
-                labels[line.file].append(Label(known[line.class_number], box))
+                shape = "polygon" if read_box is polygon_box else "box"
+                labels[line.file].append(Label(known[line.class_number], box, shape=shape))
     _add_leftovers(layout, images, labels, found)
     return found
 
@@ -225,11 +231,25 @@ def _labels_folder(image_folder: str) -> str:
 def _label_file(layout: Layout, image: str) -> str | None:
     for place in (_labels_folder(parent(image)), parent(image)):
         for own in (stem(image), name(image)):
-            if Path(customary := f"{place}/{own}.txt").is_file() and not is_class_list(customary):
+            if layout.folder.has(customary := f"{place}/{own}.txt") and not is_class_list(customary):
                 return customary
     if problem := layout.ambiguous.get(image):
         raise BadFile(f"{layout.folder.relative(problem.file)} {problem.cause}", problem.action)
     return closest(layout.folder, image, layout.label_files.get(image, ()), "")
 
 
-FORMAT = Format("yolo", ".txt", LABEL_LINE, find_sources)
+def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
+    yield class_list_file(classes)
+    content = {"train": "images", "nc": len(classes), "names": dict(enumerate(classes))}
+    yield "data.yaml", yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+    for image in images:
+        lines = (
+            f"{classes.index(class_name)} {(x1 + x2) / 2 / image.width:.7f} "
+            f"{(y1 + y2) / 2 / image.height:.7f} "
+            f"{(x2 - x1) / image.width:.7f} {(y2 - y1) / image.height:.7f}\n"
+            for class_name, (x1, y1, x2, y2), _ in image.objects
+        )
+        yield f"labels/{image.name.rpartition('.')[0]}.txt", "".join(lines)
+
+
+FORMAT = Format("yolo", (".txt",), LABEL_LINE, find_sources, write)

@@ -66,7 +66,7 @@ def box_readers(
                     Problem(own[0].place, f"has {length + 1} values, as {len(own)} lines do", action)
                 )
             elif length >= 6 and length % 2 == 0:
-                readers[length] = _polygon
+                readers[length] = polygon_box
             else:
                 raise BadFile(f"has {length + 1} values", f"{FORM} For poses, give kpt_shape in data.yaml.")
         except BadFile as error:
@@ -102,5 +102,5 @@ def _after_an_id(values: Values) -> Box:
     return _first_four(values[1:])
 
 
-def _polygon(values: Values) -> Box:
+def polygon_box(values: Values) -> Box:
     return min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2])

@@ -30,7 +30,7 @@ def read_yaml(folder: Folder) -> tuple[str, dict[str, Any]]:
     if len(chosen) > 1:
         raise UserError(
             f"{' and '.join(chosen)} each describe a YOLO dataset. Point data.root at one dataset, or name "
-            "the right file data.yaml."
+            "the right file data.yaml. To train on several, list their folders: data.root=[A,B]."
         )
     try:
         # The base loader keeps a class called `no` or `007` as text.

@@ -34,9 +34,9 @@ class Checkpointer:
             log.debug("Saved step %d.", event.step)
             self.saved_at = time.monotonic()
 
-    def save_weights(self, final: bool) -> None:
+    def save_weights(self, final: bool, threshold: float | None = None) -> None:
         """Final weights count as finished, also when a callback cut the schedule short."""
         info = self.job.weights_info()
         if final:
-            info = info._replace(total_steps=info.step)
+            info = info._replace(total_steps=info.step, threshold=threshold)
         save_weights(self.job.run.weights, self.job.trainer.exported, info)

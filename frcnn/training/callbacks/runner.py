@@ -7,6 +7,7 @@ from functools import partial
 
 from torch import Tensor
 
+from frcnn.analysis.errors import Threshold, best_threshold
 from frcnn.analysis.funnel import Followed
 from frcnn.atomic import write_atomically
 from frcnn.progress import Progress
@@ -30,6 +31,7 @@ class CallbackRunner:
         self.unlogged: list[LazyMetrics] = []
         self.since = time.perf_counter()
         self.scores = ""  # the last validation's, as JSON
+        self.threshold: Threshold | None = None  # and its best by F1
         if self.group.is_rank_zero:
             self.tensorboard = TensorBoard(job.run.path, self.first_step)
             self.divergence = DivergenceCheck(job)
@@ -79,6 +81,9 @@ class CallbackRunner:
     def _validation(self, followed: list[Followed]) -> bool:
         event = validation_event(self.job, followed)
         self.scores = json.dumps(event.metrics, indent=2)
+        self.threshold = best_threshold(
+            self.job.dataset.splits["val"].records, [each.result for each in followed]
+        )
         stop = self.dispatch("on_validation", event)
         self.since = time.perf_counter()  # a validation does not count against the throughput
         return stop
@@ -86,6 +91,8 @@ class CallbackRunner:
     def _end(self) -> None:
         scores = json.loads(self.scores)
         self.divergence.require_recovery(scores)
+        if self.threshold:
+            self.checkpointer.save_weights(final=True, threshold=self.threshold.score)
         write_atomically(self.job.run.metrics, self.scores)
         self.dispatch(
             "on_end", Event(self.trainer.steps_done, self.trainer.total_steps, self.job.run.path, scores)

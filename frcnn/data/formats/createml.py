@@ -1,0 +1,41 @@
+"""Apple's Create ML: a JSON list of images, whose boxes are given by their centres."""
+
+import re
+from collections.abc import Iterator
+
+from frcnn.config.data import Data
+from frcnn.data.files import numbers, read_json
+from frcnn.data.folder import Folder
+from frcnn.data.formats.entries import Annotations, Format, Label, Source, files_like, reporting
+from frcnn.data.formats.per_dataset import Listed, per_dataset_sources
+from frcnn.data.formats.shapes import centred
+
+SIGNATURE = re.compile(r'\A\s*\[.*?"coordinates"\s*:\s*\{\s*"(x|y|width|height)"', re.DOTALL)
+# labelImg writes a file for each image, also for one without objects.
+ANY_FILE = re.compile(
+    rf'{SIGNATURE.pattern}|\A\s*\[\s*\{{\s*"image(filename)?"[^{{}}]*"annotations?"\s*:\s*\[\s*\]', re.DOTALL
+)
+
+
+def find_sources(folder: Folder, config: Data) -> list[Source]:
+    return per_dataset_sources(folder, files_like(folder, ANY_FILE, ".json"), _parse)
+
+
+def _parse(path: str, found: Annotations) -> Iterator[Listed]:
+    for index, row in enumerate(read_json(path), start=1):
+        with reporting(found.problems, f"{path}, entry {index}"):
+            labels = [
+                Label(
+                    str(each["label"]).strip(),
+                    centred(*numbers(each["coordinates"], "x", "y", "width", "height")),
+                )
+                for each in row["annotation" if "annotation" in row else "annotations"] or ()
+            ]
+            key = next(
+                (key for key in ("imagefilename", "imageFilename", "imageName", "path") if key in row),
+                "image",
+            )
+            yield Listed(str(row[key]), labels)
+
+
+FORMAT = Format("createml", (".json",), SIGNATURE, find_sources)

@@ -1,0 +1,104 @@
+"""The VGG Image Annotator, versions 1 and 2: its JSON export, its project file and its CSV."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from frcnn.config.data import Data
+from frcnn.data.files import numbers, optional_number, read_json, read_table
+from frcnn.data.folder import Folder, suffix
+from frcnn.data.formats.entries import Annotations, Format, Label, Source, files_like, reporting
+from frcnn.data.formats.per_dataset import Listed, per_dataset_sources
+from frcnn.data.formats.shapes import around, ellipse, no_box
+from frcnn.data.problems import BadFile
+
+SIGNATURE = re.compile(
+    r'shape_attributes|"_via_img_metadata"|"regions"\s*:\s*(\[\]|\{\})\s*,\s*"file_attributes"'
+)
+CLASS_ATTRIBUTE = re.compile(r"(object|region)?[ _-]?(class|label|categor)[a-z]*[ _-]?(name)?", re.IGNORECASE)
+Region = dict[str, Any]
+
+
+def find_sources(folder: Folder, config: Data) -> list[Source]:
+    files = files_like(folder, SIGNATURE, ".json", ".csv")
+    return per_dataset_sources(folder, files, partial(_parse, config.class_attribute))
+
+
+def _parse(chosen: str | None, path: str, found: Annotations) -> Iterator[Listed]:
+    images = _from_csv(path, found) if suffix(path) == ".csv" else _from_json(path)
+    every = [_attributes(region) for _, regions in images for region in regions]
+    keys = list(dict.fromkeys(key for own in every for key in own))
+    likely = [key for key in keys if (key == chosen if chosen else CLASS_ATTRIBUTE.fullmatch(key))]
+    if len(likely) != 1 and keys and (chosen or any(len(own) > 1 for own in every)):
+        raise BadFile(
+            f"has the region attributes {', '.join(keys)}", "Name the class's with data.class_attribute."
+        )
+    # Some give each class an attribute of its own, and only tick it.
+    by_key = (
+        len(likely) != 1
+        and len(keys) > 1
+        and len({value for own in every for value in own.values()}) < len(keys)
+    )
+
+    def class_of(region: Region) -> str:
+        own = _attributes(region)
+        return own.get(likely[0], "") if len(likely) == 1 else "".join(own if by_key else own.values())
+
+    for name, regions in images:
+        with reporting(found.problems, f"{path}, image {name}"):
+            yield Listed(name, [_label(class_of(region), region["shape_attributes"]) for region in regions])
+
+
+def _from_json(path: str) -> list[tuple[str, list[Region]]]:
+    document = read_json(path)
+    images = _values(document.get("_via_img_metadata", document) if isinstance(document, dict) else document)
+    return [(image["filename"], [each for each in _values(image["regions"]) if each]) for image in images]
+
+
+def _from_csv(path: str, found: Annotations) -> list[tuple[str, list[Region]]]:
+    (_, header), *rows = read_table(path, SIGNATURE)
+    images: dict[str, list[Region]] = {}
+    for line_number, row in rows:
+        with reporting(found.problems, f"{path}, line {line_number}"):
+            fields = dict(zip((title.lstrip("#").lower() for title in header), row, strict=False))
+            regions = images.setdefault(fields["filename"], [])
+            if shape := json.loads(fields["region_shape_attributes"] or "{}"):
+                attributes = json.loads(fields["region_attributes"] or "{}")
+                regions.append({"shape_attributes": shape, "region_attributes": attributes})
+    return list(images.items())
+
+
+def _values(items: Any) -> list[Any]:
+    """Version 1 has a dict where version 2 has a list."""
+    return list(items.values() if isinstance(items, dict) else items)
+
+
+def _attributes(region: Region) -> dict[str, str]:
+    """Those that have a value. A checkbox gives the options that are ticked."""
+    texts = {
+        key: " ".join(sorted(filter(value.get, value))) if isinstance(value, dict) else str(value).strip()
+        for key, value in (region.get("region_attributes") or {}).items()
+        if value is not None
+    }
+    return {key: text for key, text in texts.items() if text}
+
+
+def _label(name: str, shape: dict[str, Any]) -> Label:
+    match shape["name"]:
+        case "rect":
+            x, y, width, height = numbers(shape, "x", "y", "width", "height")
+            return Label(name, (x, y, x + width, y + height))
+        case "circle":
+            return ellipse(name, *numbers(shape, "cx", "cy", "r", "r"))
+        case "ellipse":
+            x, y, radius_x, radius_y = numbers(shape, "cx", "cy", "rx", "ry")
+            return ellipse(name, x, y, radius_x, radius_y, math.degrees(optional_number(shape.get("theta"))))
+        case "polygon":
+            return around(name, zip(shape["all_points_x"], shape["all_points_y"], strict=True))
+    return no_box(name, shape["name"])
+
+
+FORMAT = Format("via", (".json", ".csv"), SIGNATURE, find_sources)
