@@ -89,7 +89,7 @@ def unread_labels(entries: Sequence[Entry], folder: Folder, formats: str, config
             elif (kind := kind_of(path) or "") in FORMATS and kind not in tried:
                 tried.add(kind)
                 for entry in labelled_entries(FORMATS[kind].find_sources(folder, config)):
-                    if entry.labels and entry.image in empty:
+                    if entry.image in empty and not all(label.crowd for label in entry.labels or ()):
                         found[entry.source] = str(entry.image)
             elif kind and kind not in FORMATS:
                 words = set(re.split(r'[/\\"<>,\s]', read_text(path)))

@@ -40,6 +40,8 @@ def find_format(folder: Folder, config: Data) -> tuple[str, list[Source]]:
             folder.notes.append(
                 Problem(files[0], f"looks like {kind}{_more(files)}", "There is no reader for it.")
             )
+    for path in folder.files(".zip"):
+        folder.notes.append(Problem(path, "is a zip", "Not read. To use one, list it in data.root."))
     formats = " + ".join(dict.fromkeys(each.format for each in found))
     if len(found) == 1:
         return formats, found[0].sources

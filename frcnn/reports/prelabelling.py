@@ -89,6 +89,7 @@ def write_prelabels(
     results: dict[Path, Result] = {}
     images: dict[Path, Prelabelled] = {}
     taken: set[str] = set()
+    outputs.write(folder / RANKING, ranking_csv([]))  # first, so that no dataset takes the copies for its own
     for done, (file, relative) in enumerate(wanted.items(), start=1):
         try:
             with within_memory(str(file)):
