@@ -1,6 +1,8 @@
 # For your own data: frcnn train PATH. docs/recipe.md says what each part gains.
 # The format, splits and classes are found in the folder. The anchors and the limits are fitted to it.
 
+auto: true  # choose what you do not set, from the data and the machine: docs/automatic.md
+
 input:
   short_side: 640
 

@@ -17,6 +17,7 @@ from frcnn.text import printable
 
 RUNS = Path("runs")
 LOCK = ".lock"
+STAMP = re.compile(r"-\d{8}-\d{6}(-\d+)?$")  # after the name of a folder under RUNS
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,20 @@ class RunFolder:
     @property
     def weights(self) -> Path:
         return self.path / "model.safetensors"
+
+    @classmethod
+    def of(cls, weights: Path) -> Self:
+        """The folder that holds a weights file or a checkpoint."""
+        above = cls(weights.absolute().parent.parent)
+        return above if weights.absolute().parent == above.checkpoints else cls(weights.parent)
+
+    @property
+    def best_weights(self) -> Path:
+        return self.path / "best.safetensors"
+
+    @property
+    def best_scores(self) -> Path:
+        return self.path / "best.json"
 
     @property
     def metrics(self) -> Path:
@@ -90,7 +105,7 @@ def require_free(out: Path | None) -> None:
 
 def find_resumable(out: Path | None, name: str) -> RunFolder | None:
     """The run in `out` or, without one, the newest that a config of this name started under `runs/`."""
-    stamped = re.compile(re.escape(name) + r"-\d{8}-\d{6}(-\d+)?")
+    stamped = re.compile(re.escape(name) + STAMP.pattern)
     folders = [out] if out else sorted(path for path in RUNS.glob("*") if stamped.fullmatch(path.name))
     runs = [RunFolder(folder) for folder in folders]
     return next((run for run in reversed(runs) if run.config.exists() and run.log.exists()), None)

@@ -1,5 +1,6 @@
 """The device and the precision that a config comes to on this machine."""
 
+import logging
 import os
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
@@ -9,8 +10,11 @@ import torch
 from frcnn.config import Config
 from frcnn.errors import UserError
 from frcnn.gpu_check import refuse_unusable_gpu, require_kernels
+from frcnn.mps_check import mps_fault
 
+log = logging.getLogger(__name__)
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+NAMES = {"cpu": "the CPU", "mps": "Apple's GPU"}
 
 
 class Runtime(NamedTuple):
@@ -25,7 +29,9 @@ class Runtime(NamedTuple):
         )
 
     def __str__(self) -> str:
-        name = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "the CPU"
+        name = (
+            torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else NAMES[self.device.type]
+        )
         return f"{name} in {self.precision}"
 
 
@@ -33,14 +39,16 @@ def choose_runtime(config: Config) -> Runtime:
     device = _device(config.device)
     if config.precision == "auto":
         return Runtime(device, _native_precision(device))
-    if config.precision == "fp16" and device.type == "cpu":
-        raise UserError("precision: fp16 needs a GPU. Use precision=auto, bf16 or fp32.")
+    if config.precision == "fp16" and device.type != "cuda":
+        raise UserError("precision: fp16 needs a GPU with CUDA. Use precision=auto, bf16 or fp32.")
     return Runtime(device, config.precision)
 
 
 def _device(name: str) -> torch.device:
     if name == "cpu":
         return torch.device("cpu")
+    if name == "mps" or (name == "auto" and torch.backends.mps.is_available()):
+        return _apple_device(asked=name == "mps")
     if not torch.cuda.is_available():
         refuse_unusable_gpu()
         if name == "auto":
@@ -61,7 +69,24 @@ def _device(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
+def _apple_device(asked: bool) -> torch.device:
+    if not torch.backends.mps.is_available():
+        cause = "this PyTorch finds none"
+    elif int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        cause = "it serves one process only"
+    elif fault := mps_fault():
+        cause = f"it fails a check, which a newer PyTorch may pass: {fault}"
+    else:
+        return torch.device("mps")
+    if asked:
+        raise UserError(f"device: mps asks for Apple's GPU, but {cause}. Use device=auto or cpu.")
+    log.info("Using the CPU and not Apple's GPU, as %s.", cause)
+    return torch.device("cpu")
+
+
 def _native_precision(device: torch.device) -> str:
+    if device.type == "mps":
+        return "fp32"
     if device.type == "cuda":
         capability = torch.cuda.get_device_capability(device)
         return "bf16" if capability >= (8, 0) else "fp16" if capability >= (7, 0) else "fp32"

@@ -20,7 +20,7 @@ LAYERS = [
     ["anchors", "ops"],
     ["boxes", "runtime", "run_folder", "outputs"],
     ["config"],
-    ["gpu_check", "tensors", "atomic", "progress"],
+    ["gpu_check", "mps_check", "tensors", "atomic", "progress"],
     ["errors", "text"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}

@@ -1,14 +1,19 @@
 """Training."""
 
+import os
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from frcnn.api.common import AnyPath, as_path, optional_path
-from frcnn.config import ConfigSource, load_config
+from frcnn.api.common import AnyPath, Figures, as_path, json_writer, optional_path
+from frcnn.config import Config, ConfigSource, load_config, override_config
+from frcnn.config.loading import Layer, from_layers
 from frcnn.data.samples import Data, Transform
+from frcnn.errors import UserError
 from frcnn.models.parts import Parts
+from frcnn.outputs import Outputs
 from frcnn.progress import Progress, silent
-from frcnn.run_folder import RunFolder
+from frcnn.run_folder import STAMP, RunFolder, find_weights
 
 
 def train(
@@ -22,14 +27,66 @@ def train(
     callbacks: Sequence[object] = (),
     progress: Progress = silent,
 ) -> Path:
-    """Train from a config file, a shipped config's name, a dict or a dataset. Returns the run folder."""
-    settings, folder, name = load_config(config, overrides), optional_path(out), "run"
-    if not isinstance(config, Mapping):
-        path = as_path(config)
-        name, home = path.resolve().name if path.is_dir() else path.stem, RunFolder(path.parent)
-        if resume and folder is None and path == home.config and home.record.exists():
-            folder = home.path
+    """Train from a config file, a shipped config's name, a dict or a dataset. Returns the run folder.
+
+    Given a run folder, it trains that run's weights on in a new run or, with `resume`, resumes it.
+    """
+    started = time.monotonic()
+    settings, folder, name = _settings(config, overrides, optional_path(out), resume)
 
     from frcnn.training import loop
 
-    return loop.train(settings, folder, name, progress, resume, callbacks, data, transform, parts).path
+    return loop.train(
+        settings, folder, name, progress, resume, callbacks, data, transform, parts, started
+    ).path
+
+
+def plan(
+    config: ConfigSource, *overrides: str, json: AnyPath | None = None, progress: Progress = silent
+) -> Figures:
+    """What `train` would choose and why, with the time and memory to expect. No run is written."""
+    started = time.monotonic()
+    settings, _, _ = _settings(config, overrides, None, resume=False)
+    write_json = json_writer(json if os.environ.get("RANK", "0") == "0" else None, Outputs("train"))
+
+    from frcnn.training import loop
+
+    figures = loop.plan(settings, progress, started)
+    write_json(figures)
+    return figures
+
+
+def _settings(
+    source: ConfigSource, overrides: Sequence[str], out: Path | None, resume: bool
+) -> tuple[Config, Path | None, str]:
+    """The config, the run's folder if it is known, and the name for a new one."""
+    if isinstance(source, Mapping):
+        return load_config(source, overrides), out, "run"
+    path = as_path(source)
+    run = RunFolder(path if path.is_dir() else path.parent)
+    name = path.resolve().name if path.is_dir() else path.stem
+    if path not in (run.path, run.config) or not (run.record.exists() and run.config.exists()):
+        return load_config(source, overrides), out, name
+    if resume and (out is None or out.resolve() == run.path.resolve()):
+        return load_config(run.config, overrides), run.path, name
+    if path == run.config:
+        return load_config(path, overrides), out, name
+    return _continued(run, overrides), out, STAMP.sub("", name)
+
+
+def _continued(run: RunFolder, overrides: Sequence[str]) -> Config:
+    """The run's settings from its weights on, for as long again unless told, and in another order."""
+    if not run.metrics.exists():
+        raise UserError(
+            f"{run.path} is a run that has not finished. Add --resume to go on with it, or start a new run "
+            f"from its weights with train.init_from={run.path}"
+        )
+    before = load_config(run.config)
+    settings = before.model_dump(mode="json")
+    settings["seed"] += 1
+    settings["train"] |= {"minutes": None, "replans": []}
+    settings["eval"] |= {"every": None}
+    start = {"train": {"init_from": str(find_weights(run.path))}}
+    return override_config(
+        from_layers([Layer(settings, False), Layer(start, True)], str(run.config)), overrides
+    )

@@ -1,5 +1,6 @@
-"""Train a detector, score it, and write a run folder."""
+"""Train a detector, score it, and write a run folder. Given a run folder, train its weights on."""
 
+import logging
 import os
 import shlex
 import sys
@@ -7,9 +8,12 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from frcnn import api
-from frcnn.cli.arguments import add_config
-from frcnn.errors import RunStopped
+from frcnn.api.training import plan
+from frcnn.cli.arguments import add_config, add_json
+from frcnn.errors import RunStopped, UserError
 from frcnn.progress import Progress
+
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,9 +26,23 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="go on with the run in --out (default: this config's newest), or start it if there is none",
     )
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="show what would be chosen and why, with the time and memory to expect, and write no run",
+    )
+    add_json(parser)
 
 
 def run(args: Namespace, progress: Progress) -> None:
+    if args.json and not args.dry_run:
+        raise UserError("--json goes with --dry-run. A run's scores are in its metrics.json.")
+    if args.dry_run and args.resume:
+        raise UserError("--dry-run plans a new run. Remove it or --resume.")
+    log.info("Loading PyTorch and reading the data ...")
+    if args.dry_run:
+        plan(args.config, *args.overrides, json=args.json, progress=progress)
+        return
     try:
         api.train(args.config, *args.overrides, out=args.out, resume=args.resume, progress=progress)
     except RunStopped as stop:

@@ -1,5 +1,6 @@
 """The whole configuration. The docstrings here are the text of docs/config.md."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -23,10 +24,12 @@ Tree = dict[str, Any]
 class Config(Section):
     """The top level. `base: FILE` inherits from one other file, found relative to this one."""
 
+    auto: bool = False
+    """[Choose](automatic.md) what you did not set, from the data and the machine. `custom.yaml` sets it."""
     seed: Whole = 0
     """All randomness derives from it."""
     device: str = "auto"
-    """`auto`, `cpu`, `cuda` or `cuda:N`. `auto` takes CUDA when it is there."""
+    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes CUDA, or else Apple's GPU, if it is there."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`auto` is bf16 where the hardware has it, fp16 on older GPUs, and fp32 on other CPUs."""
     data: Data = Data()
@@ -68,11 +71,17 @@ class Config(Section):
         """The first head predicts deltas with the weights that its loss puts on them."""
         return self.free_anchor.box_weights if self.matches_freely else (1.0, 1.0, 1.0, 1.0)
 
+    def epochs_per_validation(self, epochs: float) -> int:
+        """In a run of so many epochs. 0 scores only the final weights."""
+        if self.eval.every is not None:
+            return self.eval.every
+        return 1 if self.train.patience else math.ceil(epochs / 4)
+
     @field_validator("device")
     @classmethod
     def _known_device(cls, device: str) -> str:
-        if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-            raise ValueError(f"'{device}' is not one of auto, cpu, cuda and cuda:N")
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
+            raise ValueError(f"'{device}' is not one of auto, cpu, cuda, cuda:N and mps")
         return device
 
     @model_validator(mode="after")
@@ -83,6 +92,10 @@ class Config(Section):
             )
         if self.roi_head.kind == "vgg" and self.roi_head.pool_size != 7:
             raise ValueError("VGG's fc6 takes 7×7 bins; set roi_head.pool_size: 7")
+        if self.train.patience and self.eval.every == 0:
+            raise ValueError(
+                "train.patience counts validations, and eval.every: 0 has none; set eval.every: 1"
+            )
         return self
 
     def ignored_keys(self, usual: "Config") -> list[str]:

@@ -1,8 +1,9 @@
 """The sections of training and scoring."""
 
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from frcnn.config.fields import (
     Count,
@@ -24,6 +25,12 @@ class Train(Section):
     """Passes over the training split."""
     steps: Count | None = None
     """Optimiser steps. Wins over `epochs`."""
+    minutes: Positive | None = None
+    """A [time budget](automatic.md#a-time-budget) for the whole command, which sets or cuts the length."""
+    replans: tuple[tuple[Whole, Count], ...] = ()
+    """Written by a run with a budget: `[step, length]` for each of its plans. It lets the run be repeated."""
+    patience: Count | None = None
+    """[Stop early](training.md#best-weights-and-early-stopping) after this many validations with no gain."""
     batch_size: Count = 8
     """Images in one optimiser step, over all processes."""
     accumulate: Count = 1
@@ -66,6 +73,19 @@ class Train(Section):
     log_every: Count = 10
     """Steps between reads of the losses. Each read makes the host wait for the GPU."""
 
+    @property
+    def length_is_from_budget(self) -> bool:
+        """Plans that end in another length than `steps` are not this run's."""
+        return bool(self.replans) and self.replans[-1][1] == self.steps
+
+    @field_validator("replans")
+    @classmethod
+    def _in_order(cls, plans: tuple[tuple[int, int], ...]) -> tuple[tuple[int, int], ...]:
+        steady = all(a < b < min(before, after) for (a, before), (b, after) in pairwise(plans))
+        if plans and (plans[0][0] or not steady):
+            raise ValueError("these are not the plans that a run wrote; set train.replans=[]")
+        return plans
+
     @model_validator(mode="after")
     def _divisible(self) -> Self:
         if self.batch_size % self.accumulate:
@@ -81,6 +101,8 @@ class Eval(Section):
 
     every: Whole | None = None
     """Epochs between validations. 0 scores only the final weights; `null` scores up to 4 times a run."""
+    keep_best: bool = False
+    """Also save the weights that [validate best](training.md#best-weights-and-early-stopping)."""
     batch_size: Count | None = None
     """`null` is 1 on a CPU and 8 on a GPU. Only images of the same padded size share a batch."""
     pictures: Whole = 8

@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from frcnn.config import Config
 from frcnn.config.input import Augment, Input
+from frcnn.config.schedule import Schedule
 from frcnn.data.records import Record
 from frcnn.data.tiles import tiles
 from frcnn.data.transforms import Size, TransformedSample, random_mosaic, random_sample
@@ -49,15 +50,23 @@ class BatchSpec(NamedTuple):
         return BatchSpec(self.samples[own], self.canvas, self.draws[own])
 
 
+def images_per_epoch(records: Sequence[Record], config: Input) -> int:
+    """Or tiles."""
+    return len(_once_per_tile(records, config))
+
+
 def steps_per_epoch(records: Sequence[Record], config: Config) -> int:
-    return -(-len(_once_per_tile(records, config.input)) // config.train.batch_size)
+    return -(-images_per_epoch(records, config.input) // config.train.batch_size)
 
 
-def training_batches(records: Sequence[Record], config: Config, steps: range) -> Iterator[BatchSpec]:
+def training_batches(
+    records: Sequence[Record], config: Config, steps: Iterable[int], schedule: Schedule | None = None
+) -> Iterator[BatchSpec]:
+    """`steps` are consecutive. A `schedule` may be replanned meanwhile, for steps that are not yet drawn."""
     seed, batch_size = config.seed, config.train.batch_size
     records = _once_per_tile(records, config.input)
     epoch_steps = -(-len(records) // batch_size)
-    total_steps = config.train.steps or config.train.epochs * epoch_steps
+    schedule = schedule or Schedule.of(config.train, config.train.steps or config.train.epochs * epoch_steps)
     upright = np.array([record.height > record.width for record in records])
     batches = None
     for step in steps:
@@ -65,7 +74,8 @@ def training_batches(records: Sequence[Record], config: Config, steps: range) ->
         if batches is None or position == 0:
             batches = epoch_batches(upright, batch_size, np.random.default_rng([seed, ORDER, epoch]))
         factor = float(np.random.default_rng([seed, SCALE, step]).choice(config.augment.multi_scale))
-        augment = augment_at(config.augment, step / total_steps, total_steps / epoch_steps)
+        progress = schedule.position(step) / schedule.first_length
+        augment = augment_at(config.augment, progress, schedule.length_at(step) / epoch_steps)
         rng, draws = np.random.default_rng([seed, MOSAIC, step]), []
         for slot, index in enumerate(batches[position]):
             others = rng.integers(len(records), size=3) if rng.random() < augment.mosaic else ()

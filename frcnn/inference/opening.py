@@ -41,6 +41,11 @@ def open_weights(path: Path | None, overrides: Sequence[str], parts: Parts | Non
         log.warning(
             "Its training is unfinished: these weights are from step %d of %d.", info.step, info.total_steps
         )
+    if info.picked_on:
+        log.info(
+            "These weights were picked by their score on '%s', so its images count as trained on.",
+            info.picked_on,
+        )
     config = override_config(_on_any_machine(info.config), overrides)
     if raised := _limits_for_tiles(info.config, config):
         log.info("Raised the limits with the tiles' area: %s", ", ".join(raised))
@@ -78,6 +83,6 @@ def _limits_for_tiles(trained: Config, now: Config) -> list[str]:
 
 def _on_any_machine(config: Config) -> Config:
     """A run that named its GPU still opens where there is none."""
-    if config.device.startswith("cuda"):
+    if config.device.startswith(("cuda", "mps")):
         config = override_config(config, ["device=auto"])
     return override_config(config, ["precision=auto"]) if config.precision == "fp16" else config

@@ -12,6 +12,7 @@ import torch
 
 from frcnn.errors import RunStopped, UserError
 from frcnn.training.callbacks.dispatch import CallbackFailed
+from frcnn.training.memory import is_out_of_memory
 
 
 class Diverged(UserError):
@@ -69,7 +70,7 @@ def resumable(folder: Path, distributed: bool) -> Iterator[None]:
         )
         raise RunStopped(f"{cause} for {folder}. The last checkpoint is whole.", folder) from error
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        if isinstance(error, MemoryError) or is_out_of_memory(error) or "can't allocate memory" in str(error):
             raise RunStopped(
                 "Out of memory. To go on, lower eval.batch_size or, with frozen norms, raise "
                 "train.accumulate. For a new run, lower train.batch_size, input.short_side, "

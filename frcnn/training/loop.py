@@ -1,11 +1,11 @@
 """A whole training: from a config to a run folder."""
 
 import logging
-import math
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, nullcontext
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from frcnn.config import Config
 from frcnn.data.batch_sampler import training_batches
@@ -14,12 +14,15 @@ from frcnn.data.samples import Data, Transform
 from frcnn.models.parts import Parts, as_parts
 from frcnn.progress import Progress, silent
 from frcnn.run_folder import RunFolder
-from frcnn.runtime import choose_runtime
+from frcnn.training import budget
 from frcnn.training.callbacks.dispatch import check_callbacks
 from frcnn.training.callbacks.runner import CallbackRunner
 from frcnn.training.distributed import join_process_group
+from frcnn.training.ending import ending
 from frcnn.training.faults import Interrupted, StopRequest, deferred_signals, resumable
-from frcnn.training.preparation import Job, Request, prepare
+from frcnn.training.job import Job, Request
+from frcnn.training.preparation import dry_run, prepare
+from frcnn.training.trial import working_runtime
 from frcnn.training.validation import detect_on_all_ranks
 
 log = logging.getLogger(__name__)
@@ -35,21 +38,18 @@ def train(
     data: Data | None = None,
     transform: Transform | None = None,
     parts: Parts | None = None,
+    started: float | None = None,
 ) -> RunFolder:
     """Train, score the final weights, and return the run. With `resume`, go on with the run if it exists."""
     callbacks = check_callbacks(callbacks)
-    runtime = choose_runtime(config)
+    request = Request(config, out, name, resume, data, transform, as_parts(parts), started or budget.now())
+    runtime = working_runtime(config)
     with join_process_group(runtime.device) as group, ExitStack() as stack:
-        job = prepare(
-            Request(config, out, name, resume, data, transform, as_parts(parts)),
-            runtime,
-            group,
-            progress,
-            stack,
-        )
+        job = prepare(request, runtime, group, progress, stack)
         trainer, run = job.trainer, job.run
         if group.on_rank_zero(run.metrics.exists):
             log.info("%s has finished already. Its scores are in %s.", run.path, run.metrics.name)
+            _say_last_words(job)
             return run
 
         with resumable(run.path, group.size > 1), deferred_signals() as stop:
@@ -61,14 +61,45 @@ def train(
                 if not scored:
                     _validate(job, runner, stop, progress)
                 runner.end()
+        _say_last_words(job)
     return run
+
+
+def plan(config: Config, progress: Progress = silent, started: float | None = None) -> dict[str, Any]:
+    """What `train` would choose, and expect, for a new run."""
+    request = Request(config, None, "", False, None, None, Parts(), started or budget.now())
+    runtime = working_runtime(config)
+    with join_process_group(runtime.device) as group:
+        return dry_run(request, runtime, group, progress)
+
+
+def _say_last_words(job: Job) -> None:
+    if job.trainer.group.is_rank_zero:
+        log.info("%s", ending(job.run, from_python=bool(job.request.own()) or job.request.data is not None))
 
 
 def _run_steps(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Progress) -> bool:
     """Until the last step, or until a callback stops the run. Returns whether that step has been scored."""
     trainer, group, config = job.trainer, job.trainer.group, job.trainer.config
-    total, accumulate = trainer.total_steps, config.train.accumulate
-    specs = training_batches(job.dataset.splits["train"].records, config, range(trainer.steps_done, total))
+    accumulate, interval, drawn = config.train.accumulate, job.validation_interval, trainer.steps_done
+
+    def steps_to_draw() -> Iterator[int]:
+        """Notes how far ahead the loader is."""
+        nonlocal drawn
+        while drawn < trainer.total_steps:
+            drawn += 1
+            yield drawn - 1
+
+    def validation_due(step: int) -> bool:
+        """During the run. The final weights are always scored."""
+        return interval > 0 and step % interval == 0 and 0 < step < trainer.total_steps
+
+    # The command before this one may have ended within a validation that decides something.
+    repeats = (config.eval.keep_best or config.train.patience) and validation_due(trainer.steps_done)
+    if repeats and _validate(job, runner, stop, progress):
+        return True
+
+    specs = training_batches(job.dataset.splits["train"].records, config, steps_to_draw(), trainer.schedule)
     micro_batches = (
         spec.part(group.rank * accumulate + i, group.size * accumulate)
         for spec in specs
@@ -82,12 +113,15 @@ def _run_steps(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Pr
         num_classes=len(job.dataset.classes),
     )
     with closing(batches):
-        for step in range(trainer.steps_done + 1, total + 1):
+        while trainer.steps_done < trainer.total_steps:
             metrics = trainer.step(islice(batches, accumulate))
 
-            (signal,) = group.highest([stop.signal])
-            validate = _validation_due(job, step)
-            if runner.step(metrics, save=bool(signal) or validate or step == total):
+            step = trainer.steps_done
+            signal, fixed = group.highest([stop.signal, drawn])
+            if job.budget:
+                _keep_to_budget(job, job.budget, fixed)
+            validate = validation_due(step)
+            if runner.step(metrics, save=bool(signal) or validate or step == trainer.total_steps):
                 return False
             if signal:
                 raise Interrupted(signal)
@@ -96,12 +130,15 @@ def _run_steps(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Pr
     return False
 
 
-def _validation_due(job: Job, step: int) -> bool:
-    """During the run. The final weights are always scored."""
-    epochs, total = job.trainer.config.eval.every, job.trainer.total_steps
-    if epochs is None:
-        epochs = math.ceil(total / job.epoch_steps / 4)
-    return epochs > 0 and step % (epochs * job.epoch_steps) == 0 and step < total
+def _keep_to_budget(job: Job, allowed: budget.Budget, drawn: int) -> None:
+    """Rank 0's clock decides for all."""
+    trainer, length = job.trainer, None
+    start = max(drawn, trainer.schedule.plans[-1].start + 1)
+    if trainer.group.is_rank_zero:
+        length = allowed.new_length(trainer.steps_done, start, trainer.total_steps, job.validation_interval)
+    (length,) = trainer.group.highest([length or 0])
+    if length:
+        trainer.schedule.replan(start, length)
 
 
 def _validate(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Progress) -> bool:
@@ -112,4 +149,5 @@ def _validate(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Pro
             raise Interrupted(stop.signal)
         progress(task, done, total, detail)
 
-    return runner.validation(detect_on_all_ranks(job, progress_or_stop))
+    with job.budget.validating() if job.budget else nullcontext():
+        return runner.validation(detect_on_all_ranks(job, progress_or_stop))

@@ -46,6 +46,8 @@ def step_unless(optimizer: torch.optim.Optimizer, skip: Tensor) -> None:
     """The fused kernels read the flag on the device, as they do for `GradScaler`, so the host need not."""
     if optimizer.defaults["fused"]:
         optimizer.found_inf = skip.float()  # type: ignore[attr-defined]
+    elif not skip.is_meta and skip:
+        return
     optimizer.step()
 
 
@@ -53,10 +55,10 @@ def peak_lr(config: Train) -> float:
     return config.lr or (0.00125 * config.batch_size if config.optimizer == "sgd" else 1e-4)
 
 
-def learning_rate(config: Train, step: int, total_steps: int) -> float:
+def learning_rate(config: Train, step: float, total_steps: int) -> float:
     """The learning rate for `step`, counted from 0."""
     warmup = min(config.warmup_steps, total_steps // 4)
-    ramp = (step + 1) / warmup if step < warmup else 1.0
+    ramp = min(1, (step + 1) / warmup) if step < warmup else 1.0
     if config.schedule == "cosine":
         decay = (1 + math.cos(math.pi * step / total_steps)) / 2
     elif config.schedule == "linear":

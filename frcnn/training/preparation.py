@@ -4,23 +4,23 @@ import json
 import logging
 import zlib
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from frcnn.analysis.autoconfig import most_objects, with_anchors_for, with_bags_for, with_limits_for
+from frcnn.analysis.choices import is_stated
+from frcnn.analysis.planning import Timing
 from frcnn.atomic import write_atomically
 from frcnn.config import Config, dump_config, override_config
 from frcnn.data.batch_sampler import steps_per_epoch
 from frcnn.data.dataset import load_gated
 from frcnn.data.download import archives_for, fetch_coco_weights, fetch_missing
 from frcnn.data.history import History
-from frcnn.data.holdout import HeldOut, remember
+from frcnn.data.holdout import remember
+from frcnn.data.leaks import Gated
 from frcnn.data.own_data import for_training
 from frcnn.data.problems import summarise
 from frcnn.data.records import Dataset
-from frcnn.data.samples import Data, Transform
 from frcnn.errors import UserError
 from frcnn.models.build import build_detector
 from frcnn.models.parts import Parts
@@ -28,55 +28,19 @@ from frcnn.models.timm_models import check_backbone_name
 from frcnn.progress import Progress
 from frcnn.run_folder import RunFolder, find_resumable, find_weights, require_free
 from frcnn.runtime import Runtime
+from frcnn.training.budget import Budget
 from frcnn.training.checkpoints import load_newest_checkpoint
 from frcnn.training.distributed import ProcessGroup
+from frcnn.training.fitting import Fitted, fit, with_counts
+from frcnn.training.job import Job, Request
 from frcnn.training.resume import Earlier, check_changes, fingerprint
 from frcnn.training.trainer import Trainer
-from frcnn.weights.file import WeightsInfo, is_torchvision, read_info, read_weights
+from frcnn.weights.file import is_torchvision, read_info, read_weights
 from frcnn.weights.fine_tune import inherit, start_from
 from frcnn.weights.history import inherited_history
 from frcnn.weights.migrations import RECORD_VERSION
 
 log = logging.getLogger(__name__)
-
-
-class Request(NamedTuple):
-    config: Config
-    out: Path | None
-    name: str
-    resume: bool
-    data: Data | None  # in place of `data.root`
-    transform: Transform | None
-    parts: Parts
-
-    def own(self) -> dict[str, str]:
-        """What was passed from Python, and must be passed again to resume."""
-        transform = getattr(self.transform, "__name__", type(self.transform).__name__)
-        return self.parts.names() | ({"transform": transform} if self.transform else {})
-
-
-class Job(NamedTuple):
-    run: RunFolder
-    dataset: Dataset
-    trainer: Trainer
-    epoch_steps: int
-    held_out: HeldOut
-    history: History
-    request: Request
-
-    def weights_info(self) -> WeightsInfo:
-        """What the weights file says of the trainer's current step."""
-        trainer, category_ids = self.trainer, self.dataset.splits["train"].category_ids
-        steps = trainer.steps_done, trainer.total_steps
-        return WeightsInfo(
-            trainer.config,
-            self.dataset.classes,
-            category_ids,
-            *steps,
-            self.held_out,
-            self.history,
-            self.request.parts.names(),
-        )
 
 
 class _Start(NamedTuple):
@@ -86,38 +50,17 @@ class _Start(NamedTuple):
     config: Config
     model_state: dict[str, torch.Tensor] | None  # None for a finished run
     checkpoint: dict[str, Any] | None
+    budget: dict[str, Any] | None  # as run.json holds it
 
 
 def prepare(
     request: Request, runtime: Runtime, group: ProcessGroup, progress: Progress, stack: ExitStack
 ) -> Job:
     """Rank 0 holds the run folder's lock and log on `stack`. Bad input is refused before one is made."""
-    settings = request.config.train
-    if settings.batch_size % (group.size * settings.accumulate):
-        raise UserError(
-            f"train.batch_size ({settings.batch_size}) is global, and must be a multiple of the {group.size} "
-            f"processes times train.accumulate ({settings.accumulate})."
-        )
+    if not request.config.auto or is_stated(request.config, "train.batch_size"):
+        _check_batch(request.config, group)
     earlier = group.on_rank_zero(lambda: _open_earlier(request, stack))
-    group.on_rank_zero(lambda: None if earlier else fetch_coco_weights(settings.init_from, progress))
-    config = earlier.completed(request.config) if earlier else _with_architecture(request.config, group)
-    check_backbone_name(config.model.backbone)
-    if request.parts.names():  # a graph would run their Python code once only
-        config = override_config(config, ["train.cuda_graphs=false"], stated=False)
-    if request.data is None:
-        group.on_rank_zero(lambda: fetch_missing(archives_for(config.data), progress))
-    inherited = (
-        earlier.inherited if earlier else group.on_rank_zero(lambda: inherited_history(config, progress))
-    )
-    reading = config
-    if earlier and config.input.pixel_range is None and earlier.config.input.pixel_range is None:
-        reading = override_config(config, ["input.pixel_range=per_image"])  # as the run began
-    given = group.together(
-        lambda: None if request.data is None else for_training(request.data, reading, progress)
-    )
-    dataset, history, division = group.together(
-        lambda: load_gated(reading, progress, inherited, earlier and earlier.division(config), given)
-    )
+    config, inherited, (dataset, history, division) = _read(request, earlier, group, progress)
     data = fingerprint(dataset)
     if len(set(group.from_each(lambda: zlib.crc32(json.dumps(data).encode())))) > 1:
         raise UserError(
@@ -134,17 +77,91 @@ def prepare(
         "division": division._asdict(),
         "inherited": inherited.to_json(),
     }
-    start = group.on_rank_zero(lambda: _start(request, config, earlier, dataset, record, stack))
+    if earlier:
+        _check_batch(config, group)
+    origin = earlier or group.on_rank_zero(lambda: _fit(request, config, dataset, runtime, group, progress))
+    start = group.on_rank_zero(lambda: _start(request, config, origin, dataset, record, stack))
     model = build_detector(start.config, len(dataset.classes), load_pretrained=False, parts=request.parts)
     if start.model_state is not None:
         model.load_state_dict(start.model_state)
     epoch_steps = steps_per_epoch(dataset.splits["train"].records, start.config)
     settings = start.config.train
     trainer = Trainer(model, start.config, runtime, settings.steps or settings.epochs * epoch_steps, group)
+    budget = None
+    if settings.minutes and start.budget:
+        spent, timing = (start.checkpoint or {}).get("seconds", 0), Timing(*start.budget["timing"])
+        budget = Budget(settings.minutes, request.started, spent, timing, start.budget["most"])
     if start.checkpoint is not None:
         trainer.load_state_dict(start.checkpoint)
     held_out = remember(dataset.splits["val"].records) if dataset.held_out else {}
-    return Job(start.run, dataset, trainer, epoch_steps, held_out, history, request)
+    return Job(start.run, dataset, trainer, epoch_steps, held_out, history, request, budget)
+
+
+def dry_run(request: Request, runtime: Runtime, group: ProcessGroup, progress: Progress) -> dict[str, Any]:
+    """Says what a new run would begin by saying, and returns its figures."""
+    if not request.config.auto or is_stated(request.config, "train.batch_size"):
+        _check_batch(request.config, group)
+    config, _, (dataset, _, _) = _read(request, None, group, progress)
+    fitted = group.on_rank_zero(lambda: _fit(request, config, dataset, runtime, group, progress, True))
+    for note in filter(None, fitted.notes):
+        log.info("%s", note)
+    return fitted.figures(dataset, runtime)
+
+
+def _check_batch(config: Config, group: ProcessGroup) -> None:
+    settings = config.train
+    if settings.batch_size % (group.size * settings.accumulate):
+        raise UserError(
+            f"train.batch_size ({settings.batch_size}) is global, and must be a multiple of the {group.size} "
+            f"processes times train.accumulate ({settings.accumulate})."
+        )
+
+
+def _read(
+    request: Request, earlier: Earlier | None, group: ProcessGroup, progress: Progress
+) -> tuple[Config, History, Gated]:
+    """The config with what it inherits, the history of `train.init_from`, and the data."""
+    init_from = request.config.train.init_from
+    group.on_rank_zero(lambda: None if earlier else fetch_coco_weights(init_from, progress))
+    config = earlier.completed(request.config) if earlier else _with_architecture(request.config, group)
+    check_backbone_name(config.model.backbone)
+    if request.parts.names():  # a graph would run their Python code once only
+        config = override_config(config, ["train.cuda_graphs=false"], stated=False)
+    if request.data is None:
+        group.on_rank_zero(lambda: fetch_missing(archives_for(config.data), progress))
+    inherited = (
+        earlier.inherited if earlier else group.on_rank_zero(lambda: inherited_history(config, progress))
+    )
+    reading = config
+    if earlier and config.input.pixel_range is None and earlier.config.input.pixel_range is None:
+        reading = override_config(config, ["input.pixel_range=per_image"])  # as the run began
+    given = group.together(
+        lambda: None if request.data is None else for_training(request.data, reading, progress)
+    )
+    division = earlier and earlier.division(config)
+    return (
+        config,
+        inherited,
+        group.together(lambda: load_gated(reading, progress, inherited, division, given)),
+    )
+
+
+def _fit(
+    request: Request,
+    config: Config,
+    dataset: Dataset,
+    runtime: Runtime,
+    group: ProcessGroup,
+    progress: Progress,
+    always_time: bool = False,
+) -> Fitted:
+    notes = [*_data_notes(dataset), _inheritance_note(request.config, config)]
+    fitted = fit(request, _for_data(config, dataset), dataset, runtime, group.size, progress, always_time)
+    return fitted._replace(notes=notes + fitted.notes)
+
+
+def _for_data(config: Config, dataset: Dataset) -> Config:
+    return override_config(config, dataset.overrides).with_absolute_paths()
 
 
 def _open_earlier(request: Request, stack: ExitStack) -> Earlier | None:
@@ -166,28 +183,27 @@ def _with_architecture(config: Config, group: ProcessGroup) -> Config:
 def _start(
     request: Request,
     config: Config,
-    earlier: Earlier | None,
+    origin: Earlier | Fitted,
     dataset: Dataset,
     record: dict[str, Any],
     stack: ExitStack,
 ) -> _Start:
-    ignored, notes = config.ignored_keys(Config()), [_inheritance_note(request.config, config)]
-    config, checkpoint = override_config(config, dataset.overrides).with_absolute_paths(), None
-    if earlier is None:
-        config, anchors = with_anchors_for(config, dataset.splits["train"].records)
-        config, counts = _with_counts(config, dataset)
-        notes = [*_data_notes(dataset), *notes, anchors, *counts]
+    ignored, checkpoint = config.ignored_keys(Config()), None
+    earlier = origin if isinstance(origin, Earlier) else None
+    if isinstance(origin, Fitted):
+        config, notes, record = origin.config, origin.notes, record | origin.record(dataset)
     else:
-        config, _ = _with_counts(config, dataset)
-        notes = [f"Changed, and accepted: {change}" for change in check_changes(earlier, config, record)]
-        if earlier.finished:
-            return _Start(earlier.run, config, None, None)
-        checkpoint = _checkpoint_of(earlier.run)
+        config, _ = with_counts(_for_data(config, dataset), dataset)
+        record = record | {key: origin.record[key] for key in ("chosen", "budget")}
+        notes = [f"Changed, and accepted: {change}" for change in check_changes(origin, config, record)]
+        if origin.finished:
+            return _Start(origin.run, config, None, None, None)
+        checkpoint = _checkpoint_of(origin.run)
 
     if checkpoint is None:
-        model_state, origin = _initial_weights(config, dataset.classes, request.parts)
+        model_state, source = _initial_weights(config, dataset.classes, request.parts)
     else:
-        model_state, origin = checkpoint["model"], f"Resuming after step {checkpoint['steps_done']}."
+        model_state, source = checkpoint["model"], f"Resuming after step {checkpoint['steps_done']}."
 
     run = earlier.run if earlier else stack.enter_context(RunFolder.create(request.out, request.name))
     if dataset.held_out:
@@ -197,27 +213,13 @@ def _start(
         )
     write_atomically(run.record, json.dumps(record))
     write_atomically(run.config, dump_config(config))  # last, as it marks the folder as a run
-    for note in filter(None, [*notes, origin]):
+    for note in filter(None, [*notes, source]):
         log.info("%s", note)
     if ignored:
         log.warning(
             "%s has no use for %s, which will change nothing.", config.model.detector, ", ".join(ignored)
         )
-    return _Start(run, config, model_state, checkpoint)
-
-
-def _with_counts(config: Config, dataset: Dataset) -> tuple[Config, list[str]]:
-    """Only training labels set these."""
-    train, val = (dataset.splits[use].records for use in ("train", "val"))
-    config, bags = with_bags_for(config, train)
-    config, limits = with_limits_for(config, train)
-    notes = [bags, limits]
-    if (most := most_objects(val, config.input)) > config.detection.max_detections:
-        notes.append(
-            f"A validation image holds {most} objects, and detection.max_detections is "
-            f"{config.detection.max_detections}, so some must be missed."
-        )
-    return config, notes
+    return _Start(run, config, model_state, checkpoint, record["budget"])
 
 
 def _inheritance_note(asked: Config, config: Config) -> str:

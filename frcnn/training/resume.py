@@ -3,7 +3,8 @@
 import json
 from typing import Any, NamedTuple
 
-from frcnn.config import Config, load_config
+from frcnn.analysis.choices import is_stated, length_is_stated
+from frcnn.config import Config, load_config, override_config
 from frcnn.config.loading import Layer, flatten, from_layers
 from frcnn.data.history import History
 from frcnn.data.holdout import record_checksum
@@ -20,9 +21,10 @@ HARMLESS = (
     *("device", "machine.device", "machine.precision", "rpn.sampled_backward", "model.pretrained_file"),
     *("eval.", "detection.", "proposal.pre_nms_test", "proposal.post_nms_test"),
     *("data.root", "data.format", "data.train", "data.val", "data.workers", "data.on_"),
-    *("train.compile", "train.cuda_graphs", "train.log_every", "train.checkpoint_"),
+    *("train.compile", "train.cuda_graphs", "train.log_every", "train.checkpoint_", "train.patience"),
 )
 SCORING = ("detection.", "proposal.pre_nms_test", "proposal.post_nms_test")
+LENGTH = ("train.minutes", "train.steps", "train.epochs", "train.replans")
 BATCHING = ("train.accumulate", "machine.processes")
 NAMED = 5  # images named in a message
 
@@ -54,9 +56,17 @@ class Earlier(NamedTuple):
             config = with_frozen_stages(from_layers(layers, str(self.run.config)), self.record)
         elif "init_from" in config.stated().get("train", {}) and config.train.init_from:
             config = inherit(config, self.config)
+        if config.auto or config.train.minutes:
+            config = override_config(config, self._still_chosen(config), stated=False)
         if config.anchors.auto and self.record["auto_anchors"]:
             config = config.model_copy(update={"anchors": self.config.anchors})
-        return config
+        return config.model_copy(update={"auto": False})
+
+    def _still_chosen(self, config: Config) -> list[str]:
+        """The run's automatic choices, but for those that the user now sets."""
+        keys = [each.partition("=")[0] for each in self.record["chosen"]]
+        stated = [length_is_stated(config) if key in LENGTH else is_stated(config, key) for key in keys]
+        return [each for each, own in zip(self.record["chosen"], stated, strict=True) if not own]
 
 
 def fingerprint(dataset: Dataset) -> dict[str, Any]:
@@ -74,10 +84,13 @@ def check_changes(earlier: Earlier, now: Config, new_record: dict[str, Any]) -> 
     changed = {
         key: f"{key}: {old.get(key)} -> {new.get(key)}" for key in new | old if old.get(key) != new.get(key)
     }
+    if record["budget"] and earlier.finished:  # whose config.yaml now holds the steps as they were taken
+        changed = {key: text for key, text in changed.items() if key not in LENGTH}
+    accepted = HARMLESS + ("train.minutes",) * bool(record["budget"] and now.train.minutes)
     # How a batch is divided changes only rounding, unless BatchNorm learns or there is dropout.
     divisible = now.model.norm_is_frozen and now.roi_head.kind != "vgg" and not now.model.drop_path
     harmless = [
-        text for key, text in changed.items() if key.startswith(HARMLESS) or (divisible and key in BATCHING)
+        text for key, text in changed.items() if key.startswith(accepted) or (divisible and key in BATCHING)
     ]
     data_before, data_now = record["data"], new_record["data"]
     refused = [text for text in changed.values() if text not in harmless]
@@ -94,6 +107,12 @@ def check_changes(earlier: Earlier, now: Config, new_record: dict[str, Any]) -> 
         raise UserError(
             f"{folder} has finished, and its metrics.json would not hold for these changes:{lines}\n"
             f"Nothing was changed. To score it in another way, give those settings to: frcnn eval {folder}"
+        )
+    if earlier.finished and changed.keys() & set(LENGTH):
+        raise UserError(
+            f"{folder} has finished, and its schedule cannot be stretched. Nothing was changed. To train its "
+            "weights on in a new run, give the added minutes, epochs or steps, as in:\n"
+            f"  frcnn train {folder} train.minutes=60"
         )
     if refused:
         lines = "".join(f"\n  {text}" for text in refused)

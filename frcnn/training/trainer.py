@@ -1,6 +1,8 @@
 """One optimiser step, and the state that it changes."""
 
 import inspect
+import logging
+import math
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from typing import Any
@@ -12,13 +14,16 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from frcnn.config import Config
+from frcnn.config.schedule import Schedule
 from frcnn.models.detector import Detector
 from frcnn.runtime import Runtime
 from frcnn.tensors import Batch
 from frcnn.training.cuda_graphs import GraphedPass
 from frcnn.training.distributed import ProcessGroup
+from frcnn.training.memory import is_out_of_memory, release_memory, split_batch
 from frcnn.training.optimizer import Ema, learning_rate, make_optimizer, step_unless
 
+log = logging.getLogger(__name__)
 TOTAL, SKIPPED = "loss/total", "train/skipped"
 
 
@@ -32,7 +37,9 @@ class Trainer:
         group: ProcessGroup | None = None,
     ) -> None:
         self.model, self.config, self.runtime = model.to(runtime.device), config, runtime
-        self.total_steps, self.group, settings = total_steps, group or ProcessGroup(), config.train
+        self.group, settings = group or ProcessGroup(), config.train
+        self.schedule = Schedule.of(settings, total_steps)
+        self.splits = 1  # each micro-batch is run in this many parts, once memory has run out
         self.steps_done, self.lr = 0, 0.0  # the learning rate is the last step's
         self.optimizer, self.lr_factors = make_optimizer(model, settings)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
@@ -53,6 +60,10 @@ class Trainer:
         self.graphs = GraphedPass(self._backward, runtime.device) if graphed else None
 
     @property
+    def total_steps(self) -> int:
+        return self.schedule.length
+
+    @property
     def exported(self) -> Detector:
         """The model that is scored and saved."""
         return self.ema.model if self.ema else self.model
@@ -63,17 +74,22 @@ class Trainer:
         Returns the whole batch's losses and stage counts by TensorBoard tag, left on the device.
         """
         settings, batches = self.config.train, list(micro_batches)
-        self._seed()
-        self.lr = learning_rate(settings, self.steps_done, self.total_steps)
+        self.lr = learning_rate(settings, self.schedule.position(self.steps_done), self.schedule.first_length)
         for parameters, factor in zip(self.optimizer.param_groups, self.lr_factors, strict=True):
             parameters["lr"] = self.lr * factor
         statistics = [buffer.clone() for buffer in self.statistics]
 
-        self.optimizer.zero_grad(set_to_none=self.graphs is None)  # a graph holds the gradients' addresses
-        num_objects, rows = self._objects_per_micro_batch(batches), []
-        for batch in batches:
-            with self.parallel.no_sync() if self.parallel and batch is not batches[-1] else nullcontext():
-                rows.append((self.graphs or self._backward)(batch, num_objects))
+        while True:
+            try:
+                rows = self._gradients(batches)
+                break
+            except RuntimeError as error:
+                if not (is_out_of_memory(error) and self._use_less_memory()):
+                    raise
+            self.optimizer.zero_grad()  # out here, where the error no longer holds the failed pass
+            release_memory(self.runtime.device)
+            for buffer, before in zip(self.statistics, statistics, strict=True):
+                buffer.copy_(before)
         metrics = dict(zip(self.tags, self.group.mean(torch.stack(rows).mean(0)), strict=True))
 
         self.scaler.unscale_(self.optimizer)
@@ -93,12 +109,17 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         """All that the next step depends on. The schedule and every random draw follow from the step."""
-        return {"steps_done": self.steps_done} | {
+        plans = [tuple(plan) for plan in self.schedule.plans]
+        return {"steps_done": self.steps_done, "plans": plans, "splits": self.splits} | {
             name: part.state_dict() for name, part in self._stateful().items()
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.steps_done = state["steps_done"]
+        self.schedule = Schedule(state.get("plans", self.schedule.plans))
+        self.splits = (
+            math.gcd(state.get("splits", 1), self._images_per_micro_batch) if self.parallel is None else 1
+        )
         for name, part in self._stateful().items():
             if state[name]:  # the scaler has state only in fp16, which `precision: auto` may newly choose
                 part.load_state_dict(state[name])
@@ -115,6 +136,40 @@ class Trainer:
         torch.default_generator.manual_seed(seed)
         if self.runtime.device.type == "cuda":
             torch.cuda.manual_seed(seed)
+        elif self.runtime.device.type == "mps":
+            torch.mps.manual_seed(seed)
+
+    @property
+    def _images_per_micro_batch(self) -> int:
+        return self.config.train.batch_size // self.group.size // self.config.train.accumulate
+
+    def _gradients(self, batches: list[Batch]) -> list[Tensor]:
+        """Returns the values of `tags` for each part of the batch."""
+        self._seed()
+        self.optimizer.zero_grad(set_to_none=self.graphs is None)  # a graph holds the gradients' addresses
+        batches = [part for batch in batches for part in split_batch(batch, self.splits)]
+        num_objects, rows = self._objects_per_micro_batch(batches), []
+        for batch in batches:
+            with self.parallel.no_sync() if self.parallel and batch is not batches[-1] else nullcontext():
+                rows.append((self.graphs or self._backward)(batch, num_objects))
+        return rows
+
+    def _use_less_memory(self) -> bool:
+        """False if nothing is left to try. One rank cannot repeat a pass that the others are waiting in."""
+        images = self._images_per_micro_batch
+        if self.graphs and self.graphs.enabled:
+            log.warning("Out of memory at step %d. Going on without CUDA graphs.", self.steps_done + 1)
+        elif self.parallel or self.splits >= images:
+            return False
+        else:
+            self.splits = next(parts for parts in range(self.splits + 1, images + 1) if images % parts == 0)
+            log.warning(
+                "Out of memory at step %d. Going on with the same batch in parts of %d.",
+                self.steps_done + 1,
+                images // self.splits,
+            )
+        self.graphs = None
+        return True
 
     def _objects_per_micro_batch(self, batches: list[Batch]) -> Tensor:
         """The mean over all ranks, with the whole batch counted as at least one object."""
@@ -126,7 +181,7 @@ class Trainer:
         with self.runtime.autocast():
             terms, stats, _ = self.forward(batch, num_objects)
         losses = torch.stack(list(terms.values()))
-        self.scaler.scale(losses.sum() / self.config.train.accumulate).backward()
+        self.scaler.scale(losses.sum() / (self.config.train.accumulate * self.splits)).backward()
         counts = {f"{stage}/{name}": count for stage, named in stats.items() for name, count in named.items()}
         self.tags = [TOTAL, *(f"loss/{name}" for name in terms), *counts]
         losses = losses.detach()

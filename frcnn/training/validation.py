@@ -1,16 +1,20 @@
 """Scoring the model during a training, on all ranks."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 
 from frcnn.analysis.funnel import Followed, collect_funnel, follow_objects
+from frcnn.config import override_config
+from frcnn.data.records import Record
 from frcnn.evaluation.metrics import score
 from frcnn.inference.engine import Engine, detection_limit
 from frcnn.progress import Progress
 from frcnn.reports.drawing import draw_examples
 from frcnn.training.callbacks.events import Event
-from frcnn.training.preparation import Job
+from frcnn.training.job import Job
+from frcnn.training.memory import is_out_of_memory, release_memory
 
 
 def detect_on_all_ranks(job: Job, progress: Progress) -> list[Followed]:
@@ -19,8 +23,22 @@ def detect_on_all_ranks(job: Job, progress: Progress) -> list[Followed]:
     group.share_buffers(trainer.exported)
     with torch.compiler.set_stance("force_eager"):  # validation's many shapes are not worth compiling
         engine = Engine(trainer.exported, trainer.config, trainer.runtime)
-        shards = group.from_each(partial(follow_objects, engine, records[group.rank :: group.size], progress))
+        shards = group.from_each(
+            partial(_follow_within_memory, engine, records[group.rank :: group.size], progress)
+        )
     return [shards[index % group.size][index // group.size] for index in range(len(records))]
+
+
+def _follow_within_memory(engine: Engine, records: Sequence[Record], progress: Progress) -> list[Followed]:
+    """An image's result does not depend on its batch, so a batch that does not fit is run image by image."""
+    try:
+        return follow_objects(engine, records, progress)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+    release_memory(engine.runtime.device)
+    config = override_config(engine.config, ["eval.batch_size=1"])
+    return follow_objects(engine._replace(config=config), records, progress)
 
 
 def validation_event(job: Job, followed: list[Followed]) -> Event:

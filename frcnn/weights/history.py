@@ -34,9 +34,9 @@ def history_of(weights: Path, info: WeightsInfo, now: Data | None, progress: Pro
     """Format 1 recorded no images, so they are looked for where the run read them, then as `now` says."""
     if info.history.complete or len(info.history.trained):
         return info.history
-    run, checksums = RunFolder(weights.parent), set()
+    run, checksums = RunFolder.of(weights), set()
     with suppress(UserError):
-        if weights == run.weights:
+        if weights == run.weights or weights.parent.name == run.checkpoints.name:
             checksums = set(read_record(run, False)["data"]["train"].values())
     best = UNKNOWN
     for place in dict.fromkeys([info.config.data.root, now and now.resolved().root]):

@@ -21,7 +21,7 @@ def migrate_metadata(metadata: dict[str, str], path: Path) -> dict[str, str]:
         raise UserError(f"{path} has format version {version}. Upgrade frcnn to open it.")
     if version == 1:
         metadata = metadata | {"history": UNKNOWN.to_json(), "parts": "{}"}
-    return metadata | {"format_version": str(WEIGHTS_VERSION)}
+    return {"picked_on": '""'} | metadata | {"format_version": str(WEIGHTS_VERSION)}
 
 
 def migrate_record(record: dict[str, Any], run: RunFolder, fine_tuned: bool) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def migrate_record(record: dict[str, Any], run: RunFolder, fine_tuned: bool) -> 
             },
             "inherited": (UNKNOWN if fine_tuned else UNTRAINED).to_json(),
         }
-    return record | {"format_version": RECORD_VERSION}
+    return {"chosen": [], "budget": None} | record | {"format_version": RECORD_VERSION}
 
 
 def with_frozen_stages(config: Config, record: dict[str, Any]) -> Config:

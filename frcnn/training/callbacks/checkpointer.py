@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from frcnn.training.callbacks.events import Event
 from frcnn.training.checkpoints import save_checkpoint
-from frcnn.training.preparation import Job
-from frcnn.weights.file import save_weights
+from frcnn.training.job import Job
+from frcnn.weights.file import save_weights, to_metadata
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +25,11 @@ class Checkpointer:
     def on_step(self, event: Event) -> None:
         last = event.should_stop or event.step == event.total_steps
         if event.should_save and (last or not self.failed(event.step)):
-            trainer = self.job.trainer
-            save_checkpoint(
-                self.job.run.checkpoints, trainer.state_dict(), trainer.config.train.checkpoint_count
-            )
+            trainer, budget = self.job.trainer, self.job.budget
+            state = trainer.state_dict() | {"metadata": to_metadata(self.job.weights_info())}
+            if budget:
+                state["seconds"] = budget.spent
+            save_checkpoint(self.job.run.checkpoints, state, trainer.config.train.checkpoint_count)
             if not last:
                 self.save_weights(final=False)
             log.debug("Saved step %d.", event.step)

@@ -15,8 +15,8 @@ from frcnn.atomic import write_atomically
 from frcnn.data.batch_sampler import training_batches
 from frcnn.training.callbacks.events import Event
 from frcnn.training.faults import Diverged
+from frcnn.training.job import Job
 from frcnn.training.metrics import LR
-from frcnn.training.preparation import Job
 from frcnn.training.trainer import SKIPPED, TOTAL
 
 log = logging.getLogger(__name__)
@@ -93,7 +93,8 @@ class DivergenceCheck:
 
     def _fail(self, event: Event, finite: bool) -> None:
         step, records = event.step, self.job.dataset.splits["train"].records
-        spec = next(training_batches(records, self.job.trainer.config, range(step - 1, step)))
+        trainer = self.job.trainer
+        spec = next(training_batches(records, trainer.config, [step - 1], trainer.schedule))
         images = {
             piece.record.path or f"sample {piece.record.id}"
             for sample in spec.samples

@@ -10,15 +10,17 @@ from torch import Tensor
 from frcnn.analysis.errors import Threshold, best_threshold
 from frcnn.analysis.funnel import Followed
 from frcnn.atomic import write_atomically
+from frcnn.config import dump_config
 from frcnn.progress import Progress
+from frcnn.training.callbacks.best import BestWeights
 from frcnn.training.callbacks.checkpointer import Checkpointer
 from frcnn.training.callbacks.dispatch import dispatch
 from frcnn.training.callbacks.divergence import DivergenceCheck
 from frcnn.training.callbacks.events import Event, LazyMetrics
 from frcnn.training.callbacks.progress import ProgressBar
 from frcnn.training.callbacks.tensorboard import TensorBoard
+from frcnn.training.job import Job
 from frcnn.training.metrics import fetch_metrics, mean_metrics
-from frcnn.training.preparation import Job
 from frcnn.training.validation import validation_event
 
 
@@ -37,6 +39,8 @@ class CallbackRunner:
             self.divergence = DivergenceCheck(job)
             self.checkpointer = Checkpointer(job, self.divergence.failed)
             built_in = [self.tensorboard, ProgressBar(progress), self.divergence, self.checkpointer]
+            if self.trainer.config.eval.keep_best or self.trainer.config.train.patience:
+                built_in.append(BestWeights(job, lambda: self.threshold.score if self.threshold else None))
             self.dispatch = partial(dispatch, users=callbacks, built_in=built_in)
 
     def step(self, metrics: Mapping[str, Tensor], save: bool) -> bool:
@@ -94,6 +98,8 @@ class CallbackRunner:
         if self.threshold:
             self.checkpointer.save_weights(final=True, threshold=self.threshold.score)
         write_atomically(self.job.run.metrics, self.scores)
+        if self.job.budget:
+            write_atomically(self.job.run.config, dump_config(self.job.config_as_run()))
         self.dispatch(
             "on_end", Event(self.trainer.steps_done, self.trainer.total_steps, self.job.run.path, scores)
         )

@@ -1,0 +1,132 @@
+"""`train.minutes`, on a clock that only steps and validations move."""
+
+import json
+import shutil
+import signal
+from itertools import pairwise
+from types import SimpleNamespace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import frcnn
+from frcnn.analysis.planning import Timing
+from frcnn.cli.main import main
+from frcnn.config import load_config
+from frcnn.config.schedule import Schedule
+from frcnn.errors import RunStopped, UserError
+from frcnn.training import budget, fitting
+from frcnn.weights.file import read_info
+from tests.helpers import TINY
+
+QUICK = [*(each for each in TINY if "batch_size" not in each), "anchors=fpn", "train.checkpoint_epochs=99"]
+
+
+class Clock:
+    """A callback too. From step `change` on, all work takes `factor` times as long as it was timed."""
+
+    def __init__(self, monkeypatch, factor=1.0, change=0, stop_at=None):
+        self.time, self.pace, self.timings, self.rates = 1.0, 1.0, 0, []
+        self.factor, self.change, self.stop_at = factor, change, stop_at
+        monkeypatch.setattr(budget, "now", lambda: self.time)
+        monkeypatch.setattr("frcnn.api.training.time", SimpleNamespace(monotonic=lambda: self.time))
+        monkeypatch.setattr(fitting, "measure", self.measure)
+
+    def measure(self, config, **_):
+        self.time, self.timings = self.time + 2, self.timings + 1
+        return Timing(step=2, scoring=8, memory=0, accumulate=1)
+
+    def on_step(self, event):
+        self.pace = self.factor if event.step >= self.change else 1
+        self.time += 2 * self.pace
+        self.rates.append(event.metrics["train/lr"])
+        if event.step == self.stop_at:
+            signal.raise_signal(signal.SIGTERM)
+
+    def on_validation(self, event):
+        self.time += 8 * self.pace
+
+
+def assert_same_weights(run, other):
+    torch.testing.assert_close(
+        *(load_file(each / "model.safetensors") for each in (run, other)), atol=0, rtol=0
+    )
+
+
+def test_a_replan_changes_no_earlier_step_and_the_schedule_still_ends():
+    schedule = Schedule([(0, 100)])
+    assert [schedule.position(step) for step in range(101)] == list(range(101))
+    schedule.replan(20, 60)
+    schedule.replan(40, 120)
+    assert [schedule.position(step) for step in (0, 19, 20, 21, 40, 42, 120)] == [0, 19, 20, 22, 60, 61, 100]
+    assert [schedule.length_at(step) for step in (19, 20, 40)] == [100, 60, 120]
+
+
+@pytest.mark.parametrize(("factor", "change"), [(1, 0), (3, 100), (3, 420), (0.4, 50), (10, 2)])
+@pytest.mark.parametrize("interval", [0, 100])
+def test_the_plan_follows_the_machines_speed(factor, change, interval, monkeypatch):
+    clock = SimpleNamespace(time=0.0)
+    monkeypatch.setattr(budget, "now", lambda: clock.time)
+    allowed, step, length = budget.Budget(10, 0, 0, Timing(1, 10, 0, 1), None), 0, 590
+    while step < length:
+        step += 1
+        pace = factor if step >= change else 1
+        clock.time += pace
+        length = allowed.new_length(step, step + 2, length, interval) or length
+        if step == length or (interval and step % interval == 0):
+            with allowed.validating():
+                clock.time += 10 * pace
+    assert 0.92 * 600 < clock.time < 1.05 * 600
+
+
+def test_a_slowed_run_ends_in_time_and_resumes_and_repeats_exactly(devkit, tmp_path, monkeypatch):
+    words = [devkit / "VOC2007", *QUICK, "train.minutes=1.5", "augment.mosaic=0.5", "augment.plain_end=0.3"]
+    words += ["augment.full_strength_epochs=5", "data.workers=1"]
+    clock = Clock(monkeypatch, factor=2, change=4, stop_at=11)
+    with pytest.raises(RunStopped):
+        frcnn.train(*words, out=tmp_path / "run", callbacks=[clock])
+    first_plan, timings = load_config(tmp_path / "run/config.yaml").train.steps, clock.timings
+    shutil.copytree(tmp_path / "run", tmp_path / "copy")
+
+    clock.time += 1000  # between two commands
+    run = frcnn.train(*words, out=tmp_path / "run", resume=True, callbacks=[clock])
+    assert 0.85 * 90 < clock.time - 1001 <= 90
+    saved, info = load_config(run / "config.yaml"), read_info(run / "model.safetensors")
+    assert len(clock.rates) == saved.train.steps == info.step < 0.7 * first_plan
+    falling = clock.rates[clock.rates.index(max(clock.rates)) :]
+    assert all(a > b for a, b in pairwise(falling)) and falling[-1] < 0.03 * falling[0]
+    assert (saved, saved.auto, saved.train.minutes) == (info.config, False, None)
+
+    assert_same_weights(frcnn.train(run / "config.yaml", "data.workers=0", out=tmp_path / "again"), run)
+    assert frcnn.train(*words, out=run, resume=True) == frcnn.train(run, resume=True) == run
+    with pytest.raises(UserError, match=r"train.batch_size: 2 -> 4"):
+        frcnn.train(*words, "train.batch_size=4", out=tmp_path / "copy", resume=True)
+    frcnn.train(tmp_path / "copy", "train.minutes=0.5", resume=True, callbacks=[clock])
+    assert read_info(tmp_path / "copy/model.safetensors").step < info.step
+    assert clock.timings == timings
+
+
+def test_a_budget_never_lengthens_what_the_user_set(devkit, tmp_path, monkeypatch):
+    clock = Clock(monkeypatch)
+    frcnn.train(
+        devkit / "VOC2007", *QUICK, "train.minutes=1", "train.steps=7", out=tmp_path, callbacks=[clock]
+    )
+    assert len(clock.rates) == 7
+
+
+def test_a_dry_run_times_the_machine_and_writes_only_its_json(devkit, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    words = [each for each in QUICK if "short_side" not in each]
+    assert (
+        main(
+            ["train", str(devkit / "VOC2007"), *words, "train.minutes=30", "--dry-run", "--json", "plan.json"]
+        )
+        == 0
+    )
+    assert [path.name for path in tmp_path.iterdir() if path.name[0] != "."] == ["plan.json"]
+    plan, said = json.loads((tmp_path / "plan.json").read_text()), capsys.readouterr().out
+    assert plan["config"]["input"]["short_side"] == 64 and plan["memory_bytes"] > 0
+    assert plan["minutes"] == pytest.approx(30, rel=0.05)
+    assert all(choice["reason"] in said and choice["overrides"][0] in said for choice in plan["choices"])
+    assert main(["train", str(devkit / "VOC2007"), "--json", "other.json"]) == 1
