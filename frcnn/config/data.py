@@ -44,7 +44,7 @@ class Data(Section):
     drop: Many[ClassName] = ()
     """Classes to leave out, by their names in the labels. Their objects count as background."""
     class_attribute: str | None = None
-    """Which of VIA's region attributes is the class. `null` finds it."""
+    """Which of VIA's region attributes, or of a CSV file's columns, is the class. `null` finds it."""
     train: Some[SplitName] | None = None
     """The split, or list of splits, to train on. `null` finds it by name."""
     val: Some[SplitName] | None = None

@@ -261,6 +261,18 @@ def test_csv_columns(text, read):
     assert read({"x.csv": text})[0] == [("a", (10, 20, 30, 40))]
 
 
+def test_a_csv_column_of_an_unknown_name_is_asked_for(read):
+    files = {"x.csv": "filename,species,xmin,ymin,xmax,ymax\na.png,owl,10,20,30,40"}
+    with pytest.raises(UserError, match=r"(?s)species.*data\.class_attribute"):
+        read(files)
+    assert read(files, "data.class_attribute=species")[0] == [("owl", (10, 20, 30, 40))]
+
+
+def test_an_unknown_shape_does_not_become_background(read):
+    with pytest.raises(UserError, match="unknown kind 'blob'"):
+        read({"a.json": {"shapes": [{"label": "a", "points": [[1, 1], [9, 9]], "shape_type": "blob"}]}})
+
+
 @pytest.mark.parametrize(
     "objects",
     [

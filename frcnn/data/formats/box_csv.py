@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from frcnn.config.data import Data
 from frcnn.data.files import flag, number, numbers, read_table
@@ -36,10 +37,12 @@ SIGNATURE = re.compile(
 
 
 def find_sources(folder: Folder, config: Data) -> list[Source]:
-    return per_dataset_sources(folder, files_like(folder, SIGNATURE, ".csv", ".tsv"), _parse)
+    return per_dataset_sources(
+        folder, files_like(folder, SIGNATURE, ".csv", ".tsv"), partial(_parse, config.class_attribute)
+    )
 
 
-def _parse(path: str, found: Annotations) -> Iterator[Listed]:
+def _parse(chosen: str | None, path: str, found: Annotations) -> Iterator[Listed]:
     rows = read_table(path, FIRST_ROW)
     header = (
         rows[0][1]
@@ -47,13 +50,16 @@ def _parse(path: str, found: Annotations) -> Iterator[Listed]:
         else ["filename", *CORNERS, "class"]
     )
     titles = [re.sub(r"[\W_]", "", title).lower() for title in header]
-    columns: dict[str, int] = {}
+    columns = {"class": header.index(chosen)} if chosen is not None and chosen in header else {}
     for key, names in COLUMNS.items():
         places = (titles.index(name) for name in names.split() if name in titles)
         if (place := next((each for each in places if each not in columns.values()), None)) is not None:
-            columns[key] = place
+            columns.setdefault(key, place)
     if missing := [key for key in ("filename", *CORNERS) if key not in columns]:
         raise BadFile(f"has no column '{missing[0]}' among {', '.join(header)}", "Give the column that name.")
+    spare = [title for place, title in enumerate(header) if title and place not in columns.values()]
+    if spare and "class" not in columns:
+        raise BadFile(f"has the columns {', '.join(spare)}", "Name the class's with data.class_attribute.")
 
     images: dict[str, Listed] = {}
     for line_number, row in (each for each in rows if each[1] != header):

@@ -8,7 +8,7 @@ from frcnn.data.files import numbers, read_json
 from frcnn.data.folder import Folder
 from frcnn.data.formats.entries import Annotations, Format, Label, Source, files_like, reporting
 from frcnn.data.formats.per_dataset import Listed, per_dataset_sources
-from frcnn.data.formats.shapes import centred
+from frcnn.data.formats.shapes import centred, class_text
 
 SIGNATURE = re.compile(r'\A\s*\[.*?"coordinates"\s*:\s*\{\s*"(x|y|width|height)"', re.DOTALL)
 # labelImg writes a file for each image, also for one without objects.
@@ -26,7 +26,7 @@ def _parse(path: str, found: Annotations) -> Iterator[Listed]:
         with reporting(found.problems, f"{path}, entry {index}"):
             labels = [
                 Label(
-                    str(each["label"]).strip(),
+                    class_text(each["label"]),
                     centred(*numbers(each["coordinates"], "x", "y", "width", "height")),
                 )
                 for each in row["annotation" if "annotation" in row else "annotations"] or ()

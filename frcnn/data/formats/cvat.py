@@ -19,7 +19,7 @@ from frcnn.data.formats.entries import (
     reporting,
 )
 from frcnn.data.formats.per_dataset import Listed, per_dataset_sources
-from frcnn.data.formats.shapes import around, ellipse, no_box, rectangle
+from frcnn.data.formats.shapes import around, ellipse, line_or_point, rectangle
 
 # The list of a large project's tasks may hide the first image.
 SIGNATURE = re.compile(r"<annotations[\s>].*?(<image\s[^>]*name=|<meta>)", re.DOTALL)
@@ -64,7 +64,7 @@ def _label(element: etree._Element) -> Label:
         case "mask":
             x, y, width, height = numbers(fields, "left", "top", "width", "height")
             return Label(name, (x, y, x + width, y + height), shape="mask")
-    return no_box(name, element.tag)
+    return line_or_point(name, element.tag)
 
 
 def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:

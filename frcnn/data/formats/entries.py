@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from json import JSONDecodeError
 from typing import NamedTuple
 
 from frcnn.config.data import Data
@@ -105,6 +106,8 @@ def reporting(problems: list[Problem], place: str) -> Iterator[None]:
         yield
     except BadFile as error:
         problems.append(error.at(place))
+    except JSONDecodeError as error:
+        problems.append(Problem(place, f"malformed JSON ({error.msg})", EXPORT_AGAIN, fatal=True))
     except KeyError as error:
         problems.append(Problem(place, f"lacks {error}", EXPORT_AGAIN, fatal=True))
     except (TypeError, ValueError, AttributeError, IndexError) as error:

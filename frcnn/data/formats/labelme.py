@@ -15,7 +15,7 @@ from frcnn.data.folder import Folder, stem
 from frcnn.data.formats.class_lists import class_list_file
 from frcnn.data.formats.entries import Entry, Files, Format, Label, Prelabelled, Source
 from frcnn.data.formats.per_image import label_files, per_image_sources, read_files
-from frcnn.data.formats.shapes import around, ellipse, no_box
+from frcnn.data.formats.shapes import around, class_text, ellipse, line_or_point
 from frcnn.data.pairing import Pairing
 
 # With sorted keys, the embedded image comes first and hides the shapes.
@@ -51,16 +51,13 @@ def _entry(pairing: Pairing, path: str) -> Entry | None:
 
 
 def _label(shape: dict[str, Any]) -> Label:
-    name, kind = (
-        "" if shape["label"] is None else str(shape["label"]).strip(),
-        shape.get("shape_type") or "polygon",
-    )
+    name, kind = class_text(shape["label"]), shape.get("shape_type") or "polygon"
     if kind == "circle":
         centre, rim = ([number(value, "a circle's point") for value in point] for point in shape["points"])
         radius = math.dist(centre, rim)
         return ellipse(name, centre[0], centre[1], radius, radius)
     if kind not in SHAPES:
-        return no_box(name, kind)
+        return line_or_point(name, kind)
     return around(name, shape["points"], SHAPES[kind])._replace(difficult=flag(shape.get("difficult")))
 
 

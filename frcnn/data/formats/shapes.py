@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from frcnn.data.files import number
 from frcnn.data.formats.entries import Annotations, Label
-from frcnn.data.problems import Problem
+from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Box
 
 DONT_CARE = "DontCare"  # the shape of a region that is ignored for every class
@@ -42,8 +42,19 @@ def around(name: str, points: Iterable[Sequence[object]], shape: str = "polygon"
     return Label(name, (min(xs), min(ys), max(xs), max(ys)), shape=shape)
 
 
+def class_text(value: object) -> str:
+    return "" if value is None else str(value).strip()
+
+
+def line_or_point(name: str, shape: str) -> Label:
+    """A shape that is not known may enclose an object, which must not become background."""
+    if shape not in ("line", "linestrip", "polyline", "point", "points", "skeleton", "tag"):
+        raise BadFile(f"has a shape of the unknown kind '{shape}'", "Correct it, or draw it as a box.")
+    return no_box(name, shape)
+
+
 def no_box(name: str, shape: str) -> Label:
-    """A line, a point or a tag, which `keep_boxes` names and takes out."""
+    """`keep_boxes` names it and takes it out."""
     return Label(name, (0, 0, 0, 0), shape=shape)
 
 

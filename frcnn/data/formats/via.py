@@ -12,11 +12,11 @@ from frcnn.data.files import numbers, optional_number, read_json, read_table
 from frcnn.data.folder import Folder, suffix
 from frcnn.data.formats.entries import Annotations, Format, Label, Source, files_like, reporting
 from frcnn.data.formats.per_dataset import Listed, per_dataset_sources
-from frcnn.data.formats.shapes import around, ellipse, no_box
+from frcnn.data.formats.shapes import around, ellipse, line_or_point
 from frcnn.data.problems import BadFile
 
 SIGNATURE = re.compile(
-    r'shape_attributes|"_via_img_metadata"|"regions"\s*:\s*(\[\]|\{\})\s*,\s*"file_attributes"'
+    r'(?i)shape_attributes|"_via_img_metadata"|"regions"\s*:\s*(\[\]|\{\})\s*,\s*"file_attributes"'
 )
 CLASS_ATTRIBUTE = re.compile(r"(object|region)?[ _-]?(class|label|categor)[a-z]*[ _-]?(name)?", re.IGNORECASE)
 Region = dict[str, Any]
@@ -98,7 +98,7 @@ def _label(name: str, shape: dict[str, Any]) -> Label:
             return ellipse(name, x, y, radius_x, radius_y, math.degrees(optional_number(shape.get("theta"))))
         case "polygon":
             return around(name, zip(shape["all_points_x"], shape["all_points_y"], strict=True))
-    return no_box(name, shape["name"])
+    return line_or_point(name, shape["name"])
 
 
 FORMAT = Format("via", (".json", ".csv"), SIGNATURE, find_sources)
