@@ -129,11 +129,11 @@ def _without_rivals(
 
     def gives_way(key: str, main: str) -> bool:
         """A few stray files, or a tool's own files that were converted to an exchange format."""
-        few = len(images[key]) <= max(1, len(images[main]) / 10) and len(images[key]) < len(images[main])
+        count = max(len(images[key]), len(files.get(key, ())))  # also those that have lost their images
+        few = count <= max(1, len(images[main]) / 10) and count < len(images[main])
         covered = {entry.image for entry in entries[key] if entry.labels} <= images[main]
-        return covered and (
-            few or (main in EXCHANGE and key not in EXCHANGE and 2 * len(images[main]) > len(images[key]))
-        )
+        converted = main in EXCHANGE and key not in EXCHANGE and 0 < len(images[key]) < 2 * len(images[main])
+        return covered and (few or converted)
 
     kept = [key for key in found if not any(gives_way(key, main) for main in found)]
     if (

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 
-from frcnn.data.folder import Folder, is_within, name, parent, suffix
+from frcnn.data.folder import Folder, is_within, name, parent
 from frcnn.data.formats.class_lists import is_class_list
 from frcnn.data.formats.table import LABEL_SUFFIXES, kind_of
 from frcnn.data.problems import Problem
 from frcnn.outputs import RANKING
+
+NOT_LABELS = (RANKING, "classes.txt", "data.yaml", "label_config.xml")
 
 
 def settle_predictions(folder: Folder, predicted: Mapping[str, bool], named: Collection[str]) -> Folder:
@@ -34,19 +36,9 @@ def settle_predictions(folder: Folder, predicted: Mapping[str, bool], named: Col
             )
             hidden |= {path for path in unchanged if unchanged == files or not is_class_list(path)}
             images |= {image for image in folder.images if is_within(image, home)}
-        labels = [
-            path
-            for path in unchanged
-            if suffix(path) in LABEL_SUFFIXES
-            and name(path) not in (RANKING, "classes.txt", "label_config.xml")
-        ]
-        if labels:
+        if count := sum(name(path) not in NOT_LABELS for path in unchanged):
             notes.append(
-                Problem(
-                    home,
-                    f"has {len(labels)} label file{'s' * (len(labels) > 1)} of uncorrected predictions",
-                    action,
-                )
+                Problem(home, f"has {count} file{'s' * (count > 1)} of uncorrected predictions", action)
             )
     folder = folder.part(folder.root, without=hidden) if hidden else folder
     folder.prelabelled, folder.notes = images, notes

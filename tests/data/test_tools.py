@@ -328,6 +328,13 @@ def test_one_stray_file_hides_nothing(name, tmp_path, load):
     assert [each.file for each in dataset.problems] == [str(tmp_path / "old/im0.xml")]
 
 
+def test_many_labels_without_images_are_no_stray_files(tmp_path, load):
+    write_voc(tmp_path, tmp_path, TRAIN)
+    labelme(tmp_path, VAL)
+    with pytest.raises(UserError, match=r"labelme: other0\.json \(and 1 more"):
+        load()
+
+
 def test_labels_that_were_converted_are_read_once(tmp_path, load):
     write_voc(tmp_path, tmp_path, TRAIN)
     tf_csv(tmp_path, TRAIN)

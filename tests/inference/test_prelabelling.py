@@ -40,7 +40,7 @@ def read(*roots):
 
 def by_globox(name, folder, classes):
     found = {
-        "coco": lambda: AnnotationSet.from_coco(folder / "annotations.json"),
+        "coco": lambda: AnnotationSet.from_coco(folder / "annotations/instances_default.json"),
         "yolo": lambda: AnnotationSet.from_yolo_darknet(
             folder / "labels", image_folder=folder / "images", image_extension=".png"
         ).map_labels({str(i): each for i, each in enumerate(classes)}),

@@ -221,7 +221,7 @@ def _class_names(categories: list[Row], used: set[ImageId]) -> dict[int, str]:
 
 
 def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
-    """Ids start at 1, as CVAT takes the category 0 for none."""
+    """Laid out as CVAT does. Ids start at 1, as it takes the category 0 for none."""
     ids = {class_name: category for category, class_name in enumerate(classes, start=1)}
     rows: list[Row] = []
     for image_id, image in enumerate(images, start=1):
@@ -240,7 +240,7 @@ def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
         ],
         "annotations": rows,
     }
-    yield "annotations.json", json.dumps(document)
+    yield "annotations/instances_default.json", json.dumps(document)
 
 
 FORMAT = Format("coco", (".json",), COCO_CONTENT, find_sources, write)
