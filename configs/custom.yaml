@@ -21,6 +21,11 @@ model:
 
 anchors: auto
 
+proposal:  # raised for crowded images
+  pre_nms_train: 600
+  post_nms_train: 200
+  post_nms_test: 300
+
 anchor_target:
   matching: nearest
   samples: 768
@@ -36,12 +41,10 @@ roi_head:
   norm: true
   shared_box: true
   cascade: [0.6]
-  tied: true
   iou_targets: true
-  giou: 4
-  objectness_weight: 0.5
 
 detection:
+  objectness_weight: 0.5
   vote_iou: 0.7
 
 train:

@@ -40,23 +40,11 @@ def train(run: Run) -> list[dict[str, Any]]:
         shared = run._asdict() | {"seconds": time.perf_counter() - start}
         rows = [shared | json.loads((out / "metrics.json").read_text())]
         for name, changes in run.rescorings.items():
-            rows.append(shared | {"variant": name} | evaluate(out, *changes.split()))
+            rows.append(shared | {"variant": name} | frcnn.evaluate(out, *changes.split()))
     return [
         {key: round(row[key], 4) if isinstance(row[key], float) else row[key] for key in COLUMNS}
         for row in rows
     ]
-
-
-def evaluate(run, *overrides):
-    from frcnn.evaluation.metrics import score
-    from frcnn.inference.engine import detect_records
-    from frcnn.inference.trained import open_run
-
-    _, engine, dataset = open_run(run, [*overrides, "data.workers=0"], lambda *a: None)
-    split = dataset.splits["val"]
-    return score(
-        split, detect_records(engine, split.records), dataset.classes, engine.config.detection.max_detections
-    )
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:

@@ -11,6 +11,7 @@ import sys
 import time
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -34,7 +35,7 @@ TIMED_STEPS = 8
 
 
 def variants(overrides: list[str]) -> dict[str, Config]:
-    recipes = {
+    recipes: dict[str, dict[str, Any]] = {
         "retinanet": {"base": "retinanet"},
         "rpn": {"base": "bccd", "data.train": None, "data.val": None, "anchors": "auto"},
     }

@@ -30,6 +30,17 @@ TINY = [
     "data.workers=0",
     "eval.pictures=1",
 ]
+RECIPE = [  # the parts that custom.yaml switches on
+    *("model.fpn_norm=true", "anchor_target.matching=nearest"),
+    *("proposal_target.by_object=true", "proposal_target.jittered_copies=2"),
+    *(
+        "roi_head.norm=true",
+        "roi_head.shared_box=true",
+        "roi_head.cascade=[0.6]",
+        "roi_head.iou_targets=true",
+    ),
+    *("detection.objectness_weight=0.5", "detection.vote_iou=0.7"),
+]
 COLORS = {"red": (230, 40, 40), "green": (40, 230, 40), "blue": (60, 60, 250)}
 
 

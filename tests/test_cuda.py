@@ -15,7 +15,7 @@ from frcnn.runtime import choose_runtime
 from frcnn.stages.sampling import random_keys
 from frcnn.training.loop import train
 from frcnn.training.trainer import Trainer
-from tests.helpers import random_batch, random_boxes, settings, tiny_config
+from tests.helpers import RECIPE, random_batch, random_boxes, settings, tiny_config
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CUDA = torch.device("cuda")
@@ -93,9 +93,9 @@ def test_the_nms_kernels_keep_what_torchvision_keeps(counts):
     assert torch.equal(sorted_nms(boxes.cuda(), valid.cuda(), counts, 0.6001).cpu(), expected)
 
 
-@pytest.mark.parametrize("accumulate", [1, 2])
-def test_graphs_give_the_plain_steps_losses_and_gradients(accumulate):
-    options = ["model.backbone=test_convnext", f"train.accumulate={accumulate}", "train.lr=1e-9"]
+@pytest.mark.parametrize(("accumulate", "recipe"), [(1, []), (2, RECIPE)])
+def test_graphs_give_the_plain_steps_losses_and_gradients(accumulate, recipe):
+    options = ["model.backbone=test_convnext", f"train.accumulate={accumulate}", "train.lr=1e-9", *recipe]
     graphed, plain = (gpu_trainer(*options, f"train.cuda_graphs={on}") for on in (True, False))
     for step in range(12):
         shape = {"objects": (4, [2, 11][step % 2]), "canvas": (64, [96, 128][step % 3 == 0])}

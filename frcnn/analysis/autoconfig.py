@@ -93,11 +93,17 @@ def raised_limits(config: Config, objects: int) -> dict[str, int]:
         "proposal.post_nms_test": max(4 * objects, min(8 * objects, CLASSIC_PRE_NMS // 4)),
         "detection.max_detections": 1.5 * objects,
     }
+    # The published recipes keep their own limits. Those of custom.yaml are only a start.
+    fixed = (
+        config.stated()
+        if config.anchor_target.matching == "nearest"
+        else config.model_dump(exclude_unset=True)
+    )
     raised = {}
     for key, count in wanted.items():
         section_name, name = key.split(".")
         section, needed = getattr(config, section_name), math.ceil(count / 100) * 100
-        if name not in section.model_fields_set and needed > getattr(section, name):
+        if name not in fixed.get(section_name, ()) and needed > getattr(section, name):
             raised[key] = needed
     return raised
 

@@ -90,14 +90,14 @@ class Augment(Section):
     """Each step multiplies the input size by one of these."""
     scale_jitter: Pair | None = None
     """`[low, high]`: each image is zoomed by a factor from this range, then cropped to the input size."""
+    color_jitter: Fraction = 0.0
+    """Brightness, contrast and saturation are each multiplied by a factor within 1 ± this."""
     mosaic: Fraction = 0.0
     """The probability that an image is joined with three others, each cropped to a corner."""
     full_strength_epochs: Whole = 0
-    """In a shorter run, `scale_jitter`, `color_jitter` and `mosaic` are weaker in proportion."""
+    """In a run of fewer epochs than this, those three are weaker in proportion."""
     plain_end: Fraction = 0.0
-    """Those three are off for this last share of the run."""
-    color_jitter: Fraction = 0.0
-    """Brightness, contrast and saturation are each multiplied by a factor within 1 ± this."""
+    """They are off for this last share of the run."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

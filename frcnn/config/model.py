@@ -11,7 +11,6 @@ from frcnn.config.fields import (
     Many,
     NonNegative,
     OpenFraction,
-    Positive,
     Section,
     Some,
     UserPath,
@@ -41,9 +40,7 @@ class Model(Section):
     fpn_channels: Count = 256
     """The pyramid's width."""
     fpn_norm: bool = False
-    """LayerNorm on the backbone's maps."""
-    drop_path: Fraction = 0.0
-    """x"""
+    """Normalise each cell of the backbone's maps before the pyramid."""
     fpn_top: Literal["subsample", "conv"] = "subsample"
     """Levels above the backbone's last are every second cell of the one below, or strided convolutions."""
 
@@ -68,9 +65,7 @@ class Rpn(Section):
     channels: Count | None = None
     """The width of its 3×3 convolution. `null` is the width of its input."""
     box_beta: NonNegative = 1 / 9
-    """Smooth-L1's β. 0 is plain L1."""
-    giou: Positive = 1.0
-    weight: Positive = 1.0
+    """Smooth-L1's β. 0 is plain L1. `nearest` matching has a GIoU loss instead."""
     sampled_backward: bool = True
     """Differentiate only at the sampled anchors. `false` gives the same gradients, more slowly."""
 
@@ -78,7 +73,7 @@ class Rpn(Section):
 class RoiHead(Section):
     """The head that classifies and refines each RoI."""
 
-    kind: Literal["mlp", "conv", "conv5", "vgg"] = "mlp"
+    kind: Literal["mlp", "conv5", "vgg"] = "mlp"
     """Two new linear layers, the backbone ResNet's last stage, or the backbone VGG's fc6 and fc7."""
     hidden: Count = 1024
     """The width of the `mlp` layers."""
@@ -91,12 +86,11 @@ class RoiHead(Section):
     aligned: bool = True
     """Shift by half a cell, so that a cell's value lies at its centre."""
     norm: bool = False
-    context: NonNegative = 0.0
+    """LayerNorm after each `mlp` layer."""
     cascade: Many[Fraction] = ()
-    tied: bool = False
+    """Each entry adds a pass of the same head over its own boxes, with that foreground IoU."""
     iou_targets: bool = False
-    objectness_weight: Fraction = 0.0
-    giou: NonNegative = 0.0
+    """A foreground RoI's score learns the IoU of its refined box, and not 1."""
     shared_box: bool = False
     """One box for all classes, not one each. Rare classes then learn from the common ones' boxes."""
     box_weights: BoxWeights = (10.0, 10.0, 5.0, 5.0)

@@ -86,7 +86,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.roi_head.kind in ("conv5", "vgg") and self.model.fpn:
+        if self.roi_head.kind != "mlp" and self.model.fpn:
             raise ValueError(
                 f"roi_head.kind: {self.roi_head.kind} continues the backbone, so it needs model.fpn: false"
             )

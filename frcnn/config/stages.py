@@ -38,12 +38,14 @@ class Proposal(Section):
 class AnchorTarget(Section):
     """The anchor target layer, which chooses the anchors that the RPN learns from.
 
-    RetinaNet reads the thresholds and samples nothing. FreeAnchor reads only `border` and `ignore_overlap`.
+    RetinaNet samples nothing, and takes `nearest` as `iou`. `nearest` reads no thresholds, and FreeAnchor
+    only `border` and `ignore_overlap`.
     """
 
     matching: Literal["iou", "nearest", "free_anchor"] = "iou"
-    """Match by the thresholds below, or let the detector [learn which anchors match](free_anchor.md)."""
+    """By the IoU thresholds below, by [distance](recipe.md), or as the detector [learns](free_anchor.md)."""
     nearest: Count = 9
+    """With `nearest`: the positive anchors of each object."""
     samples: Count = 256
     """Anchors sampled from each image."""
     positive_fraction: Fraction = 0.5
@@ -98,10 +100,12 @@ class ProposalTarget(Section):
     """A RoI is foreground from this IoU with an object."""
     negative_iou: Fraction = 0.5
     """A RoI is background when its IoU with every object is below this."""
-    jittered_copies: Whole = 0
     by_object: bool = False
+    """Every object gets one foreground RoI before any gets two."""
     add_ground_truth: bool = True
     """The objects' own boxes join the proposals."""
+    jittered_copies: Whole = 0
+    """And so many copies of each, with each side moved by up to a fifth of the box."""
     ignore_overlap: Fraction = 0.5
     """A RoI with more than this share of its area in an ignored region is never background."""
 
@@ -118,7 +122,10 @@ class Detection(Section):
     """A detection must score above this."""
     nms_iou: Fraction = 0.5
     """A box is suppressed by a better one of its class that it overlaps by more than this."""
+    objectness_weight: Fraction = 0.0
+    """A score is objectness^this × class probability^(1 − this). RetinaNet has no objectness."""
     vote_iou: Fraction | None = None
+    """Box voting: a detection becomes the mean of its class's boxes that overlap it by more than this."""
     max_detections: Count = 100
     """Detections kept for each image or tile. COCO AP uses the same limit."""
 

@@ -38,10 +38,13 @@ class Train(Section):
     optimizer: Literal["sgd", "adamw"] = "sgd"
     """SGD with momentum, or AdamW."""
     lr: Positive | None = None
-    """The peak learning rate. `null` is 0.00125 an image for SGD, and 0.0001 for AdamW."""
+    """The peak learning rate. `null` is 0.00125 per image for SGD, and 0.0001 for AdamW."""
     backbone_lr: Positive = 1.0
+    """A factor on the learning rate of the backbone's last layers."""
     layer_decay: Positive = 1.0
-    beta2: Fraction = 0.999
+    """And a further factor for each sixth of the backbone nearer to the input."""
+    beta2: Annotated[float, Field(ge=0, lt=1)] = 0.999
+    """AdamW's β2."""
     cuda_graphs: bool = True
     """On one GPU, replay the forward and backward passes as [CUDA graphs](performance.md#on-a-gpu)."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
@@ -49,11 +52,11 @@ class Train(Section):
     weight_decay: NonNegative | None = None
     """Applied to weights, not to biases or norms. `null` is 0.0001 for SGD, and 0.05 for AdamW."""
     warmup_steps: Whole = 500
-    """The rate rises linearly over this many steps, or over a quarter of the run if that is fewer."""
-    schedule: Literal["step", "cosine", "linear"] = "cosine"
-    """How the rate decays."""
+    """The learning rate rises over this many steps, or over a quarter of the run if that is fewer."""
+    schedule: Literal["step", "cosine"] = "cosine"
+    """How the learning rate decays."""
     decay_at: Many[Fraction] = (2 / 3, 8 / 9)
-    """With `step`: the fractions of the run at which the rate is multiplied by `decay_factor`."""
+    """With `step`: the fractions of the run at which it is multiplied by `decay_factor`."""
     decay_factor: Fraction = 0.1
     """See `decay_at`."""
     clip_norm: Positive | None = 10.0

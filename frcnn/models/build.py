@@ -21,7 +21,7 @@ from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.models.folding import fold_frozen_norms, set_eps
 from frcnn.models.fpn import FeaturePyramid, OneLevel
 from frcnn.models.free_anchor import FreeAnchorMatching
-from frcnn.models.losses import BoxLoss, GIoU, SmoothL1
+from frcnn.models.losses import SmoothL1, giou_loss
 from frcnn.models.matching import FocalMatching, Matching, NearestMatching, SampledMatching
 from frcnn.models.parts import HeadInputs, Parts
 from frcnn.models.retinanet import RetinaNet
@@ -111,12 +111,11 @@ def output_layers(config: Config) -> dict[str, OutputRows]:
     weights, head = config.anchor_delta_weights, config.roi_head
     if config.model.detector == "retinanet":
         return {"towers.classify": OutputRows(True, True), "towers.regress": OutputRows(True, False, weights)}
-    layers = {"rpn_head.predict": OutputRows(True, False, (1.0, *weights))}
-    names = [f"roi_head.heads.{i}" for i in range(1 + len(head.cascade))] if head.cascade else ["roi_head"]
-    for name in names:
-        layers[f"{name}.classify"] = OutputRows(False, True, background=True)
-        layers[f"{name}.regress"] = OutputRows(False, not head.shared_box, head.box_weights)
-    return layers
+    return {
+        "rpn_head.predict": OutputRows(True, False, (1.0, *weights)),
+        "roi_head.classify": OutputRows(False, True, background=True),
+        "roi_head.regress": OutputRows(False, not head.shared_box, head.box_weights),
+    }
 
 
 def _features(config: Config, source: TimmModel, own: nn.Module | None) -> tuple[Backbone, nn.Module, int]:
@@ -124,12 +123,7 @@ def _features(config: Config, source: TimmModel, own: nn.Module | None) -> tuple
     settings, strides = config.model, sorted({*config.anchors.strides, *_roi_strides(config)})
     if not settings.fpn and len(strides) > 1:
         raise UserError("model.fpn: false gives one feature map. Set anchors.strides to one, such as [16].")
-    options = {"drop_path_rate": settings.drop_path} if settings.drop_path else {}
-    body = (
-        source.feature_extractor(None if settings.fpn else strides[0], **options)
-        if own is None
-        else deepcopy(own)
-    )
+    body = source.feature_extractor(None if settings.fpn else strides[0]) if own is None else deepcopy(own)
     frozen = settings.frozen_stages if settings.pretrained and own is None else settings.frozen_stages or 0
     backbone = Backbone(body, settings.fpn, frozen)
     if settings.fpn:
@@ -173,7 +167,7 @@ def _matching(config: Config, parts: Parts) -> Matching:
         return free_anchor_matching(config)
     if kind == "nearest" and not one_stage and parts.anchor_target_layer is None:
         nearest = from_sections(NearestAnchorTargetLayer, config.anchor_target)
-        return NearestMatching(nearest, box_loss or GIoU(config.rpn.giou), config.rpn.weight)
+        return NearestMatching(nearest, box_loss or giou_loss)
     layer = parts.anchor_target_layer or anchor_target_layer(config.anchor_target)
     if one_stage:
         focal = config.retinanet
@@ -187,23 +181,20 @@ def _roi_head(config: Config, source: TimmModel, channels: int, num_classes: int
     layer = parts.proposal_target_layer or from_sections(
         ProposalTargetLayer, config.proposal_target, sampler=sampler
     )
-    box_loss: BoxLoss = GIoU(settings.giou) if settings.giou else SmoothL1(settings.box_beta)
-
-    def box_head() -> BoxHead:
-        return BoxHead(
-            Pooler(strides, settings.pool_size, settings.sampling_ratio, settings.aligned, settings.context),
-            *_trunk(config, source, channels),
-            num_classes,
-            layer,
-            parts.box_loss or box_loss,
-            settings.box_weights,
-            settings.shared_box,
-            settings.iou_targets,
-            settings.objectness_weight,
-        )
-
-    heads = [box_head() for _ in range(1 if settings.tied else 1 + len(settings.cascade))]
-    head = CascadeHead(heads, settings.cascade) if settings.cascade else heads[0]
+    trunk, width = _trunk(config, source, channels)
+    arguments: dict[str, Any] = {
+        "pooler": Pooler(strides, settings.pool_size, settings.sampling_ratio, settings.aligned),
+        "trunk": trunk,
+        "width": width,
+        "num_classes": num_classes,
+        "proposal_target_layer": layer,
+        "box_loss": parts.box_loss or SmoothL1(settings.box_beta),
+        "box_weights": settings.box_weights,
+        "shared_box": settings.shared_box,
+        "iou_targets": settings.iou_targets,
+        "objectness_weight": config.detection.objectness_weight,
+    }
+    head = CascadeHead(settings.cascade, **arguments) if settings.cascade else BoxHead(**arguments)
     if isinstance(parts.roi_head, nn.Module):
         return deepcopy(parts.roi_head)  # type: ignore[return-value]
     return parts.roi_head(HeadInputs(head, channels, strides, num_classes)) if parts.roi_head else head
@@ -214,8 +205,6 @@ def _trunk(config: Config, source: TimmModel, channels: int) -> tuple[nn.Module,
     head = config.roi_head
     if head.kind == "mlp":
         return trunks.mlp(channels * head.pool_size**2, head.hidden, norm=head.norm), head.hidden
-    if head.kind == "conv":
-        return trunks.ConvTrunk(channels, head.pool_size, head.hidden), head.hidden
     family, part = ("ResNet", "layer4") if head.kind == "conv5" else ("VGG", "pre_logits.fc2")
     donor = source.create()
     if part not in dict(donor.named_modules()) or _roi_strides(config) != [16]:

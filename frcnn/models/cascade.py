@@ -1,46 +1,52 @@
-"""Cascade R-CNN (Cai and Vasconcelos, 2018): each head refines the boxes of the one before."""
+"""A cascade (Cai and Vasconcelos, 2018) with one set of weights: the head looks again at its own boxes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from frcnn import boxes
 from frcnn.models.losses import Losses
-from frcnn.models.roi_head import BoxHead, Candidates, RoIHead
+from frcnn.models.roi_head import BoxHead, Candidates
 from frcnn.ops.table import FeatureTable
 from frcnn.stages.proposal import Proposals
 from frcnn.tensors import Batch
 
 
-class CascadeHead(RoIHead):
-    def __init__(self, heads: Sequence[BoxHead], ious: Sequence[float]) -> None:
-        super().__init__()
-        self.heads, self.ious = nn.ModuleList(heads), ious
+class CascadeHead(BoxHead):
+    def __init__(self, ious: Sequence[float], **box_head: Any) -> None:
+        """Each of `ious` adds a pass, in which a RoI is foreground from that IoU."""
+        super().__init__(**box_head)
+        self.ious = ious
 
     def losses(self, table: FeatureTable, proposals: Proposals, batch: Batch) -> Losses:
-        head = self.heads[0]
-        layer = head.proposal_target_layer
-        targets, served, stats = layer(proposals, batch.gt, batch.seeds)
-        logits, deltas = head(table, targets.rois)
-        terms, valid = [head.loss_terms(logits, deltas, targets)], targets.valid
-        for number, iou in enumerate(self.ious, 1):
-            rois = boxes.clip(head.refine(targets.rois, deltas.detach())[:, :, 0], batch.sizes)
-            targets = replace(layer, positive_iou=iou, negative_iou=iou).label(rois, valid, batch.gt)
-            head = self.heads[number % len(self.heads)]
-            logits, deltas = head(table, rois)
-            terms.append(head.loss_terms(logits, deltas, targets))
-        means = {name: torch.stack([each[name] for each in terms]).mean() for name in terms[0]}
-        return Losses(means, {"proposal_target": stats}, served)
+        targets, served, stats = self.proposal_target_layer(proposals, batch.gt, batch.seeds)
+        logits, deltas = self(table, targets.rois)
+        passes, sampled = [self.loss_terms(logits, deltas, targets)], targets.valid
+        for iou in self.ious:
+            rois = self._next_rois(targets.rois, logits, deltas, batch.sizes)
+            stricter = replace(self.proposal_target_layer, positive_iou=iou, negative_iou=iou)
+            targets = stricter.label(rois, sampled, batch.gt)
+            logits, deltas = self(table, rois)
+            passes.append(self.loss_terms(logits, deltas, targets))
+        terms = {name: torch.stack([each[name] for each in passes]).mean() for name in passes[0]}
+        return Losses(terms, {"proposal_target": stats}, served)
 
     def detect(self, table: FeatureTable, proposals: Proposals, image_sizes: Tensor) -> Candidates:
-        rois, probabilities = proposals.boxes, []
-        for number in range(1 + len(self.ious)):
-            head = self.heads[number % len(self.heads)]
-            logits, deltas = head(table, rois)
-            rois = boxes.clip(head.refine(rois, deltas)[:, :, 0], image_sizes)
-            probabilities.append(logits.softmax(-1))
-        return Candidates.of(
-            proposals, rois[:, :, None], head.scores(torch.stack(probabilities).mean(0), proposals)
-        )
+        """The boxes are the last pass's, and the probabilities the mean of all passes'."""
+        rois = proposals.boxes
+        logits, deltas = self(table, rois)
+        total = logits.softmax(-1)
+        for _ in self.ious:
+            rois = self._next_rois(rois, logits, deltas, image_sizes)
+            logits, deltas = self(table, rois)
+            total = total + logits.softmax(-1)
+        scores = self.scores(total / (1 + len(self.ious)), proposals)
+        return Candidates.of(proposals, self.refine(rois, deltas), scores)
+
+    def _next_rois(self, rois: Tensor, logits: Tensor, deltas: Tensor, image_sizes: Tensor) -> Tensor:
+        """The box of each RoI's likeliest class. No gradient flows from one pass to the one before."""
+        own = self.deltas_of(logits[..., 1:].argmax(-1), deltas.detach())
+        return boxes.clip(boxes.decode(own, rois, self.box_weights), image_sizes)

@@ -55,14 +55,9 @@ class SmoothL1:
         return F.smooth_l1_loss(deltas, gt_deltas, beta=self.beta, reduction="none").sum(-1)
 
 
-@dataclass(frozen=True)
-class GIoU:
+def giou_loss(regression: Regression) -> Tensor:
     """Rezatofighi et al., 2019: 1 − IoU, plus the empty share of the box that encloses both."""
-
-    weight: float
-
-    def __call__(self, regression: Regression) -> Tensor:
-        return self.weight * (1 - boxes.paired_iou(regression.boxes, regression.gt_boxes, generalised=True))
+    return 1 - boxes.paired_iou(regression.boxes, regression.gt_boxes, generalised=True)
 
 
 def average(losses: Tensor, valid: Tensor) -> Tensor:

@@ -75,7 +75,6 @@ class NearestMatching:
 
     anchor_target_layer: NearestAnchorTargetLayer
     box_loss: BoxLoss
-    weight: float = 1.0
 
     def __call__(self, dense: Dense, batch: Batch, num_objects: Tensor) -> Losses:
         layer = self.anchor_target_layer
@@ -89,7 +88,7 @@ class NearestMatching:
         share = (targets.stats["positive"] / targets.stats["sampled_positive"].clamp(min=1))[:, None]
         weights = torch.where(targets.positive, share, targets.valid) / (layer.nearest * num_objects)
         terms = {
-            "objectness": self.weight * (objectness * weights).sum(),
+            "objectness": (objectness * weights).sum(),
             "box": (self.box_loss(regression) * weights * targets.positive).sum(),
         }
         return Losses(terms, {"anchor_target": targets.stats}, targets.served)

@@ -51,12 +51,8 @@ class Pooler:
     size: int = 7
     sampling_ratio: int = 2
     aligned: bool = True
-    context: float = 0.0
 
     def __call__(self, table: FeatureTable, rois: Tensor) -> Tensor:
-        if self.context:
-            margin = self.context * (rois[..., 2:] - rois[..., :2])
-            rois = rois + torch.cat([-margin, margin], dim=-1)
         return roi_align(table, rois, self.strides, self.size, self.sampling_ratio, self.aligned)
 
 
@@ -103,10 +99,8 @@ class BoxHead(RoIHead):
     def loss_terms(self, logits: Tensor, deltas: Tensor, targets: RoiTargets) -> dict[str, Tensor]:
         """Only the true class's box is trained."""
         classes, foreground = targets.classes[..., None], targets.classes > 0
-        own = (classes - 1).clamp(0, deltas.shape[2] - 1)[..., None].expand(-1, -1, 1, 4)
-        regression = Regression(
-            deltas.gather(2, own)[:, :, 0], targets.rois, targets.gt_boxes, self.box_weights
-        )
+        own = self.deltas_of((targets.classes - 1).clamp(min=0), deltas)
+        regression = Regression(own, targets.rois, targets.gt_boxes, self.box_weights)
         regression, log_scores = regression.only(foreground), logits.log_softmax(-1)
         classification = -log_scores.gather(-1, classes)[..., 0]
         if self.iou_targets:  # the class gets the refined box's IoU, and the background the rest
@@ -116,6 +110,12 @@ class BoxHead(RoIHead):
             "roi_class": average(classification, targets.valid),
             "roi_box": average(self.box_loss(regression) * foreground, targets.valid),
         }
+
+    def deltas_of(self, labels: Tensor, deltas: Tensor) -> Tensor:
+        """`[B, R, 4]`: the deltas for each RoI's class in `labels` `[B, R]`."""
+        if deltas.shape[2] == 1:
+            return deltas[:, :, 0]
+        return deltas.gather(2, labels[..., None, None].expand(-1, -1, 1, 4))[:, :, 0]
 
     def refine(self, rois: Tensor, deltas: Tensor) -> Tensor:
         return boxes.decode(deltas, rois[:, :, None], self.box_weights)

@@ -43,9 +43,10 @@ class TimmModel:
             self._check_file_fits(model, name, options)
         return model
 
-    def feature_extractor(self, last_stride: int | None, **options: Any) -> nn.Module:
+    def feature_extractor(self, last_stride: int | None) -> nn.Module:
         """With `last_stride`, the stages after that stride are left out."""
-        untrained, options = TimmModel(self.name, False), options | {"features_only": True}
+        untrained = TimmModel(self.name, False)
+        options: dict[str, Any] = {"features_only": True}
         try:
             blank = untrained.create(**options)
         except (RuntimeError, AttributeError, TypeError) as error:

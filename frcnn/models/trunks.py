@@ -34,21 +34,3 @@ class Conv5(nn.Module):
 
     def forward(self, pooled: Tensor) -> Tensor:
         return self.stage(pooled.permute(0, 3, 1, 2)).mean(dim=(2, 3))
-
-
-class ConvTrunk(nn.Module):
-    """Two narrow convolutions, which find an edge in whichever bin it lies, and then one linear layer."""
-
-    def __init__(self, channels: int, bins: int, width: int) -> None:
-        super().__init__()
-        narrow = max(1, channels // 2)
-        self.reduce = nn.Linear(channels, narrow)
-        self.convs = nn.ModuleList(nn.Conv2d(narrow, narrow, 3, padding=1) for _ in range(2))
-        self.norms = nn.ModuleList(nn.LayerNorm(narrow) for _ in range(3))
-        self.linear = nn.Sequential(nn.Linear(narrow * bins**2, width), nn.LayerNorm(width), nn.ReLU())
-
-    def forward(self, pooled: Tensor) -> Tensor:
-        x = self.reduce(pooled)
-        for norm, conv in zip(self.norms, self.convs, strict=False):
-            x = x + conv(norm(x).relu().permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        return self.linear(self.norms[-1](x).relu().flatten(1))

@@ -61,8 +61,6 @@ def learning_rate(config: Train, step: float, total_steps: int) -> float:
     ramp = min(1, (step + 1) / warmup) if step < warmup else 1.0
     if config.schedule == "cosine":
         decay = (1 + math.cos(math.pi * step / total_steps)) / 2
-    elif config.schedule == "linear":
-        decay = min(1, 2 * (1 - step / total_steps))
     else:
         decay = config.decay_factor ** sum(step >= round(at * total_steps) for at in config.decay_at)
     return peak_lr(config) * ramp * decay

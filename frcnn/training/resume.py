@@ -88,7 +88,7 @@ def check_changes(earlier: Earlier, now: Config, new_record: dict[str, Any]) -> 
         changed = {key: text for key, text in changed.items() if key not in LENGTH}
     accepted = HARMLESS + ("train.minutes",) * bool(record["budget"] and now.train.minutes)
     # How a batch is divided changes only rounding, unless BatchNorm learns or there is dropout.
-    divisible = now.model.norm_is_frozen and now.roi_head.kind != "vgg" and not now.model.drop_path
+    divisible = now.model.norm_is_frozen and now.roi_head.kind != "vgg"
     harmless = [
         text for key, text in changed.items() if key.startswith(accepted) or (divisible and key in BATCHING)
     ]

@@ -14,7 +14,11 @@ from frcnn.models.build import OutputRows, output_layers
 from frcnn.models.detector import Detector
 from frcnn.weights.file import read_weights
 
-SHIFTING = ("model.norm_eps", "roi_head.aligned")  # these change what the same weights compute
+SHIFTING = (
+    "model.norm_eps",
+    "model.fpn_norm",
+    "roi_head.aligned",
+)  # these change what the same weights compute
 # The sections that shape the network. Anchors are in the pixels of the input, so its size goes with them.
 INHERITED = ("model", "input", "anchors", "rpn", "roi_head", "retinanet")
 MATCHING = ("anchor_target", "free_anchor")

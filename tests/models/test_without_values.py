@@ -8,12 +8,13 @@ from torch.utils._pytree import tree_map
 from frcnn.models.build import build_detector
 from frcnn.runtime import Runtime
 from frcnn.training.trainer import Trainer
-from tests.helpers import random_batch, tiny_config
+from tests.helpers import RECIPE, random_batch, tiny_config
 
 LAYOUTS = [
     [],
     ["model.fpn=false", "anchors.strides=[16]", "roi_head.kind=conv5", "anchor_target.border=0"],
     ["model.pretrained=true"],
+    RECIPE,
     ["anchor_target.matching=free_anchor"],
     ["model.detector=retinanet", "model.fpn_top=conv", "anchors=retinanet"],
     ["model.detector=retinanet", "anchor_target.matching=free_anchor"],

@@ -26,3 +26,16 @@ def test_agrees_with_a_loop_over_each_image(limit):
         valid = got.valid[image]
         columns = (got.scores[image][valid], got.boxes[image][valid], got.labels[image][valid])
         assert list(zip(*(column.tolist() for column in columns), strict=True)) == sorted(kept)[::-1][:limit]
+
+
+def test_box_voting_by_hand():
+    boxes = torch.tensor(
+        [[[10.0, 10, 30, 30], [12, 10, 32, 30], [11, 10, 31, 30], [16, 10, 36, 30], [9, 10, 29, 30]]]
+    )
+    scores, labels = torch.tensor([[0.6, 0.2, 0.5, 0.3, 0.01]]), torch.tensor([[0, 0, 1, 0, 0]])
+    got = DetectionLayer(vote_iou=0.7)(
+        Detections(boxes, scores, labels, scores > 0), torch.tensor([[50, 50]])
+    )
+    # Another class, a box at IoU 0.54 and one below the score threshold have no vote.
+    found = got.detections.boxes[got.detections.valid]
+    torch.testing.assert_close(found, torch.tensor([[10.5, 10, 30.5, 30], [11, 10, 31, 30]]))

@@ -59,3 +59,21 @@ def test_the_order_of_the_proposals_does_not_change_the_sample():
         for order in (torch.arange(80), torch.randperm(80))
     )
     assert torch.equal(first, second)
+
+
+def test_jittered_copies_lie_around_their_object_whatever_the_padding():
+    box, layer = (
+        torch.tensor([[100.0, 100, 200, 120]]),
+        ProposalTargetLayer(samples=1000, jittered_copies=200),
+    )
+
+    def rois(*objects):
+        none = torch.zeros(len(objects), 1, dtype=torch.long)
+        proposals = Proposals(torch.zeros(len(objects), 1, 4), None, none > 0, none, None, None)
+        targets = layer(proposals, ground_truth(objects), torch.full((len(objects),), 7)).targets
+        return targets.rois[0, targets.valid[0]]
+
+    moves = (rois(box) - box) / torch.tensor([100, 20, 100, 20])
+    assert len(moves.unique(dim=0)) == 201
+    assert torch.cat([moves.amax(0), -moves.amin(0)]).tolist() == pytest.approx([0.195] * 8, abs=0.006)
+    assert torch.equal(rois(box), rois(box, box.repeat(5, 1)))

@@ -1,7 +1,7 @@
 import torch
 
 from frcnn.stages.matching import Match
-from frcnn.stages.sampling import random_keys, sample_randomly
+from frcnn.stages.sampling import random_keys, sample_by_object, sample_randomly
 
 
 def test_every_candidate_and_every_pair_is_equally_likely():
@@ -24,3 +24,15 @@ def test_keys_never_tie_and_depend_on_the_images_own_seed_alone():
     assert len(keys[0].unique()) == 300_000
     assert torch.equal(keys[0], keys[2])
     assert not torch.equal(keys[0].argsort()[:10], keys[1].argsort()[:10])
+
+
+def test_sampling_by_object_gives_each_its_turn_and_is_random_within_it():
+    draws, owners = 4000, torch.tensor([0] * 30 + [1] * 2 + [2] + [3] * 7 + [0] * 20)
+    positive = (torch.arange(60) < 40).expand(draws, -1)
+    keys = random_keys(torch.arange(draws), torch.arange(60))
+    got = sample_by_object(Match(owners.expand(draws, -1), positive, ~positive, None, None), keys, 22, 0.5)
+    assert got.valid.all() and got.positive.sum(1).unique().tolist() == [11]
+    assert {tuple(owners[row].bincount().tolist()) for row in got.indices[:, :11]} == {(4, 2, 1, 4)}
+    chosen = torch.zeros(draws, 60).scatter(1, got.indices, 1.0).mean(0)
+    expected = torch.tensor([4 / 30] * 30 + [1] * 3 + [4 / 7] * 7 + [11 / 20] * 20)
+    assert (chosen - expected).abs().max() < 0.03
