@@ -70,7 +70,7 @@ def test_training_learns(precision, trained, tmp_path):
 def test_a_step_never_waits_for_the_gpu(precision, detector, matching):
     kind = [f"model.detector={detector}", f"anchor_target.matching={matching}"]
     trainer, batch = gpu_trainer(f"precision={precision}", "train.ema=0.9", *kind), random_batch().to(CUDA)
-    for _ in range(2):
+    for _ in range(3):
         trainer.step([batch])
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -78,7 +78,7 @@ def test_a_step_never_waits_for_the_gpu(precision, detector, matching):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert metrics["loss/total"].isfinite()
-    assert [graph is not None for graph in trainer.graphs.graphs.values()] == [True]
+    assert len(trainer.graphs.graphs) == 1
 
 
 @pytest.mark.parametrize("counts", [[1], [64, 65, 3], [2000, 700], [9000]])
@@ -97,13 +97,13 @@ def test_the_nms_kernels_keep_what_torchvision_keeps(counts):
 def test_graphs_give_the_plain_steps_losses_and_gradients(accumulate, recipe):
     options = ["model.backbone=test_convnext", f"train.accumulate={accumulate}", "train.lr=1e-9", *recipe]
     graphed, plain = (gpu_trainer(*options, f"train.cuda_graphs={on}") for on in (True, False))
-    for step in range(12):
+    for step in range(24):
         shape = {"objects": (4, [2, 11][step % 2]), "canvas": (64, [96, 128][step % 3 == 0])}
         batches = [random_batch(step + 100 * i, **shape).to(CUDA) for i in range(accumulate)]
         torch.testing.assert_close(graphed.step(batches), plain.step(batches), rtol=1e-3, atol=1e-4)
         gradients = ([p.grad for p in each.parameters] for each in (graphed, plain))
         torch.testing.assert_close(*gradients, rtol=1e-2, atol=1e-4)
-    assert sum(graph is not None for graph in graphed.graphs.graphs.values()) == 4
+    assert len(graphed.graphs.graphs) == 4
 
 
 @pytest.mark.parametrize("only_in_capture", [False, True])
@@ -115,6 +115,6 @@ def test_a_pass_that_cannot_be_captured_gives_way_to_the_plain_step(only_in_capt
             inputs[0].sum().item()
 
     trainer.model.backbone.register_forward_pre_hook(wait)
-    assert all(trainer.step([batch])["loss/total"].isfinite() for _ in range(4))
+    assert all(trainer.step([batch])["loss/total"].isfinite() for _ in range(5))
     assert not trainer.graphs.enabled
     assert torch.rand(1, device=CUDA).isfinite()

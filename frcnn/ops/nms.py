@@ -36,13 +36,9 @@ def _(boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_threshol
 @torch.library.custom_op("frcnn::sorted_nms", mutates_args=())
 def sorted_nms(boxes: Tensor, valid: Tensor, counts: list[int], iou_threshold: float) -> Tensor:
     """`nms` for groups that lie end to end, `counts` long and each best first. The host does not wait."""
-    if max(counts) <= MAX_SORTED and (kernels := _kernels(boxes.device)):
-        return kernels(boxes, valid, counts, iou_threshold)
-    groups = torch.cat(
-        [torch.full_like(part, i, dtype=torch.long) for i, part in enumerate(valid.split(counts, 1))], 1
-    )
-    scores = -torch.arange(valid.shape[1], device=valid.device).expand_as(valid)
-    return suppress(boxes, scores, groups, valid, iou_threshold, BOXES_PER_CALL)
+    longest = 1 << (max(counts) - 1).bit_length()
+    kernels = _kernels(boxes.device, longest) if longest <= MAX_SORTED else None
+    return (kernels or _plain_sorted_nms)(boxes, valid, counts, iou_threshold)
 
 
 @sorted_nms.register_fake
@@ -50,16 +46,29 @@ def _(boxes: Tensor, valid: Tensor, counts: list[int], iou_threshold: float) -> 
     return torch.empty_like(valid)
 
 
+def _plain_sorted_nms(boxes: Tensor, valid: Tensor, counts: list[int], iou_threshold: float) -> Tensor:
+    groups = torch.cat([valid.new_full((count,), i, dtype=torch.long) for i, count in enumerate(counts)])
+    scores = -torch.arange(len(groups), device=valid.device)
+    return suppress(
+        boxes, scores.expand_as(valid), groups.expand_as(valid), valid, iou_threshold, BOXES_PER_CALL
+    )
+
+
 @cache
-def _kernels(device: torch.device) -> Callable[..., Tensor] | None:
-    """None where they cannot run. Triton needs Linux, a C compiler and a recent GPU."""
+def _kernels(device: torch.device, longest: int) -> Callable[..., Tensor] | None:
+    """The Triton kernels for groups of up to `longest` boxes, if they run here and give the plain answer."""
+    counts = [longest, 1]
+    corners = torch.randint(32, (2, sum(counts), 4), generator=torch.Generator().manual_seed(0))
+    boxes = torch.cat([corners[..., :2], corners[..., :2] + corners[..., 2:] + 1], dim=-1).float()
+    valid = corners[..., 0] > 2
     try:
         from frcnn.ops import nms_kernels
 
-        boxes = torch.ones(1, 1, 4, device=device)
-        nms_kernels.sorted_nms(boxes, boxes[..., 0] > 0, [1], 0.5)
-    except Exception as error:  # the compilers and the driver each raise types of their own
-        log.info("Using torchvision's NMS, which is slower, as Triton cannot run here (%.200s).", error)
+        keep = nms_kernels.sorted_nms(boxes.to(device), valid.to(device), counts, 0.6001)
+        if not keep.cpu().equal(_plain_sorted_nms(boxes, valid, counts, 0.6001)):
+            raise RuntimeError("its answer differs")
+    except Exception as error:  # Triton needs Linux, a C compiler and a recent GPU
+        log.info("Using torchvision's NMS, which is slower, as Triton's cannot run here (%.200s).", error)
         return None
     return nms_kernels.sorted_nms
 

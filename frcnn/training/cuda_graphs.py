@@ -5,6 +5,7 @@ A graph holds fixed shapes, so there is one for each padded size and each power 
 
 import logging
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -28,12 +29,13 @@ class _Graph(NamedTuple):
 
 
 class GraphedPass:
-    """Calls `function` plainly at the first sight of a shape, and from then on replays it."""
+    """Calls `function` plainly for the first two batches of a shape, and from then on replays it."""
 
     def __init__(self, function: Callable[[Batch, Tensor], Tensor], device: torch.device) -> None:
         """`function` must add into gradients that exist already, and return a tensor with no gradient."""
         self.function, self.device = function, device
-        self.graphs: dict[tuple[torch.Size, ...], _Graph | None] = {}
+        self.graphs: dict[tuple[torch.Size, ...], _Graph] = {}
+        self.calls: Counter[tuple[torch.Size, ...]] = Counter()
         self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
         self.enabled = True
 
@@ -42,17 +44,18 @@ class GraphedPass:
             return self.function(batch, num_objects)
         inputs = [num_objects, batch.images, batch.sizes, batch.seeds, *_padded(batch.gt)]
         key = tuple(each.shape for each in inputs)
+        self.calls[key] += 1
         if key not in self.graphs:
-            if len(self.graphs) < MAX_GRAPHS:
-                self.graphs[key] = None
-            return self._try_plainly(inputs)
-        if self.graphs[key] is None:
+            if self.calls[key] == 1 or len(self.graphs) == MAX_GRAPHS:
+                return self._call(inputs)  # which chooses the kernels and uploads the constants
+            if self.calls[key] == 2:
+                return self._watched_call(inputs)
             try:
                 self.graphs[key] = self._capture(inputs)
             except RuntimeError as error:
                 self._give_up(f"the capture failed ({str(error).splitlines()[0]})")
                 return self._call(inputs)
-        graph, static, output = self.graphs[key]  # type: ignore[misc]
+        graph, static, output = self.graphs[key]
         for target, source in zip(static, inputs, strict=True):
             target.copy_(source)
         graph.replay()
@@ -62,8 +65,8 @@ class GraphedPass:
         num_objects, images, sizes, seeds, *gt = inputs
         return self.function(Batch(images, sizes, seeds, GroundTruth(*gt)), num_objects)
 
-    def _try_plainly(self, inputs: list[Tensor]) -> Tensor:
-        """This also chooses the kernels and uploads the constants, which a capture may not do."""
+    def _watched_call(self, inputs: list[Tensor]) -> Tensor:
+        """A plain call that gives up on graphs if a capture would fail, or would take too much memory."""
         mode = torch.cuda.get_sync_debug_mode()
         with warnings.catch_warnings(record=True, action="always") as caught:
             torch.cuda.set_sync_debug_mode("warn")
@@ -81,14 +84,13 @@ class GraphedPass:
 
     def _capture(self, inputs: list[Tensor]) -> _Graph:
         # Graphs of one image size share its buffer. They never run at once.
-        others = (each.inputs[1] for each in self.graphs.values() if each)
+        others = (each.inputs[1] for each in self.graphs.values())
         images = next((each for each in others if each.shape == inputs[1].shape), None)
         static = [images if i == 1 and images is not None else each.clone() for i, each in enumerate(inputs)]
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.stream(self.stream):
-            graph.capture_begin(
-                self.pool, capture_error_mode="thread_local"
-            )  # the loader pins memory meanwhile
+            # The loader's thread pins memory meanwhile.
+            graph.capture_begin(self.pool, capture_error_mode="thread_local")
             try:
                 output = self._call(static)
             finally:

@@ -1,0 +1,21 @@
+# python scripts/ablate.py scripts/ablations.yaml --data FOLDER
+# Each variant takes one part out of custom.yaml. None of these splits is one that a figure is reported on.
+config: custom
+all: train.batch_size=2 eval.every=0 eval.pictures=0
+datasets:
+  aquarium: data.root={data}/aquarium data.val=test input.short_side=320 train.steps=700
+  bccd: data.root={data}/bccd data.train=train data.val=val input.short_side=384 train.steps=438
+  nuclei: data.root={data}/nuclei_train data.holdout=0.3 input.short_side=256 train.steps=300
+  voc: data.root={data}/voc600 data.on_size_mismatch=rescale input.short_side=288 train.steps=450
+variants:
+  custom: ""
+  iou_matching: anchor_target.matching=iou anchor_target.samples=256
+  no_cascade: roi_head.cascade=[]
+  no_iou_targets: roi_head.iou_targets=false
+  no_norms: model.fpn_norm=false roi_head.norm=false
+  random_rois: proposal_target.jittered_copies=0 proposal_target.by_object=false
+  one_lr: train.lr=0.0002 train.backbone_lr=1 train.layer_decay=1
+  no_ema: train.ema=null
+rescorings:  # of the first variant's weights
+  no_objectness: detection.objectness_weight=0
+  no_voting: detection.vote_iou=null
