@@ -63,10 +63,11 @@ def start_ranks(*words):
 @pytest.mark.parametrize("matching", ["iou", "free_anchor"])
 def test_two_ranks_give_one_processs_gradients_when_one_has_only_background(matching, tmp_path):
     background = {f"empty{number}": ((64, 96), []) for number in range(3)}
-    write_devkit(tmp_path / "data", train=scenes(1) | background, val=scenes(1, prefix="v"))
+    write_devkit(tmp_path / "data", train=scenes(1) | background, val=scenes(1, seed=1, prefix="v"))
     overrides = [*TINY, f"data.root={tmp_path / 'data'}", "model.backbone=test_convnext", "anchors=fpn"]
     overrides += ["train.batch_size=4", "train.steps=1", "train.weight_decay=0", "train.clip_norm=null"]
-    overrides += [f"anchor_target.matching={matching}"]
+    overrides += [f"anchor_target.matching={matching}", "train.optimizer=sgd", "augment.mosaic=0"]
+    overrides += ["model.fpn_norm=false"]  # which would magnify the rounding in a blank image
     config = load_config(CUSTOM, overrides)
     spec = next(training_batches(load_for_training(config).splits["train"].records, config, range(1)))
     assert sorted(
