@@ -1,6 +1,7 @@
 """Keeping a run within `train.minutes`, by changing its length as the machine's speed changes."""
 
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,9 +46,10 @@ class Budget:
         steps, seconds = step - self.window[0], now() - self.window[1]
         if seconds < WINDOW * self.seconds * (1 if steps >= MIN_WINDOW_STEPS else 2) or drawn >= length:
             return None
-        self.window, self.step_seconds = (step, now()), seconds / steps
+        self.window, before, self.step_seconds = (step, now()), self.step_seconds, seconds / steps
 
-        scoring = self.timing.scoring * max(1, self.step_seconds / self.timing.step)
+        lasting = math.sqrt(before * self.step_seconds)  # one stall should not end the training for good
+        scoring = self.timing.scoring * max(1, lasting / self.timing.step)
         per_step = self.step_seconds + (scoring / interval if interval else 0)
         end = max(AIM * self.seconds - scoring, MIN_TRAINING_SHARE * self.seconds)
         fitting = max(drawn + 1, step + int((end - self.spent) / per_step))

@@ -1,6 +1,5 @@
 """Fitting a new run's config to its data and its machine, and saying what was chosen."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 from frcnn.analysis.autoconfig import most_objects, with_anchors_for, with_bags_for, with_limits_for
@@ -58,9 +57,10 @@ def fit(
     progress: Progress,
     always_time: bool = False,
 ) -> Fitted:
-    timer = partial(
-        measure, dataset=dataset, runtime=runtime, parts=request.parts, processes=processes, progress=progress
-    )
+    def timer(option: Config) -> Timing:
+        option, _ = with_limits_for(option, dataset.splits["train"].records)  # crowded images cost more
+        return measure(option, dataset, runtime, request.parts, processes, progress)
+
     machine = Machine(runtime.device.type == "cuda", processes, timer, lambda: budget.now() - request.started)
     choices = choose_recipe(config, dataset, machine, own_backbone=request.parts.backbone is not None)
     config, anchors = with_anchors_for(with_choices(config, choices), dataset.splits["train"].records)

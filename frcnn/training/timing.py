@@ -4,19 +4,27 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+import numpy as np
 import psutil
 import torch
 import torch.nn.functional as F
 
 from frcnn.analysis.autoconfig import most_objects
+from frcnn.analysis.funnel import follow_objects
 from frcnn.analysis.planning import Timing
 from frcnn.config import Config, override_config
-from frcnn.data.batch_sampler import group_by_canvas, images_per_epoch, training_batches
+from frcnn.config.input import Input
+from frcnn.data.batch_sampler import images_per_epoch, training_batches
 from frcnn.data.batches import _workers, make_batch
+from frcnn.data.images import record_pixels
 from frcnn.data.records import Dataset, Record
+from frcnn.data.sample_records import Pixels
+from frcnn.data.tiles import centred_in, tiles
 from frcnn.data.transforms import inference_samples
 from frcnn.errors import UserError
+from frcnn.inference.engine import Engine
 from frcnn.models.build import build_detector
 from frcnn.models.parts import Parts
 from frcnn.progress import Progress
@@ -29,7 +37,7 @@ log = logging.getLogger(__name__)
 TASK = "Timing this machine"
 BATCHES_SEEN = 15  # for the usual canvas
 ENOUGH_SECONDS, MAX_REPEATS = 0.5, 5
-SCORING_FACTOR, SCORING_SECONDS = 1.3, 2.0  # on the network's time, for the funnel, the metrics and the files
+SCORING_FACTOR, SCORING_SECONDS = 1.1, 2.0  # for the metrics, the pictures and the files
 ASSUMED_IMAGE_SECONDS = 0.05  # on a GPU that could not be timed
 
 
@@ -71,13 +79,24 @@ def _measure(config: Config, dataset: Dataset, runtime: Runtime, parts: Parts, v
     step *= sum(math.prod(each.canvas) for each in specs) / len(specs) / math.prod(spec.canvas)
     memory = torch.cuda.max_memory_allocated(device) if device.type == "cuda" else max(resident)
 
-    samples = inference_samples(val[len(val) // 2 :][:1], config.input)[:1]
-    image = make_batch(group_by_canvas(samples, config.input, 1)[0], False).to(device)
-    model.eval()
-    with runtime.autocast():
-        detection = _seconds(lambda: model.detect(image.images, image.sizes), device)
-    scoring = SCORING_SECONDS + SCORING_FACTOR * detection * val_images
+    since = time.perf_counter()
+    image = _usual_image(val, config.input)
+    decoding = (time.perf_counter() - since) * len(val) / images_per_epoch(val, config.input)
+    engine = Engine(model, override_config(config, ["data.workers=0"]), runtime)
+    detection = _seconds(lambda: follow_objects(engine, [image]), device)
+    scoring = SCORING_SECONDS + SCORING_FACTOR * (detection + decoding) * val_images
     return Timing(max(step, loading), scoring, memory, config.train.accumulate * trainer.splits)
+
+
+def _usual_image(records: Sequence[Record], config: Input) -> Record:
+    """An image with about the mean number of objects, or its first tile, in memory."""
+    counts = np.array([len(record.objects.boxes) for record in records])
+    record = records[np.abs(counts - counts.mean()).argmin()]
+    (_, _, width, height), _ = tiles(record.height, record.width, config)[0]
+    inside = centred_in(record.objects.boxes, (0, 0, width, height))
+    objects = record.objects._make([*(column[inside] for column in record.objects[:6]), *record.objects[6:]])
+    source = Pixels(record_pixels(record)[:height, :width])
+    return replace(record, height=height, width=width, objects=objects, source=source)
 
 
 def largest_batch(batch: Batch, records: Sequence[Record], config: Config) -> Batch:
