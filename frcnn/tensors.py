@@ -27,8 +27,10 @@ class Batch(NamedTuple):
     gt: GroundTruth
 
     def to(self, device: torch.device) -> Self:
+        """On Apple's GPU, a copy that does not block can read its source after that is freed."""
         images, sizes, seeds, *gt = (
-            tensor.to(device, non_blocking=True) for tensor in (self.images, self.sizes, self.seeds, *self.gt)
+            tensor.to(device, non_blocking=device.type != "mps")
+            for tensor in (self.images, self.sizes, self.seeds, *self.gt)
         )
         return self._replace(images=images, sizes=sizes, seeds=seeds, gt=GroundTruth(*gt))
 
@@ -53,7 +55,7 @@ def constant(values: Sequence[Any], device: torch.device, dtype: torch.dtype) ->
     """A few numbers on the device, to be read only. A GPU gets them once: a CUDA graph can hold no upload."""
     tensor = torch.tensor(values, dtype=dtype)
     if device.type != "cuda" or torch.compiler.is_compiling() or type(tensor) is not Tensor:
-        return tensor.to(device, non_blocking=True)
+        return tensor.to(device, non_blocking=device.type != "mps")  # as in `Batch.to`
     return _uploaded(tuple(tensor.flatten().tolist()), tensor.shape, device, dtype)
 
 

@@ -40,7 +40,7 @@ def load_batches(
         return
     source = first.samples[0].record.source
     own = source.samples if isinstance(source, SampleSource) else None
-    workers = _workers(config, device, most_workers)
+    workers = loader_workers(config, device, most_workers)
     if config.workers is None and (own is not None or transform) and _start_method() != "fork":
         workers = 0  # a notebook's own functions and classes cannot be sent to a new process
     loader = DataLoader(
@@ -143,7 +143,7 @@ def _start_method() -> str:
     return multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
 
 
-def _workers(config: Data, device: torch.device, most: int) -> int:
+def loader_workers(config: Data, device: torch.device, most: int = 8) -> int:
     if config.workers is not None:
         return config.workers
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -63,7 +63,7 @@ def open_run(
                 f"It has {', '.join(info.classes)}; the data has {', '.join(unknown)}."
             )
         log.warning("The model does not know these classes, which will score 0: %s", ", ".join(unknown))
-    return Trained(RunFolder(weights.parent), engine, dataset)
+    return Trained(RunFolder.of(weights), engine, dataset)
 
 
 def load_for_run(

@@ -7,7 +7,7 @@ from frcnn.analysis.choices import Choice, with_choices
 from frcnn.analysis.planning import Machine, Timing, choose_length, choose_recipe, needs_timing
 from frcnn.config import Config
 from frcnn.data.batch_sampler import steps_per_epoch
-from frcnn.data.batches import _workers
+from frcnn.data.batches import loader_workers
 from frcnn.data.records import Dataset
 from frcnn.progress import Progress
 from frcnn.runtime import Runtime
@@ -43,7 +43,7 @@ class Fitted(NamedTuple):
             "memory_bytes": self.timing and (self.timing.memory or None),
             "device": runtime.device.type,
             "precision": runtime.precision,
-            "workers": _workers(self.config.data, runtime.device, 8),
+            "workers": loader_workers(self.config.data, runtime.device),
             "config": self.config.model_dump(mode="json"),
         }
 
@@ -112,7 +112,7 @@ def _choices_text(choices: list[Choice]) -> str:
 
 
 def _recipe_text(config: Config, dataset: Dataset, runtime: Runtime) -> str:
-    shown, workers = config.input, _workers(config.data, runtime.device, 8)
+    shown, workers = config.input, loader_workers(config.data, runtime.device)
     size = f"on tiles of {shown.tile} px" if shown.tile else f"at a short side of {shown.short_side}"
     return (
         f"The plan: {config.model.backbone} {size}, {_length(config, dataset)} steps of "

@@ -17,7 +17,7 @@ from frcnn.analysis.planning import Timing
 from frcnn.config import Config, override_config
 from frcnn.config.input import Input
 from frcnn.data.batch_sampler import images_per_epoch, training_batches
-from frcnn.data.batches import _workers, make_batch
+from frcnn.data.batches import loader_workers, make_batch
 from frcnn.data.images import record_pixels
 from frcnn.data.records import Dataset, Record
 from frcnn.data.sample_records import Pixels
@@ -72,7 +72,7 @@ def _measure(config: Config, dataset: Dataset, runtime: Runtime, parts: Parts, v
     specs = sorted(training_batches(records, config, range(BATCHES_SEEN)), key=lambda s: math.prod(s.canvas))
     spec, since = specs[len(specs) // 2], time.perf_counter()
     batch = make_batch(spec, config.data.difficult == "train").to(device)
-    loading = (time.perf_counter() - since) / max(1, _workers(config.data, device, 8))
+    loading = (time.perf_counter() - since) / max(1, loader_workers(config.data, device))
     if device.type == "cuda":
         trainer.step(split_batch(largest_batch(batch, records, config), config.train.accumulate))
     step = _seconds(lambda: trainer.step(split_batch(batch, config.train.accumulate)), device)
