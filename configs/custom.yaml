@@ -23,7 +23,7 @@ anchors: auto
 
 proposal:  # raised for crowded images
   pre_nms_train: 600
-  post_nms_train: 200
+  post_nms_train: 1000
   post_nms_test: 300
 
 anchor_target:
@@ -44,15 +44,15 @@ roi_head:
   iou_targets: true
 
 detection:
-  objectness_weight: 0.5
+  objectness_weight: 0.3
   vote_iou: 0.7
 
 train:
   epochs: 24
   batch_size: 4
   optimizer: adamw
-  lr: 0.0006
-  backbone_lr: 0.4
+  lr: 0.0012
+  backbone_lr: 0.28
   layer_decay: 0.8
   beta2: 0.99
   warmup_steps: 50

@@ -12,5 +12,5 @@ roi_head:
   hidden: 1024
 
 train:
-  lr: 0.0004
-  backbone_lr: 0.3
+  lr: 0.0008
+  backbone_lr: 0.2

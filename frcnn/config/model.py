@@ -40,7 +40,7 @@ class Model(Section):
     fpn_channels: Count = 256
     """The pyramid's width."""
     fpn_norm: bool = False
-    """Normalise each cell of the backbone's maps before the pyramid."""
+    """Normalise the backbone's maps, with each channel standardised on the training images when pretrained."""
     fpn_top: Literal["subsample", "conv"] = "subsample"
     """Levels above the backbone's last are every second cell of the one below, or strided convolutions."""
 

@@ -29,6 +29,7 @@ from frcnn.progress import Progress
 from frcnn.run_folder import RunFolder, find_resumable, find_weights, require_free
 from frcnn.runtime import Runtime
 from frcnn.training.budget import Budget
+from frcnn.training.calibration import calibrate
 from frcnn.training.checkpoints import load_newest_checkpoint
 from frcnn.training.distributed import ProcessGroup
 from frcnn.training.fitting import Fitted, fit, with_counts
@@ -201,7 +202,7 @@ def _start(
         checkpoint = _checkpoint_of(origin.run)
 
     if checkpoint is None:
-        model_state, source = _initial_weights(config, dataset.classes, request.parts)
+        model_state, source = _initial_weights(config, dataset, request.parts)
     else:
         model_state, source = checkpoint["model"], f"Resuming after step {checkpoint['steps_done']}."
 
@@ -238,13 +239,16 @@ def _checkpoint_of(run: RunFolder) -> dict[str, Any] | None:
     return checkpoint
 
 
-def _initial_weights(config: Config, classes: list[str], parts: Parts) -> tuple[dict[str, torch.Tensor], str]:
+def _initial_weights(config: Config, dataset: Dataset, parts: Parts) -> tuple[dict[str, torch.Tensor], str]:
+    classes = dataset.classes
     torch.manual_seed(config.seed)
     source = config.train.init_from and find_weights(config.train.init_from)
     if source and not is_torchvision(source):
         parts.require(read_info(source).parts, source)
     model = build_detector(config, len(classes), load_pretrained=source is None, parts=parts)
     note = start_from(source, model, config, classes) if source else ""
+    if source is None and config.model.pretrained and parts.backbone is None:
+        calibrate(model, dataset.splits["train"].records, config.input)
     return model.state_dict(), note
 
 

@@ -5,7 +5,9 @@ import math
 
 import numpy as np
 import pytest
+import timm
 import torch
+from safetensors.torch import save_file
 from torch.utils._pytree import tree_map
 from torchvision.ops import generalized_box_iou_loss
 
@@ -119,3 +121,26 @@ def test_the_default_recipe_learns_and_works_by_tiles_and_in_explain(devkit, tmp
     assert frcnn.evaluate(run, "input.tile=64")["ap50"] > 0.6
     frcnn.explain(run, json=tmp_path / "report.json")
     assert json.loads((tmp_path / "report.json").read_text())["found"] == metrics["true_positives"]
+
+
+def test_a_pretrained_backbones_channels_reach_the_pyramid_standardised(devkit, tmp_path):
+    source = timm.create_model("test_convnext")
+    source.stem[1].bias.data[0] = 10  # one large constant channel, as trained ConvNeXts have
+    save_file(source.state_dict(), tmp_path / "w.safetensors")
+    words = [
+        "model.backbone=test_convnext",
+        "model.pretrained=true",
+        f"model.pretrained_file={tmp_path}/w.safetensors",
+    ]
+    run = frcnn.train(
+        devkit / "VOC2007", *TINY, *words, "train.steps=1", "train.lr=1e-9", out=tmp_path / "run"
+    )
+    model, raw, normed = frcnn.load(run).model, [], []
+    for sample in frcnn.dataset(devkit / "VOC2007").train:
+        image = torch.from_numpy(sample.image[None])
+        maps = model.backbone(image, torch.tensor([image.shape[1:3]]))[4].detach()
+        raw.append(maps[0].flatten(1))
+        normed.append(model.fpn.norms["4"](maps)[0].flatten(1))
+    assert torch.cat(raw, 1).mean(1)[0] > 5
+    deviation, mean = torch.std_mean(torch.cat(normed, 1), dim=1)
+    assert mean.abs().max() < 0.4 and 0.6 < deviation.median() < 1.2

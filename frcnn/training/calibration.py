@@ -1,0 +1,36 @@
+"""Measuring a pretrained backbone's channels on the training images, for `model.fpn_norm`."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from frcnn.config.input import Input
+from frcnn.data.images import record_pixels
+from frcnn.data.records import Record
+from frcnn.data.transforms import inference_samples, sample_pixels
+from frcnn.models.detector import Detector
+from frcnn.models.fpn import FeaturePyramid
+
+IMAGES, SIDE = 12, 320  # the middle of so many images, at the input's scale
+
+
+@torch.no_grad()
+def calibrate(model: Detector, records: Sequence[Record], config: Input) -> None:
+    if isinstance(model.fpn, FeaturePyramid) and model.fpn.norms:
+        crops = (_middle(record, config) for record in records[:: -(-len(records) // IMAGES)])
+        maps = [model.eval().backbone(*crop) for crop in crops]
+        for stride, norm in model.fpn.norms.items():
+            norm.calibrate(torch.cat([each[int(stride)][0].flatten(1).T for each in maps]))  # type: ignore[operator]
+        model.train()
+
+
+def _middle(record: Record, config: Input) -> tuple[Tensor, Tensor]:
+    samples = inference_samples([record], config)
+    pixels = sample_pixels(samples[len(samples) // 2], record_pixels(record))
+    top, left = (max(0, side - SIDE) // 2 for side in pixels.shape[:2])
+    crop = pixels[top : top + SIDE, left : left + SIDE]
+    height, width = crop.shape[:2]
+    padding = (0, 0, 0, -width % config.pad_multiple, 0, -height % config.pad_multiple)
+    return F.pad(crop, padding)[None], torch.tensor([[height, width]])
