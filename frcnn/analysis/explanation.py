@@ -1,4 +1,4 @@
-"""Where a model's objects were lost and what to change, in the form of `explain --json`."""
+"""A split's errors, and where its objects were lost, in the form of `explain --json`."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frcnn.analysis.errors import best_threshold, count_errors
+from frcnn.analysis.error_costs import error_costs
+from frcnn.analysis.errors import FALSE_KINDS, Judged, class_thresholds, errors_at, overall_threshold
 from frcnn.analysis.funnel import Funnel
 from frcnn.analysis.groups import standard_groups
 from frcnn.config import Config
-from frcnn.data.records import Split
+from frcnn.data.records import Record, Split
 from frcnn.evaluation.metrics import score
 from frcnn.evaluation.results import Result
 from frcnn.inference.engine import detection_limit
@@ -93,15 +94,15 @@ STEPS = {
 def explain(
     split: Split,
     results: Sequence[Result],
+    judged: Judged,
     funnel: Funnel,
-    training: dict[str, int],
     classes: Sequence[str],
     config: Config,
 ) -> dict[str, Any]:
-    threshold = best_threshold(split.records, results)
-    false_positives, confusion = count_errors(
-        split.records, results, len(classes), threshold.score if threshold else 0
-    )
+    threshold = overall_threshold(judged)
+    least = threshold.score if threshold else 0
+    counts, confusion = errors_at(judged, len(classes), least)
+    by_class = dict(zip(classes, class_thresholds(judged, len(classes)), strict=True))
     overall = _counts(funnel, np.arange(len(funnel.passed)))
     groups = standard_groups(funnel.shapes, funnel.labels, classes)
     return {
@@ -111,15 +112,19 @@ def explain(
             f"by_{key}": {name: _counts(funnel, members) for name, members in group.items()}
             for key, group in groups.items()
         },
-        "training": training,
         "best_threshold": threshold and threshold._asdict(),
-        "false_positives": false_positives,
+        "thresholds": {name: each.score for name, each in by_class.items()},
+        "at_thresholds": {name: each._asdict() for name, each in by_class.items()},
+        "error_costs": error_costs(judged, len(classes)),
+        "false_positive_counts": counts,
+        "false_positives": _false_positives(split.records, judged, classes, least),
         "classes": list(classes),
         "confusion": confusion.tolist(),
         "metrics": score(split, results, classes, detection_limit(split.records, config)),
         "missed": [
             {
                 "image": split.records[image].id,
+                "file": split.records[image].path or str(split.records[image].id),
                 "class": classes[label],
                 "box": split.records[image].objects.boxes[index].tolist(),
                 "lost_at": funnel.steps[passed],
@@ -130,6 +135,23 @@ def explain(
             if passed < len(funnel.steps)
         ],
     }
+
+
+def _false_positives(
+    records: Sequence[Record], judged: Judged, classes: Sequence[str], least: float
+) -> list[dict[str, Any]]:
+    boxes, scores, labels = judged.found
+    false = np.flatnonzero((judged.kinds < len(FALSE_KINDS)) & (scores >= least))
+    return [
+        {
+            "file": records[judged.image[i]].path or str(records[judged.image[i]].id),
+            "box": boxes[i].tolist(),
+            "class": classes[labels[i]],
+            "score": float(scores[i]),
+            "kind": FALSE_KINDS[judged.kinds[i]],
+        }
+        for i in false[np.argsort(-scores[false], kind="stable")]
+    ]
 
 
 def _counts(funnel: Funnel, members: np.ndarray) -> dict[str, Any]:

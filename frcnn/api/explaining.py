@@ -12,7 +12,7 @@ from frcnn.api.common import (
     within_memory_for,
 )
 from frcnn.data.samples import Data
-from frcnn.models.parts import Parts
+from frcnn.models.parts import Parts, as_parts
 from frcnn.outputs import Outputs
 from frcnn.progress import Progress, silent
 from frcnn.run_folder import find_weights
@@ -25,35 +25,53 @@ def explain(
     *overrides: str,
     data: Data | None = None,
     parts: Parts | None = None,
+    against: AnyPath | None = None,
+    quick: bool = False,
     out: AnyPath | None = None,
     json: AnyPath | None = None,
     progress: Progress = silent,
 ) -> Path:
-    """Follow every object through the stages, and return the path of the report on where each was lost."""
-    from frcnn.analysis import explanation
-    from frcnn.analysis.funnel import collect_funnel, follow_objects, follow_training
-    from frcnn.analysis.preferences import anchor_preferences
-    from frcnn.reports.explain_page import PAGE, explain_page, explain_text
+    """Write a report on how good the run is, what it gets wrong and what to do next, and return its path.
+
+    `against` is another run to compare with. `quick` tries no other settings, and skips the training split.
+    """
+    from frcnn.analysis.advice import Subject
+    from frcnn.analysis.comparison import open_other
+    from frcnn.analysis.findings import examine
+    from frcnn.reports.explain_page import PAGE, explain_page
+    from frcnn.reports.explain_text import SUSPECTS, add_commands, explain_text, suspects_csv
+    from frcnn.weights.file import read_weights
 
     weights = find_weights(optional_path(run))
+    other_weights = None if against is None else find_weights(as_path(against))
     open_run, inputs = opener_and_inputs(run, overrides, data, parts, progress)
-    outputs = Outputs("explain", [weights, *inputs])
+    compared = [f"against={other_weights.resolve()}"] if other_weights else []
+    outputs = Outputs("explain", [weights, *inputs, *compared])
     write_json = json_writer(json, outputs)
     if out is None:
         path = outputs.claim_default(weights.parent / PAGE)
     else:
         path = outputs.claim_folder(as_path(out), [PAGE]) / PAGE
+    listing = outputs.claim_default(path.with_name(path.name.replace("report", SUSPECTS)).with_suffix(".csv"))
 
     run_folder, engine, dataset = open_run()
-    split = dataset.splits["val"]
-    with within_memory_for(split):
-        followed = follow_objects(engine, split.records, progress)
-        results, funnel = [image.result for image in followed], collect_funnel(split.records, followed)
-        training = follow_training(engine, split.records, progress)
-        report = explanation.explain(split, results, funnel, training, dataset.classes, engine.config)
-        preferences = anchor_preferences(engine, split.records)
-        page = explain_page(run_folder.path.resolve().name, report, split, results, funnel, preferences)
+    subject = Subject(
+        engine, read_weights(weights)[0].config, overrides, as_parts(parts), len(dataset.classes)
+    )
+    other = open_other(other_weights, subject, dataset, progress) if other_weights else None
+    with within_memory_for(dataset.splits["val"]):
+        findings = examine(subject, dataset, data, other, quick, progress)
+        add_commands(
+            findings.report, run_folder.path if weights == run_folder.weights else weights, overrides
+        )
+        page = explain_page(run_folder.path.resolve().name, findings, listing.name)
     outputs.write(path, page)
-    write_json(report)
-    log.info("%s\nThe report is %s", explain_text(report), path)
+    outputs.write(listing, suspects_csv(findings.report))
+    write_json(findings.report)
+    log.info(
+        "%s\nThe report is %s, and the suspect labels are in %s",
+        explain_text(findings.report),
+        path,
+        listing.name,
+    )
     return path

@@ -33,7 +33,7 @@ def predict(
     inputs: AnyPath | Iterable[AnyPath],
     *overrides: str,
     out: AnyPath | None = None,
-    draw_from: float = 0.5,
+    draw_from: float | None = None,
     format: str | None = None,
     threshold: float | None = None,
     parts: Parts | None = None,
@@ -54,7 +54,7 @@ def predict(
         raise UserError("Name the run and then the images, as in: predict runs/NAME photo.jpg")
     if folder.suffix.lower() in LOOKED_AT | {".json"} and not folder.is_dir():
         raise UserError(f"--out takes a folder, not a file such as {folder}.")
-    if not 0 <= draw_from <= 1:
+    if draw_from is not None and not 0 <= draw_from <= 1:
         raise UserError(f"--draw-from is a score from 0 to 1, such as 0.3, not {draw_from:g}.")
     if threshold is not None and not (format and 0 <= threshold <= 1):
         raise UserError(

@@ -19,7 +19,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder in runs/predict/")
     parser.add_argument(
-        "--draw-from", type=float, default=0.5, metavar="SCORE", help="the lowest score drawn (default: 0.5)"
+        "--draw-from",
+        type=float,
+        metavar="SCORE",
+        help="the lowest score drawn (default: its class's threshold, or 0.5)",
     )
     parser.add_argument(
         "--format", help="write a dataset to correct: coco, yolo, voc, cvat, labelstudio or labelme"

@@ -1,8 +1,10 @@
 """The sections of the stages: every threshold, count and border rule."""
 
-from typing import Literal, Self
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import ValidationError, field_validator, model_validator
 
 from frcnn.config.fields import (
     BoxWeights,
@@ -128,6 +130,17 @@ class Detection(Section):
     """Box voting: a detection becomes the mean of its class's boxes that overlap it by more than this."""
     max_detections: Count = 100
     """Detections kept for each image or tile. COCO AP uses the same limit."""
+    class_thresholds: dict[str, Fraction] | Literal["best"] | None = None
+    """For `predict` and `load`: [the lowest score of each class](inference.md#a-threshold-for-each-class)."""
+
+    @field_validator("class_thresholds", mode="wrap")
+    @classmethod
+    def _scores_by_name(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        with suppress(ValidationError):
+            return validate(value)
+        raise ValueError(
+            f"give best, or scores up to 1 as in '{{cat: 0.4, dog: 0.6}}' with those spaces, not {value!r}"
+        )
 
 
 def _check_sampling(section: AnchorTarget | ProposalTarget) -> None:

@@ -32,9 +32,8 @@ def coco_scores(
     records: Sequence[Record], results: Sequence[Result], num_classes: int, limit: int
 ) -> CocoScores:
     """`limit` is the number of detections scored for each image and class: 100 in the official metric."""
-    # pycocotools breaks ties in score by image id, so the images keep the order of their ids.
-    order = sorted(range(len(records)), key=lambda i: (isinstance(records[i].id, str), records[i].id))
-    true, ignored = np.concatenate([_match(results[i], records[i].objects, limit) for i in order], axis=1)
+    order = order_of_ids(records)
+    true, ignored = np.concatenate([match(results[i], records[i].objects, limit) for i in order], axis=1)
     gt_labels = np.concatenate([record.objects.labels for record in records])
     gt_ignored = np.concatenate([_ignored(record.objects) for record in records])
     gt_counts = [np.bincount(gt_labels[gt_ignored & bit == 0], minlength=num_classes) for bit in BITS[:, 0]]
@@ -55,7 +54,12 @@ def coco_scores(
     return CocoScores(overall, [by_iou(values) for values in ap[:, 0]])
 
 
-def _match(result: Result, objects: Objects, limit: int) -> np.ndarray:
+def order_of_ids(records: Sequence[Record]) -> list[int]:
+    """pycocotools breaks ties in score by image id."""
+    return sorted(range(len(records)), key=lambda i: (isinstance(records[i].id, str), records[i].id))
+
+
+def match(result: Result, objects: Objects, limit: int) -> np.ndarray:
     """`[2, D]`: the matchings in which each detection is true, and those in which it is ignored."""
     order = np.lexsort((-result.scores, result.labels))
     labels = result.labels[order]

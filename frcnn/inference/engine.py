@@ -40,7 +40,7 @@ def detect_image(engine: Engine, pixels: np.ndarray, progress: Progress = silent
     """`pixels` is `[H, W, 3]` uint8 RGB. The progress is through its tiles."""
     (_, config, runtime), (height, width, _) = engine, pixels.shape
     samples = inference_samples([Record(0, None, height, width, 1, NO_OBJECTS)], config.input)
-    specs = _inference_specs(samples, config, runtime)
+    specs = inference_specs(samples, config, runtime)
 
     def batches() -> Iterator[tuple[BatchSpec, Batch]]:
         for done, spec in enumerate(specs, start=1):
@@ -59,7 +59,7 @@ def _detect(engine: Engine, batches: Iterable[tuple[BatchSpec, Batch]]) -> dict[
     return results_by_image(found, engine.config)
 
 
-def _inference_specs(
+def inference_specs(
     samples: Sequence[TransformedSample], config: Config, runtime: Runtime
 ) -> list[BatchSpec]:
     batch_size = config.eval.batch_size or (8 if runtime.device.type == "cuda" else 1)
@@ -71,7 +71,7 @@ def inference_batches(
 ) -> Iterator[tuple[BatchSpec, Batch]]:
     """The samples' batches. The model is in evaluation mode while they last."""
     (_, config, runtime), was_training, done = engine, engine.model.training, 0
-    specs = _inference_specs(samples, config, runtime)
+    specs = inference_specs(samples, config, runtime)
     most_workers = 1 if config.input.tile else 3  # each would decode a tiled image, and holds float batches
     engine.model.eval()
     try:

@@ -6,8 +6,11 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from frcnn.config import Config, override_config
-from frcnn.errors import UserError
+from frcnn.errors import UserError, did_you_mean
+from frcnn.evaluation.results import Result
 from frcnn.inference.engine import Engine
 from frcnn.models.parts import Parts, as_parts
 from frcnn.run_folder import RunFolder, find_weights
@@ -28,6 +31,20 @@ class Opened(NamedTuple):
     info: WeightsInfo
     engine: Engine
 
+    @property
+    def class_thresholds(self) -> np.ndarray:
+        """For each class, from `detection.class_thresholds`. NaN where it has none."""
+        given = self.engine.config.detection.class_thresholds or {}
+        if isinstance(given, str):
+            return np.array(self.info.class_thresholds)
+        return np.array([given.get(name, np.nan) for name in self.info.classes])
+
+    def kept(self, result: Result, otherwise: float = 0) -> Result:
+        """The detections that reach their class's threshold or, where it has none, `otherwise`."""
+        return result.subset(
+            result.scores >= np.nan_to_num(self.class_thresholds, nan=otherwise)[result.labels]
+        )
+
 
 def open_weights(path: Path | None, overrides: Sequence[str], parts: Parts | None = None) -> Opened:
     """`path` is a run folder, a weights file, or None for the newest run."""
@@ -46,10 +63,9 @@ def open_weights(path: Path | None, overrides: Sequence[str], parts: Parts | Non
             "These weights were picked by their score on '%s', so its images count as trained on.",
             info.picked_on,
         )
-    config = override_config(_on_any_machine(info.config), overrides)
-    if raised := _limits_for_tiles(info.config, config):
+    config, raised = resolve_config(info.config, overrides)
+    if raised:
         log.info("Raised the limits with the tiles' area: %s", ", ".join(raised))
-        config = override_config(config, [*raised, *overrides])
     if ignored := config.ignored_keys(info.config):
         log.warning(
             "%s has no use for %s, which will change nothing.", config.model.detector, ", ".join(ignored)
@@ -62,12 +78,33 @@ def open_weights(path: Path | None, overrides: Sequence[str], parts: Parts | Non
             log.warning("The weights came with other '%s' settings, so expect low scores.", section)
     if config.anchor_delta_weights != info.config.anchor_delta_weights:
         raise UserError("The matching is part of the weights. Remove that override, or train again with it.")
+    _check_class_thresholds(config, info, weights)
     runtime = choose_runtime(config)
     return Opened(
         weights,
         info,
         Engine(load_model(tensors, config, len(info.classes), parts).to(runtime.device), config, runtime),
     )
+
+
+def _check_class_thresholds(config: Config, info: WeightsInfo, weights: Path) -> None:
+    given = config.detection.class_thresholds or {}
+    if isinstance(given, str):
+        if info.class_thresholds is None:
+            raise UserError(
+                f"detection.class_thresholds=best: {weights} records no thresholds. "
+                "`frcnn explain` finds them, and its report has the setting to copy."
+            )
+    elif unknown := [name for name in given if name not in info.classes]:
+        hint = did_you_mean(unknown[0], info.classes) or f" It has {', '.join(info.classes)}."
+        raise UserError(f"detection.class_thresholds: the model has no class '{unknown[0]}'.{hint}")
+
+
+def resolve_config(trained: Config, overrides: Sequence[str]) -> tuple[Config, list[str]]:
+    """What weights are run with, and the limits that were raised for that."""
+    config = override_config(_on_any_machine(trained), overrides)
+    raised = _limits_for_tiles(trained, config)
+    return (override_config(config, [*raised, *overrides]) if raised else config), raised
 
 
 def _limits_for_tiles(trained: Config, now: Config) -> list[str]:

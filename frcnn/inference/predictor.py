@@ -19,6 +19,7 @@ from frcnn.inference.opening import Opened
 from frcnn.outputs import Outputs
 
 Draw = Callable[[np.ndarray, Result, Sequence[str]], Image.Image]
+DRAW_FROM = 0.5  # for a class without a threshold
 
 
 class _Fields(NamedTuple):
@@ -34,13 +35,15 @@ class Prediction(_Fields):
     _read: Callable[[], np.ndarray]
     _classes: Sequence[str]
     _draw: Draw
+    _thresholds: np.ndarray
 
-    def plot(self, min_score: float = 0.5) -> Image.Image:
-        """The image, with the detections that score `min_score` or more."""
-        shown = Result(self.boxes, self.scores, self.labels).subset(self.scores >= min_score)
+    def plot(self, min_score: float | None = None) -> Image.Image:
+        """The image, with the detections from `min_score`: by default their class's threshold, or 0.5."""
+        least = self._thresholds[self.labels] if min_score is None else min_score
+        shown = Result(self.boxes, self.scores, self.labels).subset(self.scores >= least)
         return self._draw(self._read(), shown, self._classes)
 
-    def save(self, file: str | Path, min_score: float = 0.5) -> Path:
+    def save(self, file: str | Path, min_score: float | None = None) -> Path:
         """Write `plot()` to an image file. Only a file that `save` wrote is ever replaced."""
         outputs, file = Outputs("save"), Path(file).expanduser()
         kind = Image.registered_extensions().get(file.suffix.lower())
@@ -58,7 +61,7 @@ class Prediction(_Fields):
 
 class Predictor:
     def __init__(self, opened: Opened, draw: Draw) -> None:
-        self.engine, self._draw = opened.engine, draw
+        self.engine, self._opened, self._draw = opened.engine, opened, draw
         self.model, self.config, self.runtime = opened.engine
         self.classes, self.category_ids = opened.info.classes, opened.info.category_ids
 
@@ -78,7 +81,7 @@ class Predictor:
 
     def detect(self, pixels: np.ndarray) -> Result:
         """`pixels` is `[H, W, 3]` uint8 RGB."""
-        return detect_image(self.engine, pixels)
+        return self._opened.kept(detect_image(self.engine, pixels))
 
     def _predict(self, image: object) -> Prediction:
         path = Path(image).expanduser().absolute() if isinstance(image, str | PathLike) else None
@@ -89,4 +92,5 @@ class Predictor:
         # A file is read again to be drawn, so that the predictions of a long list of files stay small.
         found._read = partial(as_pixels, path, self.config.input) if path else partial(np.asarray, pixels)
         found._classes, found._draw = self.classes, self._draw
+        found._thresholds = np.nan_to_num(self._opened.class_thresholds, nan=DRAW_FROM)
         return found

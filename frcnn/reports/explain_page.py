@@ -1,28 +1,30 @@
-"""`report.html`: one file with everything inside it, and no script."""
+"""`report.html`: one file with everything inside it."""
 
 import base64
 import io
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image, ImageDraw
 
+from frcnn.analysis.error_costs import MEANINGS
+from frcnn.analysis.errors import MIN_OBJECTS
 from frcnn.analysis.explanation import STEPS
-from frcnn.analysis.funnel import Funnel
+from frcnn.analysis.findings import Findings
 from frcnn.analysis.preferences import Preference
 from frcnn.data.images import record_pixels
-from frcnn.data.records import Record, Split
+from frcnn.data.records import Record
 from frcnn.evaluation.leaks import leak_note
-from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import Curve, curves
-from frcnn.reports.drawing import spread
-from frcnn.reports.tables import table
+from frcnn.reports.explain_data import browser_data
+from frcnn.reports.explain_text import comparison_sentence, gain_sentence, no_advice
 
 PAGE = "report.html"
-CROPS_PER_STEP, CROP_SIDE, ANCHOR_CROP_SIDE = 12, 144, 240
+ANCHOR_CROP_SIDE = 240
 MAX_CLASSES = 30  # in the confusion matrix
+MAX_CURVES = 100
 
 
 class Crop(NamedTuple):
@@ -31,60 +33,41 @@ class Crop(NamedTuple):
     image: str
 
 
-def explain_page(
-    title: str,
-    report: dict[str, Any],
-    split: Split,
-    results: Sequence[Result],
-    funnel: Funnel,
-    preferences: Sequence[Preference],
-) -> str:
+def explain_page(title: str, findings: Findings, suspects_file: str) -> str:
+    report = findings.report
     classes = report["classes"]
     confusion = np.array(report["confusion"])
     errors = confusion.sum(0) + confusion.sum(1) - 2 * confusion.diagonal()
     present = [
         label for label in np.argsort(-errors[:-1], kind="stable") if errors[label] or confusion[label, label]
     ]
-    by_class = curves(split.records, results, len(classes))
+    by_class = curves(findings.records, findings.results, len(classes))
     environment = Environment(
         loader=PackageLoader("frcnn.reports", ""), autoescape=True, undefined=StrictUndefined
     )
     environment.filters["share"] = lambda part, whole=1: (
         "-" if part is None or not whole else f"{part / whole:.1%}"
     )
+    environment.filters["points"] = lambda gain: "-" if gain is None else f"{100 * gain:.1f}"
+    drawn = [(name, curve) for name, curve in zip(classes, by_class, strict=True) if curve.objects]
     return environment.get_template("explain.html").render(
         title=title,
         report=report,
+        data=browser_data(findings),
         leaks=leak_note(report["metrics"]),
         steps=STEPS,
-        crops={step: _crops(i, funnel, split, classes) for i, step in enumerate(funnel.steps)},
-        preferences=[_anchor_crops(preference, classes) for preference in preferences],
-        curves={name: _points(curve) for name, curve in zip(classes, by_class, strict=True) if curve.objects},
+        meanings=MEANINGS,
+        min_objects=MIN_OBJECTS,
+        suspects_file=suspects_file,
+        gain_sentence=gain_sentence,
+        no_advice=no_advice,
+        comparison_sentence=comparison_sentence,
+        preferences=[_anchor_crops(preference, classes) for preference in findings.preferences],
+        curves={name: _points(curve) for name, curve in drawn[:MAX_CURVES]},
+        curves_left_out=len(drawn[MAX_CURVES:]),
         confused=sorted(present[:MAX_CLASSES]),
         classes_left_out=max(0, len(present) - MAX_CLASSES),
     )
-
-
-def explain_text(report: dict[str, Any]) -> str:
-    """The funnel and the advice, for a terminal."""
-    rows = [[STEPS[step].title, lost, report["funnel"][step]] for step, lost in report["lost"].items()]
-    text = table(["step", "lost", "left"], [["Objects", None, report["objects"]], *rows])
-    if loss := report["largest_loss"]:
-        step, now = STEPS[loss["step"]], "" if loss["value"] is None else f", now {loss['value']}"
-        text += f"\nThe largest loss is at {step.title}. {step.meaning}"
-        text += f"\nChange {loss['key']}{now}. {loss['advice']}"
-    return f"{text}\n{leak_note(report['metrics'])}".rstrip()
-
-
-def _crops(step: int, funnel: Funnel, split: Split, classes: Sequence[str]) -> list[Crop]:
-    lost = np.flatnonzero(funnel.passed == step)
-    crops = []
-    for row in lost[spread(len(lost), CROPS_PER_STEP)]:
-        record, (width, height) = split.records[funnel.image[row]], funnel.shapes[row]
-        caption = f"{classes[funnel.labels[row]]}, {width:.0f}×{height:.0f}"
-        box = record.objects.boxes[funnel.position[row]]
-        crops.append(Crop(_crop(record, box, [], box, CROP_SIDE), caption, str(record.id)))
-    return crops
 
 
 def _anchor_crops(preference: Preference, classes: Sequence[str]) -> list[Crop]:

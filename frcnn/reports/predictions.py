@@ -17,6 +17,7 @@ from frcnn.inference.engine import detect_image
 from frcnn.inference.media import Media
 from frcnn.inference.memory import within_memory
 from frcnn.inference.opening import Opened
+from frcnn.inference.predictor import DRAW_FROM
 from frcnn.inference.result_files import coco_rows
 from frcnn.inference.video import VideoReader, VideoWriter
 from frcnn.outputs import Outputs
@@ -29,23 +30,33 @@ DETECTIONS = "detections.json"
 
 
 def predict_media(
-    opened: Opened, media: Sequence[Media], out: Path, outputs: Outputs, draw_from: float, progress: Progress
+    opened: Opened,
+    media: Sequence[Media],
+    out: Path,
+    outputs: Outputs,
+    draw_from: float | None,
+    progress: Progress,
 ) -> tuple[int, dict[Path, Result]]:
     """Returns how many files could not be read, and each image's result.
 
     What was found is written even after an interruption.
     """
     config, classes = opened.engine.config, opened.info.classes
-    full: list[str] = []  # the images that reached the limit
+    confident = np.nan_to_num(opened.class_thresholds, nan=opened.info.threshold or DRAW_FROM).min()
+    full: list[str] = []  # the images in which the limit may have cut confident detections
     results: dict[Path, Result] = {}
 
     def look(pixels: np.ndarray, fields: dict[str, Any]) -> tuple[Image.Image, Rows]:
         result = detect_image(opened.engine, pixels, progress)
-        if not config.input.tile and len(result.scores) == config.detection.max_detections:
+        if not config.input.tile and (result.scores >= confident).sum() == config.detection.max_detections:
             full.append(fields["image_id"])
         if "frame" not in fields:
             results[Path(fields["file_name"])] = result
-        drawing = draw_prediction(pixels, result.subset(result.scores >= draw_from), classes)
+        result = opened.kept(result)
+        shown = (
+            opened.kept(result, DRAW_FROM) if draw_from is None else result.subset(result.scores >= draw_from)
+        )
+        drawing = draw_prediction(pixels, shown, classes)
         return drawing, [fields | row for row in coco_rows(result, opened.info.category_ids, classes)]
 
     def in_image(file: Media, scratch: Path) -> Iterator[Rows]:
@@ -83,13 +94,16 @@ def predict_media(
             progress("Predicting", done, len(media))
     if full:
         log.warning(
-            "%d of the images, such as %s, reached the limit of %d detections. If objects are missing, raise "
-            "detection.max_detections or, for large images, set input.tile.",
+            "%d of the images, such as %s, reached the limit of %d detections with confident ones alone. "
+            "If objects are missing, raise detection.max_detections or, for large images, set input.tile.",
             *(len(full), full[0], config.detection.max_detections),
         )
+    kept, drawn = f"above {config.detection.score_threshold:g}", f"a score of {DRAW_FROM:g}"
+    if config.detection.class_thresholds:
+        kept, drawn = "from their class's threshold", f"that or, without one, {drawn}"
     log.info(
-        "Files read: %d. Detections above %g: %d, drawn from a score of %g. The results are in %s",
-        *(len(media) - failed, config.detection.score_threshold, found, draw_from, out),
+        "Files read: %d. Detections %s: %d, drawn from %s. The results are in %s",
+        *(len(media) - failed, kept, found, drawn if draw_from is None else f"a score of {draw_from:g}", out),
     )
     return failed, results
 

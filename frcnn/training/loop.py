@@ -114,7 +114,7 @@ def _run_steps(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Pr
     )
     with closing(batches):
         while trainer.steps_done < trainer.total_steps:
-            metrics = trainer.step(islice(batches, accumulate))
+            metrics = trainer.step(map(runner.batch, islice(batches, accumulate)))
 
             step = trainer.steps_done
             signal, fixed = group.highest([stop.signal, drawn])

@@ -1,5 +1,6 @@
 """The numbers that a training reports."""
 
+import math
 import statistics
 import time
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from frcnn.training.trainer import SKIPPED
+from frcnn.training.trainer import GRAD_NORM, SKIPPED
 
 LR, SPEED = "train/lr", "train/images_per_second"
 HEADLINE_SCORES = ("ap", "ap50", "ap75", "voc07_map", "voc12_map")
@@ -23,6 +24,8 @@ def mean_metrics(steps: Sequence[Mapping[str, float]], batch_size: int, since: f
     """Skipped steps are counted, and left out of the means. `since` is when the first step began."""
     good = [step for step in steps if not step[SKIPPED]]
     means = {tag: statistics.fmean(step[tag] for step in good) for tag in good[0]} if good else {}
+    if norms := [step[GRAD_NORM] for step in good if math.isfinite(step[GRAD_NORM])]:  # fp16's may overflow
+        means[GRAD_NORM] = statistics.fmean(norms)
     speed = len(steps) * batch_size / (time.perf_counter() - since)
     return means | {SKIPPED: float(len(steps) - len(good)), LR: steps[-1][LR], SPEED: speed}
 

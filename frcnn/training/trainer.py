@@ -24,7 +24,7 @@ from frcnn.training.memory import is_out_of_memory, release_memory, split_batch
 from frcnn.training.optimizer import Ema, learning_rate, make_optimizer, step_unless
 
 log = logging.getLogger(__name__)
-TOTAL, SKIPPED = "loss/total", "train/skipped"
+TOTAL, SKIPPED, GRAD_NORM = "loss/total", "train/skipped", "train/grad_norm"
 
 
 class Trainer:
@@ -105,7 +105,7 @@ class Trainer:
         self.steps_done += 1
         # In fp16, a gradient that overflows is only the scaler finding its range, until that falls below 1.
         out_of_range = self.scaler.scale(torch.ones_like(norm)) <= 1
-        return metrics | {SKIPPED: (bad_loss | (skip & out_of_range)).float()}
+        return metrics | {GRAD_NORM: norm, SKIPPED: (bad_loss | (skip & out_of_range)).float()}
 
     def state_dict(self) -> dict[str, Any]:
         """All that the next step depends on. The schedule and every random draw follow from the step."""

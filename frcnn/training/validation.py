@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 
+from frcnn.analysis.errors import Threshold
 from frcnn.analysis.funnel import Followed, collect_funnel, follow_objects
 from frcnn.config import override_config
 from frcnn.data.records import Record
@@ -41,7 +42,7 @@ def _follow_within_memory(engine: Engine, records: Sequence[Record], progress: P
     return follow_objects(engine._replace(config=config), records, progress)
 
 
-def validation_event(job: Job, followed: list[Followed]) -> Event:
+def validation_event(job: Job, followed: list[Followed], best: Threshold | None) -> Event:
     trainer, classes, split = job.trainer, job.dataset.classes, job.dataset.splits["val"]
     results = [image.result for image in followed]
     return Event(
@@ -50,5 +51,6 @@ def validation_event(job: Job, followed: list[Followed]) -> Event:
         job.run.path,
         score(split, results, classes, detection_limit(split.records, trainer.config)),
         funnel=collect_funnel(split.records, followed).remaining(),
+        threshold=best._asdict() if best else {},
         pictures=draw_examples(split.records, results, classes, trainer.config.eval.pictures),
     )

@@ -23,6 +23,7 @@ from frcnn.weights.migrations import WEIGHTS_VERSION, migrate_metadata
 from frcnn.weights.torchvision import read_torchvision
 
 PLAIN = ("classes", "category_ids", "step", "total_steps", "held_out", "parts", "picked_on")  # kept as JSON
+OPTIONAL = ("threshold", "class_thresholds")
 MAX_HISTORY = 64 << 20  # in the metadata, which safetensors limits to 100 MB. A longer one becomes a tensor.
 
 
@@ -37,10 +38,11 @@ class WeightsInfo(NamedTuple):
     parts: Mapping[str, str] = {}  # what the caller's own parts are called
     threshold: float | None = None  # the score with the best F1 in the final validation
     picked_on: str = ""  # the split whose score picked these weights among a run's
+    class_thresholds: list[float] | None = None  # as `threshold`, for each class
 
 
 def to_metadata(info: WeightsInfo) -> dict[str, str]:
-    return {key: json.dumps(getattr(info, key)) for key in (*PLAIN, "threshold")} | {
+    return {key: json.dumps(getattr(info, key)) for key in (*PLAIN, *OPTIONAL)} | {
         "format_version": str(WEIGHTS_VERSION),
         "config": dump_config(info.config),
         "history": info.history.to_json(),
@@ -90,7 +92,7 @@ def _from_metadata(metadata: dict[str, str], path: Path) -> WeightsInfo:
     return WeightsInfo(
         config=parse_config(metadata["config"], str(path)),
         history=History.from_json(metadata["history"]),
-        threshold=json.loads(metadata.get("threshold", "null")),
+        **{key: json.loads(metadata.get(key, "null")) for key in OPTIONAL},
         **{key: json.loads(metadata[key]) for key in PLAIN},
     )
 

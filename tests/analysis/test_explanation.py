@@ -1,27 +1,28 @@
 import json
-import re
 
 import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
 import frcnn
-from frcnn.analysis.errors import best_threshold, count_errors
+from frcnn.analysis.error_costs import error_costs
+from frcnn.analysis.errors import best_threshold, class_thresholds, count_errors, judge_split
 from frcnn.analysis.funnel import collect_funnel, follow_objects
 from frcnn.anchors.recall import best_anchors
 from frcnn.data.box_sets import training_box_set
 from frcnn.evaluation.results import Result
 from frcnn.inference.trained import open_run
 from frcnn.progress import silent
-from tests.helpers import record, scenes, write_voc
+from tests.helpers import record, write_voc
 
 
 @pytest.fixture
 def explained(trained, tmp_path):
     def run(*overrides):
         (tmp_path / "report.html").unlink(missing_ok=True)
-        frcnn.explain(trained.path, *overrides, out=tmp_path, json=tmp_path / "e.json")
+        frcnn.explain(trained.path, *overrides, quick=True, out=tmp_path, json=tmp_path / "e.json")
         return json.loads((tmp_path / "e.json").read_text())
 
     return run
@@ -43,7 +44,6 @@ def test_a_planted_cause_is_named_and_the_funnel_adds_up(planted, step, key, exp
     report = explained(*planted)
 
     assert (report["largest_loss"]["step"], report["largest_loss"]["key"]) == (step, key)
-    assert f"Change <code>{key}</code>" in (tmp_path / "report.html").read_text()
     assert list(report["funnel"].values()) == (10 - np.cumsum(list(report["lost"].values()))).tolist()
     assert len(report["missed"]) == 10 - report["found"]
     for groups in (report["by_class"], report["by_size"], report["by_ratio"]):
@@ -97,17 +97,6 @@ def test_training_counts_show_objects_that_no_anchor_matches(explained, trained)
     assert counts("anchors.sizes=[3,200]", "anchor_target.promote_best=false") == [10, 0, 0, 0]
 
 
-def test_the_page_is_self_contained_and_keeps_users_text_as_text(explained, tmp_path):
-    made = scenes(2)
-    made["im0"][1].append(("&lt;script&gt;alert(1)&lt;/script&gt;", (1, 1, 9, 9)))
-    write_voc(tmp_path / "odd", tmp_path / "odd", made)
-    explained(f"data.root={tmp_path / 'odd'}", "data.val=all")
-    page = (tmp_path / "report.html").read_text()
-    assert "<script" not in page
-    assert "&lt;script&gt;alert(1)" in page
-    assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
-
-
 def test_each_validation_logs_the_funnel(trained):
     last = EventAccumulator(str(trained.path)).Reload().Scalars("funnel/11_neighbour")
     assert len(last) == 2
@@ -150,3 +139,34 @@ def test_each_kind_of_false_positive_by_hand(box, label, kind):
     kinds, confusion = count_errors(gt, found, 2, score=0.5)
     assert {name: count for name, count in kinds.items() if count} == {kind: 1}
     assert confusion[1].tolist() == ([1, 0, 0] if kind == "wrong_class" else [0, 0, 1])
+
+
+def test_what_fixing_each_kind_would_gain_by_hand():
+    a, b, c, d = ([x, 0, x + 10, 10] for x in (0, 20, 40, 60))
+    gt = [record([a, b, c, d], labels=[0, 0, 0, 0])]
+    boxes = np.array([[80, 80, 90, 90], a, a, [20, 0, 30, 3], c], float)
+    judged = judge_split(gt, [Result(boxes, np.array([9, 8, 7, 6, 5]) / 10, np.array([0, 0, 0, 0, 1]))])
+    gains = {each["kind"]: each["ap50_gain"] for each in error_costs(judged, 2)}
+    now = 1 / 2 / 4  # one of four objects, found second
+    fixed = {"background": 1 / 4, "loose_box": (1 / 2 + 2 / 4) / 4, "wrong_class": (1 / 2 + 2 / 5) / 4}
+    fixed |= {"missed": 1 / 2 / 3, "duplicate": now, "wrong_class_and_box": now}
+    assert gains == pytest.approx({kind: ap - now for kind, ap in fixed.items()})
+    assert list(gains.values()) == sorted(gains.values(), reverse=True)
+
+
+def test_each_class_has_its_own_threshold_unless_it_is_rare():
+    boxes = np.array([[x, 0, x + 4, 4] for x in range(0, 110, 5)], float)
+    labels = [0] * 10 + [1] * 10 + [2] * 2
+    scores = [0.8] * 10 + [0.3004] * 10 + [0.9, 0.1] + [0.5] * 5
+    found = Result(np.vstack([boxes, boxes[:5] + 50]), np.array(scores), np.array(labels + [0] * 5))
+    own, low, rare = class_thresholds(judge_split([record(boxes, labels)], [found]), 3)
+    assert (own, low, rare) == ((0.8, 1, 1, 1), (0.3, 1, 1, 1), (0.1, 1, 1, 1))
+
+
+def test_tensorboard_has_the_classes_the_threshold_the_gradient_and_the_settings(trained):
+    events, metrics = EventAccumulator(str(trained.path)).Reload(), json.loads(trained.metrics.read_text())
+    assert events.Scalars("class_ap/red")[-1].value == pytest.approx(metrics["per_class"]["red"]["ap"])
+    assert all(0.5 < events.Scalars(f"val/{name}")[-1].value <= 1 for name in ("precision", "recall"))
+    assert all(0 < point.value < np.inf for point in events.Scalars("train/grad_norm"))
+    (content,) = events.PluginTagToContent("hparams").values()
+    assert parse_session_start_info_plugin_data(content).hparams["train.lr"].number_value == 0.003

@@ -31,7 +31,7 @@ def test_tensorboard_has_the_losses_the_stages_and_the_validations(trained):
     tags = events.Tags()
     assert {"train/lr", "train/images_per_second", "proposal/after_nms"} <= set(tags["scalars"])
     assert {"anchor_target/sampled_positive", "proposal_target/sampled_foreground"} <= set(tags["scalars"])
-    assert tags["images"] == ["predictions/1"]
+    assert tags["images"] == ["batches/1", "batches/2", "batches/3", "predictions/1"]
     scores = events.Scalars("val/ap")
     assert [each.step for each in scores] == [120, 240]
     assert scores[-1].value == pytest.approx(json.loads(trained.metrics.read_text())["ap"])

@@ -19,9 +19,9 @@ log = logging.getLogger(__name__)
 class BestWeights:
     """Its state is best.json, so a resumed run goes on from it."""
 
-    def __init__(self, job: Job, threshold: Callable[[], float | None]) -> None:
-        """`threshold` gives the latest validation's best by F1."""
-        self.threshold = threshold
+    def __init__(self, job: Job, thresholds: Callable[[], dict[str, Any]]) -> None:
+        """`thresholds` gives the latest validation's best by F1, as fields of `WeightsInfo`."""
+        self.thresholds = thresholds
         self.job, file = job, job.run.best_scores
         self.state: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {"validations": []}
 
@@ -43,7 +43,7 @@ class BestWeights:
 
     def _save(self, picked: bool) -> None:
         """The only weights that a run ever scored were not picked."""
-        info = self.job.weights_info()._replace(threshold=self.threshold())
+        info = self.job.weights_info()._replace(**self.thresholds())
         if picked:
             info = info._replace(history=self._history, picked_on=self.job.dataset.splits["val"].name)
         save_weights(

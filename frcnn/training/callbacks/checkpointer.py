@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from typing import Any
 
 from frcnn.training.callbacks.events import Event
 from frcnn.training.checkpoints import save_checkpoint
@@ -35,9 +36,9 @@ class Checkpointer:
             log.debug("Saved step %d.", event.step)
             self.saved_at = time.monotonic()
 
-    def save_weights(self, final: bool, threshold: float | None = None) -> None:
+    def save_weights(self, final: bool, **thresholds: Any) -> None:
         """Final weights count as finished, also when a callback cut the schedule short."""
         info = self.job.weights_info()
         if final:
-            info = info._replace(total_steps=info.step, threshold=threshold)
+            info = info._replace(total_steps=info.step, **thresholds)
         save_weights(self.job.run.weights, self.job.trainer.exported, info)

@@ -47,6 +47,7 @@ class Event:
     should_save: bool = False
     # Of a validation:
     funnel: Mapping[str, int] = field(default_factory=dict)  # objects left after each step of the funnel
+    threshold: Mapping[str, float] = field(default_factory=dict)  # the best by F1, and its figures
     pictures: Sequence[Image.Image] = ()
 
     should_stop: bool = False

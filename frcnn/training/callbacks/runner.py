@@ -4,14 +4,17 @@ import json
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from torch import Tensor
 
-from frcnn.analysis.errors import Threshold, best_threshold
+from frcnn.analysis.errors import class_thresholds, judge_split, overall_threshold
 from frcnn.analysis.funnel import Followed
 from frcnn.atomic import write_atomically
 from frcnn.config import dump_config
 from frcnn.progress import Progress
+from frcnn.reports.batch_picture import draw_batch
+from frcnn.tensors import Batch
 from frcnn.training.callbacks.best import BestWeights
 from frcnn.training.callbacks.checkpointer import Checkpointer
 from frcnn.training.callbacks.dispatch import dispatch
@@ -23,6 +26,8 @@ from frcnn.training.job import Job
 from frcnn.training.metrics import fetch_metrics, mean_metrics
 from frcnn.training.validation import validation_event
 
+DRAWN_BATCHES = 3
+
 
 class CallbackRunner:
     """Every rank calls these methods. Rank 0 alone runs the callbacks, and shares the outcome."""
@@ -32,16 +37,29 @@ class CallbackRunner:
         self.first_step = self.trainer.steps_done + 1
         self.unlogged: list[LazyMetrics] = []
         self.since = time.perf_counter()
+        self.drawn = 0  # the last step whose batch was drawn
         self.scores = ""  # the last validation's, as JSON
-        self.threshold: Threshold | None = None  # and its best by F1
+        self.thresholds: dict[str, Any] = {}  # and its best by F1, as fields of `WeightsInfo`
         if self.group.is_rank_zero:
-            self.tensorboard = TensorBoard(job.run.path, self.first_step)
+            self.tensorboard = TensorBoard(job.run.path, self.first_step, self.trainer.config)
             self.divergence = DivergenceCheck(job)
             self.checkpointer = Checkpointer(job, self.divergence.failed)
             built_in = [self.tensorboard, ProgressBar(progress), self.divergence, self.checkpointer]
             if self.trainer.config.eval.keep_best or self.trainer.config.train.patience:
-                built_in.append(BestWeights(job, lambda: self.threshold.score if self.threshold else None))
+                built_in.append(BestWeights(job, lambda: self.thresholds))
             self.dispatch = partial(dispatch, users=callbacks, built_in=built_in)
+
+    def batch(self, batch: Batch) -> Batch:
+        """Shows the first few steps' images in TensorBoard, as the network gets them."""
+        step = self.trainer.steps_done + 1
+        if (
+            self.group.is_rank_zero
+            and self.drawn < step <= DRAWN_BATCHES
+            and self.trainer.config.eval.pictures
+        ):
+            self.drawn = step
+            self.tensorboard.add(step, {}, {f"batches/{step}": draw_batch(batch, self.job.dataset.classes)})
+        return batch
 
     def step(self, metrics: Mapping[str, Tensor], save: bool) -> bool:
         """Returns whether to stop. `save` asks for a checkpoint, whether or not one is due."""
@@ -83,11 +101,14 @@ class CallbackRunner:
         return stop
 
     def _validation(self, followed: list[Followed]) -> bool:
-        event = validation_event(self.job, followed)
+        dataset = self.job.dataset
+        judged = judge_split(dataset.splits["val"].records, [each.result for each in followed])
+        best, self.thresholds = overall_threshold(judged), {}
+        if best:
+            by_class = [each.score for each in class_thresholds(judged, len(dataset.classes))]
+            self.thresholds = {"threshold": best.score, "class_thresholds": by_class}
+        event = validation_event(self.job, followed, best)
         self.scores = json.dumps(event.metrics, indent=2)
-        self.threshold = best_threshold(
-            self.job.dataset.splits["val"].records, [each.result for each in followed]
-        )
         stop = self.dispatch("on_validation", event)
         self.since = time.perf_counter()  # a validation does not count against the throughput
         return stop
@@ -95,8 +116,8 @@ class CallbackRunner:
     def _end(self) -> None:
         scores = json.loads(self.scores)
         self.divergence.require_recovery(scores)
-        if self.threshold:
-            self.checkpointer.save_weights(final=True, threshold=self.threshold.score)
+        if self.thresholds:
+            self.checkpointer.save_weights(final=True, **self.thresholds)
         write_atomically(self.job.run.metrics, self.scores)
         if self.job.budget:
             write_atomically(self.job.run.config, dump_config(self.job.config_as_run()))

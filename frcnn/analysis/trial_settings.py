@@ -1,0 +1,85 @@
+"""The inference settings that are worth a trial, given where the objects were lost."""
+
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from frcnn.config import Config
+from frcnn.config.input import MAX_INPUT_SIDE
+from frcnn.data.records import Record
+from frcnn.inference.opening import LIMIT_CEILINGS
+
+Changes = dict[str, Any]  # values by dotted key
+Ladder = list[Changes]  # each rung goes further than the one before, and is tried only if that one helped
+
+USUAL = Config()
+NOTABLE = 0.01  # the share of the objects that a step must lose, for its setting to be tried
+INPUT_KEYS = [f"input.{key}" for key in ("short_side", "long_side", "tile", "tile_zoom")]
+
+
+def size_ladders(config: Config) -> list[Ladder]:
+    """In the order to try them, until one helps."""
+    return [[_scaled(config, factor) for factor in factors] for factors in ((1.4, 2), (1.2,), (0.75, 0.5))]
+
+
+def tile_ladder(config: Config, records: Sequence[Record]) -> Ladder:
+    """For images that resizing shrinks to a half or less: tiles at twice that scale, and on up to native."""
+    size, sides = config.input, np.array([sorted((each.height, each.width)) for each in records])
+    zoom = float(np.median(((size.short_side, size.longest) / sides).min(axis=1)))
+    if size.tile or zoom > 0.5:
+        return []
+    zooms = [round(zoom * factor, 2) for factor in (2, 4, 8) if 0.01 <= zoom * factor < 0.8] + [1]
+    tiles = [min(int(size.short_side / each), MAX_INPUT_SIDE) for each in zooms]
+    return [{"input.tile": tile, "input.tile_zoom": each} for tile, each in zip(tiles, zooms, strict=True)]
+
+
+def trained_input(trained: Config) -> Changes:
+    return {key: attrgetter(key)(trained) for key in INPUT_KEYS}
+
+
+def proposal_changes(config: Config, lost: Mapping[str, float]) -> Changes:
+    """`lost` is each step's share of the objects. What an early step lets through needs room in the last."""
+    changes: Changes = {}
+    if lost["pre_nms_top_k"] >= NOTABLE:
+        changes |= _raised(config, "proposal.pre_nms_test")
+    if lost.get("min_size", 0) >= NOTABLE:
+        changes["proposal.min_size"] = min(config.proposal.min_size, USUAL.proposal.min_size)
+    if lost.get("nms", 0) >= NOTABLE:
+        changes["proposal.nms_iou"] = max(round((1 + config.proposal.nms_iou) / 2, 2), USUAL.proposal.nms_iou)
+    if "post_nms_top_k" in lost and (changes or lost["post_nms_top_k"] >= NOTABLE):
+        changes |= _raised(config, "proposal.post_nms_test")
+    return changes
+
+
+def detection_choices(config: Config, lost: Mapping[str, float], has_objectness: bool) -> list[list[Changes]]:
+    """For each key, the values to pick one from. None needs the network again."""
+    values: dict[str, list[Any]] = {
+        "score_threshold": [min(0.01, config.detection.score_threshold)] * (lost["score"] >= NOTABLE),
+        "max_detections": [*_raised(config, "detection.max_detections").values()],
+        "nms_iou": [0.3, 0.4, 0.5, 0.6, 0.7],
+        "vote_iou": [None, 0.6, 0.8],
+        "objectness_weight": [0, 0.25, 0.5, 0.75]
+        * (has_objectness and config.detection.objectness_weight < 1),
+    }
+    return [[{f"detection.{key}": value} for value in own] for key, own in values.items()]
+
+
+def _raised(config: Config, key: str) -> Changes:
+    now = attrgetter(key)(config)
+    return {key: max(now, min(max(3 * now, attrgetter(key)(USUAL)), LIMIT_CEILINGS[key]))}
+
+
+def _scaled(config: Config, factor: float) -> Changes:
+    """The objects look `factor` times as large. A tile keeps the size at which the network sees it."""
+    size = config.input
+    if size.tile:
+        zoom = min(max(round(size.tile_zoom * factor, 2), 0.01), 8)
+        return {
+            "input.tile": min(max(int(size.usual_side / zoom), 32), MAX_INPUT_SIDE),
+            "input.tile_zoom": zoom,
+        }
+    side = min(max(32, round(size.short_side * factor / 16) * 16), MAX_INPUT_SIDE)
+    longer = size.long_side and min(round(size.long_side * side / size.short_side), MAX_INPUT_SIDE)
+    return {"input.short_side": side, "input.long_side": longer}

@@ -1,0 +1,128 @@
+"""Plants faults in 5% of a split's labels, and measures how many of the top suspects are planted ones.
+
+    python -m scripts.plant_label_faults RUN [key=value ...]
+
+Where cleanlab is installed, its ObjectLab scores are measured on the same detections.
+"""
+
+import argparse
+import importlib
+import importlib.util
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from frcnn.analysis.suspects import find_suspects
+from frcnn.data.records import Objects, Record
+from frcnn.evaluation.results import Result, overlaps
+from frcnn.inference.engine import detect_records
+from frcnn.inference.trained import open_run
+from frcnn.progress import silent
+from frcnn.reports.tables import table
+
+SHARE = 0.05
+OBJECTLAB = {"wrong_class": "swap", "missing": "overlooked", "loose": "badloc"}
+Boxes = list[tuple[int, np.ndarray]]  # each an image's index and a box
+
+
+def plant(records: Sequence[Record], kind: str, num_classes: int, seed: int) -> tuple[list[Record], Boxes]:
+    """Another class at random, no label, or a box with each side moved out by 10 to 40% of its size."""
+    rng = np.random.default_rng(seed)
+    every = [(image, i) for image, each in enumerate(records) for i in np.flatnonzero(each.objects.scored)]
+    chosen = rng.permutation(np.array(every))[: round(SHARE * len(every))]
+    changed, planted = [], []
+    for image, record in enumerate(records):
+        own, objects = chosen[chosen[:, 0] == image, 1], record.objects
+        boxes, labels, kept = objects.boxes.copy(), objects.labels.copy(), np.ones(len(objects.boxes), bool)
+        if kind == "wrong_class":
+            labels[own] = (labels[own] + rng.integers(1, num_classes, len(own))) % num_classes
+        elif kind == "loose":
+            sides = np.tile(boxes[own, 2:] - boxes[own, :2], 2) * [-1, -1, 1, 1]
+            moved = boxes[own] + sides * rng.uniform(0.1, 0.4, sides.shape)
+            boxes[own] = moved.clip(0, [record.width, record.height] * 2)
+        else:
+            kept[own] = False
+        columns = (column[kept] for column in (boxes, labels, *objects[2:-1]))
+        changed.append(replace(record, objects=Objects(*columns)._replace(dont_care=objects.dont_care)))
+        planted += [(image, box) for box in boxes[own]]
+    return changed, planted
+
+
+def ours(records: Sequence[Record], results: Sequence[Result], num_classes: int, kind: str | None) -> Boxes:
+    index = {record.id: image for image, record in enumerate(records)}
+    return [
+        (index[record.id], result.boxes[detection] if position < 0 else record.objects.boxes[position])
+        for record, result, found, _, position, detection in find_suspects(records, results, num_classes)
+        if kind in (None, found)
+    ]
+
+
+def objectlab(
+    records: Sequence[Record], results: Sequence[Result], num_classes: int, kind: str, **options: float
+) -> Boxes:
+    rank = importlib.import_module("cleanlab.object_detection.rank")
+    labels = [{"bboxes": each.objects.boxes, "labels": each.objects.labels} for each in records]
+    rows = [
+        [np.column_stack(result[:2])[result.labels == label] for label in range(num_classes)]
+        for result in results
+    ]
+    qualities = getattr(rank, f"compute_{OBJECTLAB[kind]}_box_scores")(
+        labels=labels, predictions=rows, **options
+    )
+    boxes = [np.concatenate(each)[:, :4] for each in rows]
+    scored = [
+        (quality, image, box)
+        for image, own in enumerate(boxes if kind == "missing" else [each["bboxes"] for each in labels])
+        for quality, box in zip(qualities[image], own, strict=True)
+        if not np.isnan(quality)
+    ]
+    return [(image, box) for _, image, box in sorted(scored, key=lambda row: row[0])]
+
+
+def precision(ranked: Boxes, planted: Boxes, kind: str) -> float:
+    """Among as many suspects as were planted. A missing label is found by a box that covers it."""
+    least = 0.5 if kind == "missing" else 0.999
+    top = ranked[: len(planted)]
+    found = [
+        any(image == at and overlaps(box[None], other[None]).item() >= least for at, other in top)
+        for image, box in planted
+    ]
+    return sum(found) / len(planted)
+
+
+def measure(records: Sequence[Record], results: Sequence[Result], num_classes: int, seeds: range) -> str:
+    figures: dict[str, list[list[float]]] = defaultdict(list)
+    kinds = [kind for kind in OBJECTLAB if num_classes > 1 or kind != "wrong_class"]
+    for kind in kinds:
+        trials = defaultdict(list)
+        for seed in seeds:
+            changed, planted = plant(records, kind, num_classes, seed)
+            rankings = {
+                "frcnn, that kind": ours(changed, results, num_classes, kind),
+                "frcnn, all kinds": ours(changed, results, num_classes, None),
+            }
+            if importlib.util.find_spec("cleanlab"):
+                rankings["ObjectLab"] = objectlab(changed, results, num_classes, kind)
+                key = f"{'low' if kind == 'loose' else 'high'}_probability_threshold"
+                for score in (0.2, 0.3, 0.4, 0.5, 0.6):
+                    name = f"ObjectLab from {score}"
+                    rankings[name] = objectlab(changed, results, num_classes, kind, **{key: score})
+            for name, ranked in rankings.items():
+                trials[name].append(precision(ranked, planted, kind))
+        for name, values in trials.items():
+            figures[name].append(values)
+    rows = [[name, *(f"{np.mean(v):.2f} ± {np.std(v):.2f}" for v in row)] for name, row in figures.items()]
+    return table([f"{len(planted)} planted", *kinds], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("overrides", nargs="*")
+    args = parser.parse_args()
+    _, engine, dataset = open_run(args.run, args.overrides, silent)
+    images = dataset.splits["val"].records
+    print(measure(images, detect_records(engine, images), engine.model.num_classes, range(10)))
