@@ -17,7 +17,7 @@ augment:
 model:
   backbone: convnext_pico.d1_in1k
   fpn_channels: 128
-  fpn_norm: true
+  normalise: true
 
 anchors: auto
 
@@ -41,6 +41,7 @@ roi_head:
   norm: true
   shared_box: true
   cascade: [0.6]
+  backbone_logits: true
   iou_targets: true
 
 detection:

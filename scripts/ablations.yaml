@@ -10,9 +10,10 @@ datasets:
 variants:
   custom: ""
   iou_matching: anchor_target.matching=iou anchor_target.samples=256
+  no_backbone_logits: roi_head.backbone_logits=false
   no_cascade: roi_head.cascade=[]
   no_iou_targets: roi_head.iou_targets=false
-  no_norms: model.fpn_norm=false roi_head.norm=false
+  no_norms: model.normalise=false roi_head.norm=false
   random_rois: proposal_target.jittered_copies=0 proposal_target.by_object=false
   one_lr: train.lr=0.0002 train.backbone_lr=1 train.layer_decay=1
   no_ema: train.ema=null

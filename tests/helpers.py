@@ -31,7 +31,7 @@ TINY = [
     "eval.pictures=1",
 ]
 RECIPE = [  # the parts that custom.yaml switches on
-    *("model.fpn_norm=true", "anchor_target.matching=nearest"),
+    *("model.normalise=true", "roi_head.backbone_logits=true", "anchor_target.matching=nearest"),
     *("proposal_target.by_object=true", "proposal_target.jittered_copies=2"),
     *(
         "roi_head.norm=true",

@@ -39,10 +39,19 @@ class Model(Section):
     """Build a feature pyramid. Without one, the backbone's map at the one anchor stride is used."""
     fpn_channels: Count = 256
     """The pyramid's width."""
-    fpn_norm: bool = False
-    """Normalise the backbone's maps, with each channel standardised on the training images when pretrained."""
+    normalise: bool = False
+    """LayerNorm on the backbone's maps. When pretrained, each channel is then standardised on the data."""
     fpn_top: Literal["subsample", "conv"] = "subsample"
     """Levels above the backbone's last are every second cell of the one below, or strided convolutions."""
+
+    @model_validator(mode="before")  # TEMPORARY
+    @classmethod
+    def _draft(cls, value):
+        return (
+            {{"fpn_norm": "normalise"}.get(k, k): v for k, v in value.items()}
+            if isinstance(value, dict)
+            else value
+        )
 
     @property
     def norm_is_frozen(self) -> bool:
@@ -89,6 +98,8 @@ class RoiHead(Section):
     """LayerNorm after each `mlp` layer."""
     cascade: Many[Fraction] = ()
     """Each entry adds a pass of the same head over its own boxes, with that foreground IoU."""
+    backbone_logits: bool = False
+    """Add to the class logits a linear classifier of the backbone's last two maps under the RoI."""
     iou_targets: bool = False
     """A foreground RoI's score learns the IoU of its refined box, and not 1."""
     shared_box: bool = False

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from frcnn.errors import UserError
+from frcnn.models.cell_norm import CellNorm
 from frcnn.models.graph import parameters_behind
 
 PROBE_SIZE = (128, 192)
@@ -19,10 +20,13 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, body: nn.Module, pyramid: bool, frozen_stages: int | None) -> None:
+    def __init__(
+        self, body: nn.Module, pyramid: bool, frozen_stages: int | None, normalised_from: int | None = None
+    ) -> None:
         """`body` maps normalised images `[B, 3, H, W]` to a list of feature maps, the finest first.
 
-        A `frozen_stages` of None freezes up to two, as far as stride 4.
+        A `frozen_stages` of None freezes up to two, as far as stride 4. The maps from the stride
+        `normalised_from` on go through a `CellNorm`.
         """
         super().__init__()
         self.body = body.eval()
@@ -43,6 +47,8 @@ class Backbone(nn.Module):
         self.channels = {
             stride: maps.shape[1] for stride, maps in self._by_stride(stages, *PROBE_SIZE).items()
         }
+        normalised = [stride for stride in self.channels if normalised_from and stride >= normalised_from]
+        self.norms = nn.ModuleDict({str(stride): CellNorm(self.channels[stride]) for stride in normalised})
         self._freeze(stages, frozen_stages)
 
     def forward(self, images: Tensor, image_sizes: Tensor) -> dict[int, Tensor]:
@@ -52,7 +58,8 @@ class Backbone(nn.Module):
         in_x = torch.arange(width, device=images.device) < image_sizes[:, 1:]
         inside = in_y[:, :, None, None] & in_x[:, None, :, None]
         normalised = (images - self.mean) / self.std * inside
-        return self._by_stride(self._stages(normalised.permute(0, 3, 1, 2)), height, width)
+        maps = self._by_stride(self._stages(normalised.permute(0, 3, 1, 2)), height, width)
+        return maps | {int(stride): norm(maps[int(stride)]) for stride, norm in self.norms.items()}
 
     def _stages(self, images: Tensor) -> Sequence[Tensor]:
         stages = self.body(images)

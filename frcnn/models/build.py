@@ -25,7 +25,7 @@ from frcnn.models.losses import SmoothL1, giou_loss
 from frcnn.models.matching import FocalMatching, Matching, NearestMatching, SampledMatching
 from frcnn.models.parts import HeadInputs, Parts
 from frcnn.models.retinanet import RetinaNet
-from frcnn.models.roi_head import BoxHead, Pooler, RoIHead
+from frcnn.models.roi_head import BackboneClassifier, BoxHead, Pooler, RoIHead
 from frcnn.models.rpn_head import RpnHead
 from frcnn.models.timm_models import TimmModel
 from frcnn.models.towers import Towers
@@ -81,7 +81,7 @@ def build_detector(
         model = FasterRCNN(
             RpnHead(channels, config.rpn.channels or channels, shapes, _prior(config), weights),
             parts.proposal_layer or from_sections(ProposalLayer, config.proposal),
-            _roi_head(config, source, channels, num_classes, parts),
+            _roi_head(config, source, backbone, channels, num_classes, parts),
             config.rpn.sampled_backward and not config.matches_freely and parts.matching is None,
             **shared,
         )
@@ -114,6 +114,7 @@ def output_layers(config: Config) -> dict[str, OutputRows]:
     return {
         "rpn_head.predict": OutputRows(True, False, (1.0, *weights)),
         "roi_head.classify": OutputRows(False, True, background=True),
+        "roi_head.classify_backbone": OutputRows(False, True, background=True),
         "roi_head.regress": OutputRows(False, not head.shared_box, head.box_weights),
     }
 
@@ -125,12 +126,12 @@ def _features(config: Config, source: TimmModel, own: nn.Module | None) -> tuple
         raise UserError("model.fpn: false gives one feature map. Set anchors.strides to one, such as [16].")
     body = source.feature_extractor(None if settings.fpn else strides[0]) if own is None else deepcopy(own)
     frozen = settings.frozen_stages if settings.pretrained and own is None else settings.frozen_stages or 0
-    backbone = Backbone(body, settings.fpn, frozen)
+    backbone = Backbone(body, settings.fpn, frozen, min(16, strides[0]) if settings.normalise else None)
     if settings.fpn:
         width = settings.fpn_channels
         return (
             backbone,
-            FeaturePyramid(backbone.channels, strides, width, settings.fpn_top, settings.fpn_norm),
+            FeaturePyramid(backbone.channels, strides, width, settings.fpn_top),
             width,
         )
     if strides[0] not in backbone.channels:
@@ -175,7 +176,9 @@ def _matching(config: Config, parts: Parts) -> Matching:
     return SampledMatching(layer, box_loss or SmoothL1(config.rpn.box_beta))
 
 
-def _roi_head(config: Config, source: TimmModel, channels: int, num_classes: int, parts: Parts) -> RoIHead:
+def _roi_head(
+    config: Config, source: TimmModel, backbone: Backbone, channels: int, num_classes: int, parts: Parts
+) -> RoIHead:
     settings, strides = config.roi_head, _roi_strides(config)
     sampler = parts.sampler or (sample_by_object if config.proposal_target.by_object else sample_randomly)
     layer = parts.proposal_target_layer or from_sections(
@@ -193,6 +196,9 @@ def _roi_head(config: Config, source: TimmModel, channels: int, num_classes: int
         "shared_box": settings.shared_box,
         "iou_targets": settings.iou_targets,
         "objectness_weight": config.detection.objectness_weight,
+        "classify_backbone": BackboneClassifier(backbone.channels, num_classes)
+        if settings.backbone_logits
+        else None,
     }
     head = CascadeHead(settings.cascade, **arguments) if settings.cascade else BoxHead(**arguments)
     if isinstance(parts.roi_head, nn.Module):

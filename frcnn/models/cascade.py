@@ -9,8 +9,7 @@ from torch import Tensor
 
 from frcnn import boxes
 from frcnn.models.losses import Losses
-from frcnn.models.roi_head import BoxHead, Candidates
-from frcnn.ops.table import FeatureTable
+from frcnn.models.roi_head import BoxHead, Candidates, Features
 from frcnn.stages.proposal import Proposals
 from frcnn.tensors import Batch
 
@@ -21,27 +20,27 @@ class CascadeHead(BoxHead):
         super().__init__(**box_head)
         self.ious = ious
 
-    def losses(self, table: FeatureTable, proposals: Proposals, batch: Batch) -> Losses:
+    def losses(self, features: Features, proposals: Proposals, batch: Batch) -> Losses:
         targets, served, stats = self.proposal_target_layer(proposals, batch.gt, batch.seeds)
-        logits, deltas = self(table, targets.rois)
+        logits, deltas = self(features, targets.rois)
         passes, sampled = [self.loss_terms(logits, deltas, targets)], targets.valid
         for iou in self.ious:
             rois = self._next_rois(targets.rois, logits, deltas, batch.sizes)
             stricter = replace(self.proposal_target_layer, positive_iou=iou, negative_iou=iou)
             targets = stricter.label(rois, sampled, batch.gt)
-            logits, deltas = self(table, rois)
+            logits, deltas = self(features, rois)
             passes.append(self.loss_terms(logits, deltas, targets))
         terms = {name: torch.stack([each[name] for each in passes]).mean() for name in passes[0]}
         return Losses(terms, {"proposal_target": stats}, served)
 
-    def detect(self, table: FeatureTable, proposals: Proposals, image_sizes: Tensor) -> Candidates:
+    def detect(self, features: Features, proposals: Proposals, image_sizes: Tensor) -> Candidates:
         """The boxes are the last pass's, and the probabilities the mean of all passes'."""
         rois = proposals.boxes
-        logits, deltas = self(table, rois)
+        logits, deltas = self(features, rois)
         total = logits.softmax(-1)
         for _ in self.ious:
             rois = self._next_rois(rois, logits, deltas, image_sizes)
-            logits, deltas = self(table, rois)
+            logits, deltas = self(features, rois)
             total = total + logits.softmax(-1)
         scores = self.scores(total / (1 + len(self.ious)), proposals)
         return Candidates.of(proposals, self.refine(rois, deltas), scores)

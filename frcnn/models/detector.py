@@ -54,9 +54,12 @@ class Detector(nn.Module, ABC):
         return self.trace(images, image_sizes, from_anchors=False).filtered.detections
 
     def features(self, images: Tensor, image_sizes: Tensor) -> tuple[dict[int, Tensor], AnchorGrid]:
-        maps = self.fpn(self.backbone(images, image_sizes))
-        map_sizes = [maps[stride].shape[2:] for stride in self.anchor_generator.strides]
-        return maps, self.anchor_generator(map_sizes, images.device)
+        return self.pyramid(self.backbone(images, image_sizes))
+
+    def pyramid(self, backbone_maps: dict[int, Tensor]) -> tuple[dict[int, Tensor], AnchorGrid]:
+        maps = self.fpn(backbone_maps)
+        levels = [maps[stride] for stride in self.anchor_generator.strides]
+        return maps, self.anchor_generator([level.shape[2:] for level in levels], levels[0].device)
 
     def train(self, mode: bool = True) -> Self:
         """A frozen BatchNorm keeps its statistics too."""

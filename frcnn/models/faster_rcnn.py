@@ -10,7 +10,7 @@ from frcnn.anchors.grid import AnchorGrid
 from frcnn.models.detector import Detector
 from frcnn.models.losses import Losses
 from frcnn.models.matching import Dense
-from frcnn.models.roi_head import RoIHead
+from frcnn.models.roi_head import Features, RoIHead
 from frcnn.models.rpn_head import RpnHead
 from frcnn.ops.table import make_table
 from frcnn.stages.proposal import ProposalLayer
@@ -33,7 +33,8 @@ class FasterRCNN(Detector):
         self.sampled_backward = sampled_backward
 
     def losses(self, batch: Batch, num_objects: Tensor) -> Losses:
-        maps, grid = self.features(batch.images, batch.sizes)
+        backbone_maps = self.backbone(batch.images, batch.sizes)
+        maps, grid = self.pyramid(backbone_maps)
         table = make_table(maps)
 
         # The RPN predicts at every anchor, and the proposal layer keeps the best boxes.
@@ -47,7 +48,7 @@ class FasterRCNN(Detector):
         rpn = self.matching(dense, batch, num_objects)
 
         # The head's proposal target layer picks the RoIs that it learns from.
-        head = self.roi_head.losses(table, proposals, batch)
+        head = self.roi_head.losses(Features(table, backbone_maps), proposals, batch)
 
         return Losses(
             {f"rpn_{name}": loss for name, loss in rpn.terms.items()} | head.terms,
@@ -57,10 +58,12 @@ class FasterRCNN(Detector):
 
     @torch.no_grad()
     def trace(self, images: Tensor, image_sizes: Tensor, from_anchors: bool = True) -> Trace:
-        maps, grid = self.features(images, image_sizes)
+        backbone_maps = self.backbone(images, image_sizes)
+        maps, grid = self.pyramid(backbone_maps)
         dense = self.at_anchors(maps, grid)
         proposals = self.proposal_layer(dense.logits[..., 0], dense.deltas, grid, image_sizes, training=False)
-        candidates, origins = self.roi_head.detect(make_table(maps), proposals, image_sizes)
+        features = Features(make_table(maps), backbone_maps)
+        candidates, origins = self.roi_head.detect(features, proposals, image_sizes)
         first = {"anchors": dense.anchors_and_boxes(image_sizes)} if from_anchors else {}
         return Trace(first | proposals.steps, origins, self.detection_layer(candidates, image_sizes))
 

@@ -17,7 +17,6 @@ class FeaturePyramid(nn.Module):
         strides: Collection[int],
         channels: int,
         top: str,
-        norm: bool = False,
     ) -> None:
         """`in_channels` gives the backbone's width at each stride, and `strides` the levels wanted.
 
@@ -43,7 +42,6 @@ class FeaturePyramid(nn.Module):
             {str(s): nn.Conv2d(width, channels, 1) for s, width in in_channels.items() if s >= finest}
         )
         self.output = nn.ModuleDict({str(s): nn.Conv2d(channels, channels, 3, padding=1) for s in sources})
-        self.norms = nn.ModuleDict({key: CellNorm(in_channels[int(key)]) for key in self.lateral if norm})
         for name, parameter in self.named_parameters():
             if name.endswith("weight"):
                 nn.init.kaiming_uniform_(parameter, a=1)
@@ -51,7 +49,6 @@ class FeaturePyramid(nn.Module):
                 nn.init.zeros_(parameter)
 
     def forward(self, maps: Mapping[int, Tensor]) -> dict[int, Tensor]:
-        maps = {**maps, **{int(key): norm(maps[int(key)]) for key, norm in self.norms.items()}}
         levels: dict[int, Tensor] = {}
         merged = None
         for key in reversed(list(self.lateral)):
@@ -78,37 +75,6 @@ class OneLevel(nn.Module):
 
     def forward(self, maps: Mapping[int, Tensor]) -> dict[int, Tensor]:
         return {self.stride: maps[self.stride]}
-
-
-class CellNorm(nn.Module):
-    """LayerNorm over each cell's channels, and then a fixed mean of 0 and deviation of 1 for each channel.
-
-    A ConvNeXt keeps large constants in a few channels. Left in, they drown the rest, and the layers after
-    them learn slowly.
-    """
-
-    scale: Tensor
-    shift: Tensor
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.register_buffer("scale", torch.ones(channels))
-        self.register_buffer("shift", torch.zeros(channels))
-
-    def forward(self, maps: Tensor) -> Tensor:
-        cells = maps.permute(0, 2, 3, 1)
-        return F.layer_norm(cells, self.scale.shape, self.scale, self.shift).permute(0, 3, 1, 2)
-
-    def calibrate(self, cells: Tensor) -> None:
-        """From `[cells, C]` of real images. A channel that is idle in these is not amplified without limit."""
-        deviation, mean = torch.std_mean(F.layer_norm(cells, self.scale.shape), dim=0, correction=0)
-        self.scale.copy_(1 / (deviation + 0.02).clamp(min=max(0.1, float(deviation.median()) / 2)))
-        self.shift.copy_(-mean * self.scale)
-
-    def _load_from_state_dict(self, state, prefix, *args):  # TEMPORARY
-        state.setdefault(prefix + "scale", self.scale)
-        state.setdefault(prefix + "shift", self.shift)
-        super()._load_from_state_dict(state, prefix, *args)
 
 
 def _upsampled(coarse: Tensor, like: Tensor) -> Tensor:

@@ -4,20 +4,28 @@ B images, R RoIs per image, P bins per side, C channels, K classes.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from frcnn import boxes
 from frcnn.models.losses import BoxLoss, Losses, Regression, average
 from frcnn.ops.roi_align import roi_align
-from frcnn.ops.table import FeatureTable
+from frcnn.ops.table import FeatureTable, make_table
 from frcnn.stages.proposal import Proposals
 from frcnn.stages.proposal_target import ProposalTargetLayer, RoiTargets
 from frcnn.tensors import Batch, Detections
+
+
+class Features(NamedTuple):
+    """What a head can pool from."""
+
+    pyramid: FeatureTable
+    backbone: Mapping[int, Tensor]  # [B, C, h, w] by stride
 
 
 class Candidates(NamedTuple):
@@ -37,10 +45,10 @@ class RoIHead(nn.Module, ABC):
     """The second stage, in two halves."""
 
     @abstractmethod
-    def losses(self, table: FeatureTable, proposals: Proposals, batch: Batch) -> Losses: ...
+    def losses(self, features: Features, proposals: Proposals, batch: Batch) -> Losses: ...
 
     @abstractmethod
-    def detect(self, table: FeatureTable, proposals: Proposals, image_sizes: Tensor) -> Candidates: ...
+    def detect(self, features: Features, proposals: Proposals, image_sizes: Tensor) -> Candidates: ...
 
 
 @dataclass(frozen=True)
@@ -52,8 +60,28 @@ class Pooler:
     sampling_ratio: int = 2
     aligned: bool = True
 
-    def __call__(self, table: FeatureTable, rois: Tensor) -> Tensor:
-        return roi_align(table, rois, self.strides, self.size, self.sampling_ratio, self.aligned)
+    def __call__(self, features: Features, rois: Tensor) -> Tensor:
+        return roi_align(features.pyramid, rois, self.strides, self.size, self.sampling_ratio, self.aligned)
+
+
+class BackboneClassifier(nn.Linear):
+    """Class logits straight from the backbone's last two maps, averaged over each RoI.
+
+    The pretrained features tell classes apart from the start, long before a new pyramid and trunk do.
+    """
+
+    def __init__(self, channels: Mapping[int, int], num_classes: int) -> None:
+        strides = sorted(channels)[-2:]
+        super().__init__(sum(channels[stride] for stride in strides), num_classes + 1, bias=False)
+        self.strides = strides
+        nn.init.zeros_(self.weight)
+
+    def logits(self, maps: Mapping[int, Tensor], rois: Tensor) -> Tensor:
+        """`[B, R, 1 + K]`. The layer is linear, so it can come before the pooling, which is then narrow."""
+        stride, size = self.strides[0], maps[self.strides[0]].shape[2:]
+        cells = torch.cat([F.interpolate(maps[each], size).permute(0, 2, 3, 1) for each in self.strides], -1)
+        table = make_table({stride: self(cells).permute(0, 3, 1, 2)})
+        return roi_align(table, rois, [stride], bins=1, samples=3, aligned=True).flatten(2)
 
 
 class BoxHead(RoIHead):
@@ -71,6 +99,7 @@ class BoxHead(RoIHead):
         shared_box: bool = False,
         iou_targets: bool = False,
         objectness_weight: float = 0.0,
+        classify_backbone: BackboneClassifier | None = None,
     ) -> None:
         """`trunk` maps pooled RoIs `[B × R, P, P, C]` to vectors of `width`."""
         super().__init__()
@@ -80,19 +109,23 @@ class BoxHead(RoIHead):
         # PyTorch's default initialisation. The paper's far smaller one starves the trunk in short runs.
         self.classify = nn.Linear(width, num_classes + 1)
         self.regress = nn.Linear(width, 4 if shared_box else num_classes * 4)
+        self.classify_backbone = classify_backbone
 
-    def forward(self, table: FeatureTable, rois: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, features: Features, rois: Tensor) -> tuple[Tensor, Tensor]:
         """Logits `[B, R, 1 + K]`, background first, and deltas `[B, R, K, 4]`, or one box's for all."""
-        vectors = self.trunk(self.pooler(table, rois).flatten(0, 1)).unflatten(0, rois.shape[:2])
-        return self.classify(vectors).float(), self.regress(vectors).float().unflatten(-1, (-1, 4))
+        vectors = self.trunk(self.pooler(features, rois).flatten(0, 1)).unflatten(0, rois.shape[:2])
+        logits = self.classify(vectors).float()
+        if self.classify_backbone is not None:
+            logits = logits + self.classify_backbone.logits(features.backbone, rois)
+        return logits, self.regress(vectors).float().unflatten(-1, (-1, 4))
 
-    def losses(self, table: FeatureTable, proposals: Proposals, batch: Batch) -> Losses:
+    def losses(self, features: Features, proposals: Proposals, batch: Batch) -> Losses:
         targets, served, stats = self.proposal_target_layer(proposals, batch.gt, batch.seeds)
-        logits, deltas = self(table, targets.rois)
+        logits, deltas = self(features, targets.rois)
         return Losses(self.loss_terms(logits, deltas, targets), {"proposal_target": stats}, served)
 
-    def detect(self, table: FeatureTable, proposals: Proposals, image_sizes: Tensor) -> Candidates:
-        logits, deltas = self(table, proposals.boxes)
+    def detect(self, features: Features, proposals: Proposals, image_sizes: Tensor) -> Candidates:
+        logits, deltas = self(features, proposals.boxes)
         scores = self.scores(logits.softmax(-1), proposals)
         return Candidates.of(proposals, self.refine(proposals.boxes, deltas), scores)
 

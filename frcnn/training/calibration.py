@@ -1,4 +1,4 @@
-"""Measuring a pretrained backbone's channels on the training images, for `model.fpn_norm`."""
+"""Measuring a pretrained backbone's channels on the training images, for `model.normalise`."""
 
 from collections.abc import Sequence
 
@@ -10,19 +10,20 @@ from frcnn.config.input import Input
 from frcnn.data.images import record_pixels
 from frcnn.data.records import Record
 from frcnn.data.transforms import inference_samples, sample_pixels
+from frcnn.models.cell_norm import CellNorm
 from frcnn.models.detector import Detector
-from frcnn.models.fpn import FeaturePyramid
 
 IMAGES, SIDE = 12, 320  # the middle of so many images, at the input's scale
 
 
 @torch.no_grad()
 def calibrate(model: Detector, records: Sequence[Record], config: Input) -> None:
-    if isinstance(model.fpn, FeaturePyramid) and model.fpn.norms:
+    if norms := model.backbone.norms:
         crops = (_middle(record, config) for record in records[:: -(-len(records) // IMAGES)])
         maps = [model.eval().backbone(*crop) for crop in crops]
-        for stride, norm in model.fpn.norms.items():
-            norm.calibrate(torch.cat([each[int(stride)][0].flatten(1).T for each in maps]))  # type: ignore[operator]
+        for stride, norm in norms.items():
+            assert isinstance(norm, CellNorm)
+            norm.calibrate(torch.cat([each[int(stride)][0].flatten(1).T for each in maps]))
         model.train()
 
 

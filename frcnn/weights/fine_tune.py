@@ -16,7 +16,7 @@ from frcnn.weights.file import read_weights
 
 SHIFTING = (
     "model.norm_eps",
-    "model.fpn_norm",
+    "model.normalise",
     "roi_head.aligned",
 )  # these change what the same weights compute
 # The sections that shape the network. Anchors are in the pixels of the input, so its size goes with them.
@@ -84,7 +84,7 @@ def start_from(weights: Path, model: Detector, config: Config, classes: Sequence
         else:
             tensor.copy_(saved[key])
     model.load_state_dict(state)  # refreshes what is derived from the weights
-    if config.model.pretrained and (lost := [layer for layer in layers if layer.startswith("backbone.")]):
+    if config.model.pretrained and (lost := [layer for layer in layers if layer.startswith("backbone.body")]):
         raise UserError(
             f"train.init_from: {weights} has no weights for {lost[0]}. Use that run's model settings."
         )

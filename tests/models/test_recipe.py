@@ -9,13 +9,14 @@ import timm
 import torch
 from safetensors.torch import save_file
 from torch.utils._pytree import tree_map
-from torchvision.ops import generalized_box_iou_loss
+from torchvision.ops import generalized_box_iou_loss, roi_align
 
 import frcnn
 from frcnn.anchors.grid import AnchorGrid, GridLevel
 from frcnn.models.build import build_detector
 from frcnn.models.losses import Regression, giou_loss
 from frcnn.models.matching import Dense, NearestMatching
+from frcnn.models.roi_head import BackboneClassifier
 from frcnn.runtime import Runtime
 from frcnn.stages.nearest_anchors import NearestAnchorTargetLayer
 from frcnn.stages.proposal import Proposals
@@ -64,7 +65,7 @@ def test_a_score_learns_the_iou_of_its_refined_box():
 def test_a_cascade_refines_twice_and_joins_the_passes_and_the_objectness(shared, monkeypatch):
     head, seen = build_detector(tiny_config(*RECIPE, f"roi_head.shared_box={shared}"), 2).roi_head, []
 
-    def forward(table, rois):
+    def forward(features, rois):
         seen.append(rois.flatten().tolist())
         probabilities = [[0.3, 0.1, 0.6], [0.5, 0.1, 0.4]][len(seen) - 1]
         deltas = torch.tensor([[0.0, 0, 0, 0], [5, 0, 0, 0]])  # the second class moves by half its width
@@ -135,12 +136,20 @@ def test_a_pretrained_backbones_channels_reach_the_pyramid_standardised(devkit, 
     run = frcnn.train(
         devkit / "VOC2007", *TINY, *words, "train.steps=1", "train.lr=1e-9", out=tmp_path / "run"
     )
-    model, raw, normed = frcnn.load(run).model, [], []
+    backbone, maps = frcnn.load(run).model.backbone, []
     for sample in frcnn.dataset(devkit / "VOC2007").train:
         image = torch.from_numpy(sample.image[None])
-        maps = model.backbone(image, torch.tensor([image.shape[1:3]]))[4].detach()
-        raw.append(maps[0].flatten(1))
-        normed.append(model.fpn.norms["4"](maps)[0].flatten(1))
-    assert torch.cat(raw, 1).mean(1)[0] > 5
-    deviation, mean = torch.std_mean(torch.cat(normed, 1), dim=1)
+        maps.append(backbone(image, torch.tensor([image.shape[1:3]]))[4][0].detach().flatten(1))
+    assert backbone.norms["4"].shift[0] < -5
+    deviation, mean = torch.std_mean(torch.cat(maps, 1), dim=1)
     assert mean.abs().max() < 0.4 and 0.6 < deviation.median() < 1.2
+
+
+def test_the_backbones_logits_are_a_linear_classifier_of_its_pooled_maps():
+    maps = {stride: torch.randn(2, 3 + stride // 16, 64 // stride, 96 // stride) for stride in (8, 16, 32)}
+    classifier, rois = BackboneClassifier({8: 3, 16: 4, 32: 5}, 2), random_batch().gt.boxes
+    assert not classifier.logits(maps, rois).any()
+    torch.nn.init.normal_(classifier.weight)
+    joined = torch.cat([maps[16], maps[32].repeat_interleave(2, 2).repeat_interleave(2, 3)], dim=1)
+    pooled = roi_align(joined, list(rois), 1, 1 / 16, 3, aligned=True).view(2, -1, 9)
+    torch.testing.assert_close(classifier.logits(maps, rois), pooled @ classifier.weight.T)

@@ -1,0 +1,36 @@
+"""The normalisation of a backbone's maps."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class CellNorm(nn.Module):
+    """LayerNorm over each cell's channels, and then a fixed mean of 0 and deviation of 1 for each channel.
+
+    A ConvNeXt keeps large constants in a few channels. Left in, they drown the rest, and the layers after
+    them learn slowly.
+    """
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.ones(channels))
+        self.register_buffer("shift", torch.zeros(channels))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        cells = maps.permute(0, 2, 3, 1)
+        return F.layer_norm(cells, self.scale.shape, self.scale, self.shift).permute(0, 3, 1, 2)
+
+    def calibrate(self, cells: Tensor) -> None:
+        """From its own uncalibrated output `[cells, C]`. An idle channel is amplified only so far."""
+        deviation, mean = torch.std_mean(cells, dim=0, correction=0)
+        self.scale.copy_(1 / (deviation + 0.02).clamp(min=max(0.1, float(deviation.median()) / 2)))
+        self.shift.copy_(-mean * self.scale)
+
+    def _load_from_state_dict(self, state, prefix, *args):  # TEMPORARY
+        state.setdefault(prefix + "scale", self.scale)
+        state.setdefault(prefix + "shift", self.shift)
+        super()._load_from_state_dict(state, prefix, *args)
