@@ -1,5 +1,4 @@
 # The recipe of custom_large.yaml on COCO 2017, for 12 epochs. It has not been trained to the end.
-# Score it with detection.max_detections=100 for the official metric.
 # data.root holds annotations/, train2017/ and val2017/, from https://cocodataset.org/#download
 base: custom_large.yaml
 auto: false
@@ -11,6 +10,9 @@ data:
 
 input:
   short_side: 800
+
+detection:
+  max_detections: 100
 
 train:
   steps: 90000

@@ -93,12 +93,9 @@ def raised_limits(config: Config, objects: int) -> dict[str, int]:
         "proposal.post_nms_test": max(4 * objects, min(8 * objects, CLASSIC_PRE_NMS // 4)),
         "detection.max_detections": 1.5 * objects,
     }
-    # The published recipes keep their own limits. Those of custom.yaml are only a start.
-    fixed = (
-        config.stated()
-        if config.anchor_target.matching == "nearest"
-        else config.model_dump(exclude_unset=True)
-    )
+    fixed = config.model_dump(exclude_unset=True)
+    if config.anchor_target.matching == "nearest":  # custom.yaml's numbers of proposals are only a start
+        fixed["proposal"] = config.stated().get("proposal", {})
     raised = {}
     for key, count in wanted.items():
         section_name, name = key.split(".")
