@@ -23,7 +23,7 @@ CUDA = torch.device("cuda")
 
 def gpu_trainer(*overrides):
     torch.manual_seed(0)
-    config = tiny_config("device=cuda", *overrides)
+    config = tiny_config("device=cuda", "train.cuda_graphs=true", *overrides)
     return Trainer(build_detector(config, 3), config, choose_runtime(config), 100)
 
 

@@ -9,9 +9,13 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from torchvision.tv_tensors import BoundingBoxes
 
 import frcnn
-from frcnn.data.sample_records import transformed
+from frcnn.data.images import record_pixels
+from frcnn.data.own_data import for_training
+from frcnn.data.sample_records import in_memory, transformed
+from frcnn.progress import silent
 from tests.helpers import COLORS, ROOT, TINY, paint, record, scenes, write_images, write_voc
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
@@ -183,3 +187,43 @@ def test_a_bad_sample_is_named_before_a_run_is_made(change, message, tmp_path):
     with pytest.raises(frcnn.UserError, match=rf"train\[1\]: .*{message}"):
         frcnn.train("custom", *QUICK, data=frcnn.Data(items, None, [*COLORS]), out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_boxes_that_state_their_format_are_converted():
+    boxes = BoundingBoxes([[10, 10, 40, 30]], format="XYWH", canvas_size=(64, 64))
+    found = in_memory([np.zeros((64, 64, 3), np.uint8), boxes, [0]], "x", 1, frcnn.config.Config().input)
+    assert found.objects.boxes.tolist() == [[10, 10, 50, 40]]
+
+
+def test_deep_samples_get_one_scale_that_keeps_their_contrast():
+    def frame(ground):
+        values = np.full((64, 64), ground, np.uint16)
+        values[10:40, 10:40] = 8460
+        return frcnn.Sample(values, [[10, 10, 40, 40]], [0])
+
+    dataset = for_training(
+        frcnn.Data([frame(8080), frame(8090)], [], ["warm"]), frcnn.config.Config(), silent
+    )
+    assert dataset.overrides == ("input.pixel_range=[8080.0,8460.0]",)
+    assert [
+        record_pixels(each)[[0, 20], [0, 20], 0].tolist() for each in dataset.splits["train"].records
+    ] == [
+        [0, 255],
+        [7, 255],
+    ]
+
+
+def test_the_holdout_of_a_dataset_with_its_own_generator_is_found_again(tmp_path):
+    class Noise:
+        rng = np.random.default_rng(0)
+
+        def __len__(self):
+            return 10
+
+        def __getitem__(self, index):
+            image = self.rng.integers(0, 256, (6, 6, 3), dtype=np.uint8).repeat(10, 0).repeat(10, 1)
+            return frcnn.Sample(image, [[5, 5, 30, 30]], [0])
+
+    data = frcnn.Data(Noise(), None, ["a"])
+    metrics = frcnn.evaluate(frcnn.train("custom", *QUICK, data=data, out=tmp_path / "run"), data=data)
+    assert (metrics["split"], metrics["images"]) == ("holdout", 2)

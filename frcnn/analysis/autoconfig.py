@@ -94,7 +94,7 @@ def raised_limits(config: Config, objects: int) -> dict[str, int]:
         "detection.max_detections": 1.5 * objects,
     }
     fixed = config.model_dump(exclude_unset=True)
-    if config.anchor_target.matching == "nearest":  # custom.yaml's numbers of proposals are only a start
+    if config.detection.objectness_weight:  # as in custom.yaml, whose few proposals are only a start
         fixed["proposal"] = config.stated().get("proposal", {})
     raised = {}
     for key, count in wanted.items():

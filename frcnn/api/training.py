@@ -33,6 +33,8 @@ def train(
     """
     started = time.monotonic()
     settings, folder, name = _settings(config, overrides, optional_path(out), resume)
+    if data is not None and settings.stated().get("data", {}).get("root"):
+        raise UserError("Both a dataset's path and data= were given. Leave one of them out.")
 
     from frcnn.training import loop
 
@@ -62,6 +64,8 @@ def _settings(
     """The config, the run's folder if it is known, and the name for a new one."""
     if isinstance(source, Mapping):
         return load_config(source, overrides), out, "run"
+    if isinstance(source, Data):
+        raise UserError("Pass your own data by name, as in frcnn.train(data=data).")
     path = as_path(source)
     run = RunFolder(path if path.is_dir() else path.parent)
     name = path.resolve().name if path.is_dir() else path.stem
@@ -86,6 +90,8 @@ def _continued(run: RunFolder, overrides: Sequence[str]) -> Config:
     settings["seed"] += 1
     settings["train"] |= {"minutes": None, "replans": []}
     settings["eval"] |= {"every": None}
+    if any(word.partition("=")[0].strip() == "data.root" for word in overrides):
+        settings["input"]["pixel_range"] = None  # which belongs to the data
     start = {"train": {"init_from": str(find_weights(run.path))}}
     return override_config(
         from_layers([Layer(settings, False), Layer(start, True)], str(run.config)), overrides

@@ -35,9 +35,16 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
 
     After a dataset's path, `overrides` may name more datasets.
     """
+    if wrong := [each for each in overrides if not isinstance(each, str | PathLike)]:
+        raise UserError(f'A setting is a string such as "train.epochs=9", not a {type(wrong[0]).__name__}.')
     if isinstance(source, Mapping):
         name = "the config"
         layers = _with_bases(Layer(_as_tree(source), True), name, Path(), ())
+    elif not isinstance(source, str | PathLike):
+        raise UserError(
+            f"A config is a name, a path or a dict, not a {type(source).__name__}. "
+            "Give several datasets one after another."
+        )
     else:
         typed = Path(source).expanduser()
         path = typed if _is_dataset(typed) else _or_shipped(typed, typed)
@@ -222,7 +229,7 @@ def _parse_overrides(overrides: Sequence[str]) -> Tree:
                 if Path(key[:255]).is_dir()
                 else ""
             )
-            raise UserError(f"'{override}' is not key=value, such as train.lr=0.01 (with no spaces).{hint}")
+            raise UserError(f"'{override}' is not key=value, such as train.epochs=9 (with no spaces).{hint}")
         is_yaml = text.startswith(("[", "{")) or NULL.match(text)
         value = _parse_yaml(text, override) if is_yaml else text
         typed = _merge(typed, _nest(key, value), cancel_rivals=False)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -99,14 +100,23 @@ class Config(Section):
         return self
 
     def ignored_keys(self, usual: "Config") -> list[str]:
-        """Keys that the user set to something else than `usual` has, and that this detector never reads."""
-        one_stage = self.model.detector == "retinanet"
-        stated = self.stated()
+        """Keys that the user set to something else than `usual` has, and that this model never reads."""
+        one_stage, matching = self.model.detector == "retinanet", self.anchor_target.matching
+        unread = ["rpn.", "roi_head.", "proposal_target."] if one_stage else ["retinanet."]
+        if one_stage:
+            unread += ["detection.objectness_weight", *["anchor_target.matching"] * (matching == "nearest")]
+        if one_stage or matching != "nearest":
+            unread += ["anchor_target.nearest"]
+        if matching == "free_anchor" or (matching == "nearest" and not one_stage):
+            unread += [f"anchor_target.{key}" for key in ("positive_iou", "negative_iou", "promote_best")]
+            unread += ["rpn.box_beta"]
+        keys = [
+            f"{name}.{key}" for name, keys in self.stated().items() if isinstance(keys, dict) for key in keys
+        ]
         return [
-            f"{section}.{key}"
-            for section in (("rpn", "roi_head", "proposal_target") if one_stage else ("retinanet",))
-            for key in stated.get(section, ())
-            if getattr(getattr(self, section), key) != getattr(getattr(usual, section), key)
+            key
+            for key in keys
+            if key.startswith(tuple(unread)) and attrgetter(key)(self) != attrgetter(key)(usual)
         ]
 
     def with_absolute_paths(self) -> Self:

@@ -45,8 +45,8 @@ class Train(Section):
     """And a further factor for each sixth of the backbone nearer to the input."""
     beta2: Annotated[float, Field(ge=0, lt=1)] = 0.999
     """AdamW's β2."""
-    cuda_graphs: bool = True
-    """On one GPU, replay the forward and backward passes as [CUDA graphs](performance.md#on-a-gpu)."""
+    cuda_graphs: bool = False
+    """On one GPU, replay both passes as [CUDA graphs](performance.md#on-a-gpu). It has never been run."""
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or AdamW's β1."""
     weight_decay: NonNegative | None = None

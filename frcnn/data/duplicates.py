@@ -69,6 +69,7 @@ def are_same(records: Sequence[Record], a: np.ndarray, b: np.ndarray, mirrored: 
     luma, chroma = (
         np.abs(a[key].astype(np.int16) - b[key]).reshape(len(a), -1).max(1) for key in ("luma", "chroma")
     )
+    chroma *= ~(_is_grey(a) | _is_grey(b))  # an export may have dropped the colour
     valid = (a["checksum"] > 0) & (b["checksum"] > 0)
     copy = valid & (luma <= NOISE) & (chroma <= NOISE)
     texture = np.minimum(texture_a, texture_b)
@@ -145,6 +146,10 @@ def _mirror(signatures: np.ndarray) -> np.ndarray:
         mirrored[key] = signatures[key][:, :, ::-1]
     mirrored["boxes"][..., ::2] = 65535 - signatures["boxes"][..., 2::-2]
     return mirrored
+
+
+def _is_grey(signatures: np.ndarray) -> np.ndarray:
+    return (signatures["chroma"] == 128).all(axis=(1, 2, 3))
 
 
 def _shows_objects(signatures: np.ndarray) -> np.ndarray:

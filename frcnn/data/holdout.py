@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from frcnn.data.files import checksum
 from frcnn.data.folder import name
 from frcnn.data.records import Record
+from frcnn.data.sample_records import SampleSource
 
 HeldOut = Mapping[str, tuple[str, int]]  # by image id, the file's name and checksum
 Group = Sequence[int]  # indices of records
@@ -19,6 +20,7 @@ def draw_holdout(records: Sequence[Record], groups: Sequence[Group], share: floa
 
     Where it can be avoided, no class loses its last training image, and the share is not all background.
     A group with most of the images, such as a single video, gives its last frames if the others are too few.
+    So does each group, where every one holds the last images of a class.
     """
     count = min(max(1, round(share * len(records))), len(records) - 1)
     classes = [set(record.objects.labels[record.objects.scored].tolist()) for record in records]
@@ -29,6 +31,9 @@ def draw_holdout(records: Sequence[Record], groups: Sequence[Group], share: floa
 
     def is_spare(group: Group) -> bool:
         return all(left[label] > images for label, images in labels_in(group).items())
+
+    def last_frames(group: Group, count: int) -> Group:
+        return sorted(group, key=lambda index: _natural_order(records[index].path or ""))[-count:]
 
     def draw(group: Group) -> bytes:
         return hashlib.sha256(ascii((seed, min(str(records[i].id) for i in group))).encode()).digest()
@@ -43,16 +48,21 @@ def draw_holdout(records: Sequence[Record], groups: Sequence[Group], share: floa
             left.subtract(labels_in(group))
     largest = max(groups, key=len)
     if 2 * total < count and 2 * len(largest) > len(records):
-        frames = sorted(largest, key=lambda index: _natural_order(records[index].path or ""))
-        chosen.append(frames[total - count :])
+        chosen.append(last_frames(largest, count - total))
     if sum(map(bool, classes)) > 1 and not any(map(labels_in, chosen)):
         with_objects = sorted(filter(labels_in, order), key=lambda group: (not is_spare(group), len(group)))
-        chosen[-1:] = with_objects[:1] or chosen[-1:]
+        clips = [group for group in with_objects if len(group) > 1]
+        if clips and not is_spare(with_objects[0]):  # as with one clip for each class
+            chosen += [
+                last_frames(group, min(max(1, round(share * len(group))), len(group) - 1)) for group in clips
+            ]
+        else:
+            chosen[-1:] = with_objects[:1] or chosen[-1:]
     return sorted(index for group in chosen or order[:1] for index in group)
 
 
 def remember(records: Sequence[Record]) -> HeldOut:
-    return {str(record.id): (name(record.path), checksum(record.path)) for record in records if record.path}
+    return {str(record.id): _identity(record) for record in records}
 
 
 def recognise(records: Sequence[Record], held_out: HeldOut) -> set[int]:
@@ -61,6 +71,8 @@ def recognise(records: Sequence[Record], held_out: HeldOut) -> set[int]:
     names = {file_name for file_name, _ in held_out.values()}
 
     def is_held_out(record: Record) -> bool:
+        if record.source:
+            return tuple(held_out.get(str(record.id), ())) == _identity(record)
         if record.path is None:
             return str(record.id) in held_out
         return name(record.path) in names and (name(record.path), checksum(record.path)) in files
@@ -73,6 +85,13 @@ def record_checksum(record: Record) -> int:
     content = record.source.checksum if record.source else checksum(str(record.path))
     frame = repr((content, record.height, record.width, record.orientation)).encode()
     return zlib.crc32(b"".join([frame, *(column.tobytes() for column in record.objects)]))
+
+
+def _identity(record: Record) -> tuple[str, int]:
+    """A caller's Dataset may give other pixels each time, so its items go by their index and its length."""
+    if isinstance(record.source, SampleSource):
+        return "", len(record.source.samples)
+    return name(str(record.path)), checksum(str(record.path))
 
 
 def _natural_order(path: str) -> str:

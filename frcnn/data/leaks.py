@@ -1,5 +1,6 @@
 """The gate that keeps the images that are scored apart from those that were trained on: docs/leaks.md."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
@@ -78,7 +79,9 @@ def gate_training(
     if seen and len(seen) == len(sides.val.records) and not allowed:
         cause = f"every image of '{split.name}' is, or looks the same as, an image that"
         if division is None and len(matches(sides.val, inherited.trained)) == len(seen):
-            problems.append(Problem(root, f"{cause} train.init_from trained on", WAYS_OUT, fatal=True))
+            problems.append(
+                Problem(root, f"{cause} train.init_from trained on or was picked by", WAYS_OUT, fatal=True)
+            )
         else:
             problems.append(Problem(root, f"{cause} is trained on", MARKED))
         allowed = True
@@ -155,7 +158,7 @@ def _settle(train: Images, val: Images, config: Config, inherited: History) -> _
     """Training gives way to validation, unless that takes most of it, as when a video was split at random."""
     leaks = _leaks(train, val)
     copies = sum(_name(train.records[index]) != _name(twin) for index, twin in leaks.items())
-    if max(1, copies) <= len(train.records) - len(leaks) or not leaks:
+    if not leaks or (max(1, copies) <= len(train.records) - len(leaks) and _keeps_classes(train, val, leaks)):
         return _Sides(train, val, False, leaks)
     unseen = val.without(matches(val, train.signatures))
     if 2 * len(unseen.records) >= len(val.records) and not _leaks(train, unseen):
@@ -176,7 +179,21 @@ def _hold_out(images: Images, config: Config, inherited: History) -> _Sides:
     chosen = draw_holdout(images.records, unseen or every, config.data.holdout, config.seed)
     train, val = images.without(chosen), images.subset(chosen)
     leaks = _leaks(train, val)
-    return _Sides(train, val, True, leaks if 2 * len(leaks) <= len(train.records) else {})
+    return _Sides(
+        train,
+        val,
+        True,
+        leaks if 2 * len(leaks) <= len(train.records) and _keeps_classes(train, val, leaks) else {},
+    )
+
+
+def _keeps_classes(train: Images, val: Images, leaks: Collection[int]) -> bool:
+    """Whether training keeps each class that it had in two images or more, besides validation's own files."""
+    scored = {record.path for record in val.records if record.path}
+    own = [record for record in train.records if record.path not in scored]
+    before = Counter(label for record in own for label in set(record.objects.labels.tolist()))
+    kept = {label for record in train.without(leaks).records for label in record.objects.labels.tolist()}
+    return all(label in kept or images < 2 for label, images in before.items())
 
 
 def _as_before(train: Images, val: Images, division: Division) -> _Sides:
@@ -192,6 +209,8 @@ def _as_before(train: Images, val: Images, division: Division) -> _Sides:
 def _leaks(images: Images, others: Images) -> dict[int, Record]:
     """The images that are among `others`, by their pixels, their source's name or their file."""
     leaks = {index: others.records[twin] for index, twin in matches(images, others.signatures).items()}
+    # A signature holds only a sample of the boxes, so a pair may match in one direction alone.
+    leaks |= {index: others.records[twin] for twin, index in matches(others, images.signatures).items()}
     for key in (source_name, lambda record: record.path):
         known = {key(record): record for record in others.records if key(record)}
         leaks |= {index: known[key(each)] for index, each in enumerate(images.records) if key(each) in known}

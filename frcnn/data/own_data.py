@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from frcnn.config import Config
+from frcnn.config import Config, override_config
+from frcnn.data.pixel_range import with_pixel_range
 from frcnn.data.problems import Problem
 from frcnn.data.records import Dataset, Record, Split
 from frcnn.data.sample_records import RecordSamples, SampleSource, index_sample
@@ -24,7 +25,9 @@ def as_data(dataset: Dataset, config: Config) -> Data:
 
 def for_training(data: Data, config: Config, progress: Progress) -> Dataset:
     _check(data)
-    given = {"train": data.train} | ({} if data.val is None else {"val": data.val})
+    if config.data.rename or config.data.drop:
+        raise UserError("data.rename and data.drop are for label files. Change the labels of your own data.")
+    given = {"train": data.train} | ({} if data.val is None or _has_no_val(data) else {"val": data.val})
     splits = {use: _split(samples, use, data.classes, config, progress) for use, samples in given.items()}
     records = [record for split in splits.values() for record in split.records]
     problems = [
@@ -35,13 +38,19 @@ def for_training(data: Data, config: Config, progress: Progress) -> Dataset:
     ]
     ranges = {record.pixel_range for record in records if record.pixel_range}  # of samples from a folder
     overrides = tuple(f"input.pixel_range=[{low!r},{high!r}]" for low, high in ranges)
-    return Dataset("python", [str(name) for name in data.classes], splits, False, problems, overrides)
+    dataset = Dataset("python", [str(name) for name in data.classes], splits, False, problems, overrides)
+    if config.input.pixel_range is None and not overrides:
+        fitted = with_pixel_range(dataset, config.input)
+        if fitted.overrides:  # the samples are read again, on that scale
+            again = for_training(data, override_config(config, fitted.overrides), progress)
+            return again._replace(problems=fitted.problems, overrides=fitted.overrides)
+    return dataset
 
 
 def for_scoring(data: Data, known: Mapping[str, int], config: Config, progress: Progress) -> Dataset:
     """Classes are matched by name with the `known` ones, a model's, which come first and keep their ids."""
     _check(data)
-    use, samples = ("train", data.train) if data.val is None else ("val", data.val)
+    use, samples = ("train", data.train) if data.val is None or _has_no_val(data) else ("val", data.val)
     classes = list(dict.fromkeys([*known, *map(str, data.classes)]))
     renumbered = np.array([classes.index(str(name)) for name in data.classes])
     records = [
@@ -52,6 +61,10 @@ def for_scoring(data: Data, known: Mapping[str, int], config: Config, progress: 
         raise UserError(f"data.{use} has no samples to score.")
     ids = [*known.values(), *(max(known.values()) + 1 + i for i in range(len(classes) - len(known)))]
     return Dataset("python", classes, {"val": Split(use, records, ids)}, False, [])
+
+
+def _has_no_val(data: Data) -> bool:
+    return isinstance(data.val, list | tuple) and not data.val
 
 
 def _check(data: Data) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
-from torch import Tensor
+from torch import Tensor, bfloat16
 
 from frcnn.config.input import Input
 from frcnn.data.images import MAX_PIXELS, OVER_THE_LIMIT, VIDEO_SUFFIXES, read_header, read_values
@@ -42,6 +42,16 @@ def as_pixels(image: object, config: Input) -> np.ndarray:
     return pixels
 
 
+def as_values(image: object, config: Input) -> np.ndarray:
+    """`as_pixels` before the values are scaled to 8 bits."""
+    if not isinstance(image, str | PathLike):
+        return _array_values(image, config)
+    try:
+        return _file_values(str(Path(image).expanduser()))
+    except BadFile as error:
+        raise UserError(f"{image}: {error.cause}.") from error
+
+
 def _file_values(path: str) -> np.ndarray:
     if Path(path).suffix.lower() in VIDEO_SUFFIXES:
         raise UserError(f"{path} is a video. Give its frames, or use `frcnn predict`.")
@@ -59,6 +69,8 @@ def _array_values(image: object, config: Input) -> np.ndarray:
         except OSError as error:
             raise UserError(f"The image cannot be read ({error}).") from error
         image = upright if upright.mode.startswith(("I", "F")) else upright.convert("RGBA")
+    if isinstance(image, Tensor) and image.dtype == bfloat16:  # which NumPy lacks
+        image = image.float()
     array = image.numpy(force=True) if isinstance(image, Tensor) else np.asarray(image)
     if array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
         array = array.transpose(1, 2, 0)  # channels first, as PyTorch has them

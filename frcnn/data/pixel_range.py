@@ -85,8 +85,8 @@ def _fit(records: Sequence[Record], problems: list[Problem]) -> PixelRange | Non
 
 
 def _levels(record: Record) -> _Levels:
-    assert record.path is not None
-    values = np.atleast_3d(read_values(record.path, record.orientation))[..., :3]
+    raw = record.source.values() if record.source else read_values(str(record.path), record.orientation)
+    values = np.atleast_3d(raw)[..., :3]
     boxes = record.clipped_boxes()[record.objects.usable]
     objects = []
     for x1, y1, x2, y2 in boxes[:: _stride(len(boxes), BOXES_SAMPLED)].round().astype(int).tolist():
@@ -95,7 +95,12 @@ def _levels(record: Record) -> _Levels:
         levels = np.concatenate([_quantiles(values[y1:y2, x1:x2], [0.05, 0.95]), ground])
         objects.append([levels.min(), levels.max()])
     scene = _quantiles(values, [0.001, 0.999])
-    return _Levels(record.path, values.dtype.kind in "ui", scene, np.array(objects).reshape(-1, 2))
+    return _Levels(
+        record.path or f"sample {record.id}",
+        values.dtype.kind in "ui",
+        scene,
+        np.array(objects).reshape(-1, 2),
+    )
 
 
 def _quantiles(values: np.ndarray, shares: list[float]) -> np.ndarray:

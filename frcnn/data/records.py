@@ -47,6 +47,9 @@ class Source(Protocol):
 
     def pixels(self) -> np.ndarray: ...
 
+    def values(self) -> np.ndarray:
+        """Before they are scaled to 8 bits."""
+
 
 @dataclass(frozen=True, slots=True)
 class Record:

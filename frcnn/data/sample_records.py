@@ -2,17 +2,19 @@
 
 import random
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
 import torch
+from torchvision.transforms.v2.functional import convert_bounding_box_format
+from torchvision.tv_tensors import BoundingBoxes, BoundingBoxFormat
 
 from frcnn.config.input import Input
 from frcnn.data.images import record_pixels
-from frcnn.data.pictures import as_pixels
+from frcnn.data.pictures import as_pixels, as_values
 from frcnn.data.records import NO_OBJECTS, Objects, Record
 from frcnn.data.samples import Sample, Transform
 from frcnn.errors import UserError
@@ -67,6 +69,10 @@ class SampleSource:
     def pixels(self) -> np.ndarray:
         return record_pixels(self.record([self.index]))
 
+    def values(self) -> np.ndarray:
+        with seeded([self.index]):
+            return as_values(self.samples[self.index][0], self.config)
+
 
 @dataclass(frozen=True)
 class Pixels:
@@ -77,6 +83,9 @@ class Pixels:
         return zlib.crc32(self.array.data)
 
     def pixels(self) -> np.ndarray:
+        return self.array
+
+    def values(self) -> np.ndarray:
         return self.array
 
 
@@ -122,17 +131,35 @@ def transformed(
 
 
 def in_memory(sample: Any, name: str, num_classes: int, config: Input) -> Record:
-    if not (isinstance(sample, tuple) and len(sample) in (3, 4)):
+    if isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[1], Mapping):
+        raise UserError(
+            f"{name} is an image and a dict, as torchvision has it. Return "
+            "frcnn.Sample(image, target['boxes'], target['labels'] - 1), as labels here count from 0."
+        )
+    if not (isinstance(sample, tuple | list) and len(sample) in (3, 4)):
         raise UserError(f"{name} is a {type(sample).__name__}. Make it frcnn.Sample(image, boxes, labels).")
     try:
-        pixels = as_pixels(sample[0], config)
+        values = as_values(sample[0], config)
+        pixels = as_pixels(values, config)
         objects = _objects(sample[1], sample[2], pixels.shape[1::-1], num_classes)
     except (UserError, ValueError, TypeError) as error:
         raise UserError(f"{name}: {error}") from error
-    return Record(name, None, pixels.shape[0], pixels.shape[1], 1, objects, source=Pixels(pixels))
+    deep = values.dtype != np.uint8 and np.fmax.reduce(values, None) > 255  # and not a picture as floats
+    return Record(
+        name,
+        None,
+        pixels.shape[0],
+        pixels.shape[1],
+        1,
+        objects,
+        bit_depth=16 if deep else 8,
+        source=Pixels(pixels),
+    )
 
 
 def _objects(boxes: Any, labels: Any, size: Sequence[int], num_classes: int) -> Objects:
+    if isinstance(boxes, BoundingBoxes):  # which state their format
+        boxes = convert_bounding_box_format(boxes, new_format=BoundingBoxFormat.XYXY)
     boxes, labels = (
         each.numpy(force=True) if isinstance(each, torch.Tensor) else np.asarray(each)
         for each in (boxes, labels)

@@ -68,7 +68,10 @@ def open_weights(path: Path | None, overrides: Sequence[str], parts: Parts | Non
         log.info("Raised the limits with the tiles' area: %s", ", ".join(raised))
     if ignored := config.ignored_keys(info.config):
         log.warning(
-            "%s has no use for %s, which will change nothing.", config.model.detector, ", ".join(ignored)
+            "%s with %s matching has no use for %s, which will change nothing.",
+            config.model.detector,
+            config.anchor_target.matching,
+            ", ".join(ignored),
         )
     for section in ("model", "anchors", "roi_head"):
         now, then = (

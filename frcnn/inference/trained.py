@@ -10,6 +10,7 @@ from frcnn.config import Config, override_config
 from frcnn.data.dataset import load_for_scoring
 from frcnn.data.leaks import gate_scoring
 from frcnn.data.own_data import for_scoring
+from frcnn.data.pictures import as_pixels
 from frcnn.data.records import Dataset
 from frcnn.data.samples import Data
 from frcnn.data.splits import NoSuchSplit
@@ -50,10 +51,13 @@ def open_run(
     else:
         history = history_of(weights, info, None, progress)
         given = for_scoring(data, dict(zip(info.classes, info.category_ids, strict=True)), config, progress)
-        dataset = gate_scoring(given, history, {}, config.eval.allow_training_images, progress)
+        held_out = info.held_out if given.splits["val"].name == "train" else {}
+        dataset = gate_scoring(given, history, held_out, config.eval.allow_training_images, progress)
     log.info("Scoring '%s'%s", dataset.splits["val"].name, f" of {config.data.location}" * (data is None))
 
     records = dataset.splits["val"].records
+    if deep := next((each.path for each in records if each.bit_depth > 8 and each.path), None):
+        as_pixels(deep, config.input)  # which refuses an image on another scale than the model's
     present = {dataset.classes[label] for record in records for label in record.objects.labels.tolist()}
     if unknown := sorted(present - set(info.classes)):
         if len(unknown) == len(present):

@@ -29,7 +29,7 @@ def metrics_table(metrics: Metrics) -> str:
     return (
         f"{table(['class', 'objects', 'AP', 'AP50', 'AP75', 'VOC07 AP', 'VOC12 AP'], rows)}\n"
         f"AP by size: {sizes}. Scored on {metrics['split']}, {metrics['images']} images, "
-        f"with a limit of {metrics['max_detections']} detections an image. {leak_note(metrics)}"
+        f"with a limit of {metrics['max_detections']} detections per image. {leak_note(metrics)}"
     ).rstrip()
 
 
@@ -45,7 +45,7 @@ def audit_text(report: dict[str, Any], holdout: float) -> str:
         f"{report['format'].upper()} data with {len(classes)} classes",
         table(["split", *(key.replace("_", " ") for key in keys)], by_split),
         table(["class", *splits], by_class),
-        f"There is no validation split, so a seeded {holdout:.0%} is held out." * report["held_out"],
+        f"A seeded {holdout:.0%} of the training split is held out to validate on." * report["held_out"],
         f"Problems:\n{summarise(problems, examples=50)}" if problems else "No problems.",
     ]
     return "\n\n".join(filter(None, paragraphs))

@@ -35,7 +35,7 @@ class AnchorTargets(NamedTuple):
 
 @dataclass(frozen=True)
 class AnchorTargetLayer:
-    """The fields are the keys of the config's `anchor_target` section, whose `promote_best` is the fifth."""
+    """The fields are the config's `anchor_target` keys. There, low-quality matches are `promote_best`."""
 
     samples: int = 256
     positive_fraction: float = 0.5

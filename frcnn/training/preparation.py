@@ -218,7 +218,10 @@ def _start(
         log.info("%s", note)
     if ignored:
         log.warning(
-            "%s has no use for %s, which will change nothing.", config.model.detector, ", ".join(ignored)
+            "%s with %s matching has no use for %s, which will change nothing.",
+            config.model.detector,
+            config.anchor_target.matching,
+            ", ".join(ignored),
         )
     return _Start(run, config, model_state, checkpoint, record["budget"])
 
@@ -260,7 +263,7 @@ def _data_notes(dataset: Dataset) -> list[str]:
         f"{len(val.records)} to validate on ({val.name})."
     ]
     if dataset.held_out:
-        notes.append("There is no validation split, so those were held out by seed. holdout.json lists them.")
+        notes.append("Those were held out of the training split, by seed. holdout.json lists them.")
     if dataset.problems:
         notes.append(f"In the data (`frcnn check` lists all):\n{summarise(dataset.problems, examples=3)}")
     return notes

@@ -193,8 +193,3 @@ def _data_parallel(model: Detector) -> DistributedDataParallel:
     renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
     options: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
     return DistributedDataParallel(model, **options)
-
-
-def stack_metrics(metrics: list[dict[str, Tensor]]) -> Tensor:
-    """`[steps, tags]`."""
-    return torch.stack([torch.stack(list(step.values())) for step in metrics])

@@ -41,7 +41,11 @@ def inherit(config: Config, source: Config) -> Config:
     detector = ours.get("model.detector", source.model.detector)
     sections = [*INHERITED] if detector == source.model.detector else ["model"]
     if detector == source.model.detector and ours.get("anchor_target.matching", "nearest") == "nearest":
-        sections += MATCHING if source.matches_freely or detector != config.model.detector else ()
+        same = (detector, source.anchor_target.matching) == (
+            config.model.detector,
+            config.anchor_target.matching,
+        )
+        sections += () if same else MATCHING
     if stated.tree.get("anchors", {}).keys() - {"auto"}:
         sections = [name for name in sections if name != "anchors"]
     theirs["model"]["detector"] = detector

@@ -148,3 +148,12 @@ def test_keys_that_the_detector_never_reads_are_named():
     one_stage = load_config("retinanet", keys)
     assert one_stage.ignored_keys(Config()) == ["rpn.channels", "proposal_target.positive_iou"]
     assert parse_config(dump_config(load_config("retinanet")), "saved").ignored_keys(Config()) == []
+
+
+def test_keys_that_the_matching_never_reads_are_named():
+    keys = ["anchor_target.positive_iou=0.5", "rpn.box_beta=1", "anchor_target.nearest=3"]
+    assert sorted(load_config("custom", keys).ignored_keys(Config())) == [
+        "anchor_target.positive_iou",
+        "rpn.box_beta",
+    ]
+    assert load_config("voc", keys).ignored_keys(Config()) == ["anchor_target.nearest"]

@@ -13,7 +13,7 @@ from frcnn.data.dataset import load_for_audit
 from frcnn.data.duplicates import Images, groups, matches
 from frcnn.data.signatures import sign
 from frcnn.errors import UserError
-from tests.helpers import as_scenes, record, scenes, settings, voc_xml, write, write_voc
+from tests.helpers import COLORS, as_scenes, record, scenes, settings, voc_xml, write, write_voc
 
 BOX = (20, 24, 68, 72)
 
@@ -156,3 +156,27 @@ def test_check_fails_on_just_the_data_that_training_refuses(fault, tmp_path, loa
     for cause in fatal:
         with pytest.raises(UserError, match=cause):
             load()
+
+
+@pytest.mark.parametrize("with_val", [False, True])
+def test_no_class_leaves_training_where_each_is_one_still_scene(with_val, tmp_path, load):
+    rng = np.random.default_rng(0)
+    for number in range(24):
+        kind, pixels = ["red", "green"][number % 2], rng.integers(90, 130, (96, 128, 3), dtype=np.uint8)
+        pixels[24:72, 20:68] = COLORS[kind]
+        folder = tmp_path / ("val" if with_val and number >= 20 else "train")
+        write(folder / f"{number}.xml", voc_xml((96, 128), [(kind, (20, 24, 68, 72))]))
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    dataset = load()
+    counts = [
+        np.bincount([each.objects.labels[0] for each in dataset.splits[use].records]).tolist()
+        for use in ("train", "val")
+    ]
+    assert counts == [[10, 10], [2, 2]]
+    assert (dataset.held_out, dataset.splits["val"].trained_on) == (not with_val, 4)
+
+
+def test_a_grey_copy_is_known(tmp_path):
+    originals = [save(tmp_path / f"{seed}.png", photo(seed)) for seed in range(3)]
+    grey = save(tmp_path / "grey.jpg", photo(1).convert("L"))
+    assert matches(signed([grey]), sign(originals)) == {0: 1}

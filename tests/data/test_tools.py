@@ -401,3 +401,35 @@ def test_labels_that_were_exported_alone_find_images_in_another_root(tmp_path):
     cvat(tmp_path / "task", TRAIN)
     file = zipped(tmp_path / "task.zip", tmp_path / "task")
     assert as_scenes(load_for_training(settings(f"data.root=[{file},{tmp_path / 'photos'}]"))) == TRAIN
+
+
+def test_a_csv_with_two_possible_class_columns_asks_which(read):
+    files = {"x.csv": "filename,type,name,xmin,ymin,xmax,ymax\na.png,rectangle,cat,10,20,30,40"}
+    with pytest.raises(UserError, match=r"(?s)type and name.*data\.class_attribute"):
+        read(files)
+    assert read(files, "data.class_attribute=name")[0] == [("cat", (10, 20, 30, 40))]
+
+
+def test_a_csvs_split_column_divides_the_images(tmp_path, load):
+    write_images(tmp_path, TRAIN | VAL)
+    rows = [
+        f"{name}.png,{kind},{','.join(map(str, box))},{'test' if name in VAL else 'train'}"
+        for name, (_, objects) in (TRAIN | VAL).items()
+        for kind, box in objects
+    ]
+    write(tmp_path / "boxes.csv", "\n".join(["filename,class,xmin,ymin,xmax,ymax,split", *rows]))
+    assert [as_scenes(load(), use) for use in ("train", "val")] == [TRAIN, VAL]
+
+
+def test_coco_boxes_that_are_corners_are_read_so_or_refused(tmp_path, load):
+    write_images(tmp_path, TRAIN)
+    document = coco_document(TRAIN)
+    for row in document["annotations"]:
+        x, y, width, height = row["bbox"]
+        row |= {"bbox": [x, y, x + width, y + height], "area": width * height}
+    write(tmp_path / "instances.json", json.dumps(document))
+    with pytest.raises(UserError, match="two corners"):
+        load()
+    document["annotations"] = [row | {"bbox_mode": 0} for row in document["annotations"]]
+    write(tmp_path / "instances.json", json.dumps(document))
+    assert as_scenes(load()) == TRAIN

@@ -97,3 +97,10 @@ def test_a_detector_is_inherited_with_its_matching_unless_the_config_names_anoth
     config = inherit(load_config("retinanet"), tiny_config())
     assert (config.model.detector, config.model.backbone) == ("retinanet", "test_resnet")
     assert config.anchors.strides == (8, 16, 32, 64, 128)
+
+
+def test_a_run_keeps_its_matching_under_the_default_recipe():
+    assert (
+        inherit(load_config("custom"), load_config("voc")).anchor_target == load_config("voc").anchor_target
+    )
+    assert inherit(load_config("voc"), load_config("custom")).anchor_target.matching == "nearest"

@@ -23,6 +23,7 @@ COLUMNS = {
     "height": "height imageheight imgheight",
     "width": "width imagewidth imgwidth",
     "difficult": "difficult",
+    "split": "split subset set",
 }
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 HEADER = r"^(?=.*\bx[ _-]?(min|1)\b)(?=.*\by[ _-]?(max|2)\b)"
@@ -57,6 +58,14 @@ def _parse(chosen: str | None, path: str, found: Annotations) -> Iterator[Listed
             columns.setdefault(key, place)
     if missing := [key for key in ("filename", *CORNERS) if key not in columns]:
         raise BadFile(f"has no column '{missing[0]}' among {', '.join(header)}", "Give the column that name.")
+    taken = titles[columns["class"]] if "class" in columns else None
+    if (
+        taken == "type"
+        and chosen is None
+        and "name" in titles
+        and titles.index("name") != columns["filename"]
+    ):
+        raise BadFile("has the columns type and name", "Name the class's with data.class_attribute.")
     spare = [title for place, title in enumerate(header) if title and place not in columns.values()]
     if spare and "class" not in columns:
         raise BadFile(f"has the columns {', '.join(spare)}", "Name the class's with data.class_attribute.")
@@ -71,7 +80,9 @@ def _parse(chosen: str | None, path: str, found: Annotations) -> Iterator[Listed
                 )
             fields = {key: row[place] if place < len(row) else "" for key, place in columns.items()}
             size = [number(fields.get(key) or 0, key) for key in ("height", "width")]
-            image = images.setdefault(fields["filename"], Listed(fields["filename"], [], size))
+            image = images.setdefault(
+                fields["filename"], Listed(fields["filename"], [], size, fields.get("split", ""))
+            )
             if any(fields[key] for key in CORNERS):  # a row without a box is a background image
                 x1, y1, x2, y2 = numbers(fields, *CORNERS)
                 image.labels.append(

@@ -1,6 +1,7 @@
 """COCO: one JSON file for each split, as the official release, Roboflow and CVAT lay it out."""
 
 import json
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -92,6 +93,7 @@ def _read(folder: Folder, path: str, own_role: str | None) -> Annotations:
                 labels[image_id].append(_label(row, names))
             except BadFile as error:
                 found.problems.append(error.at(f"{path}, annotation {row.get('id')}"))
+        _refuse_corners([label for own in labels.values() for label in own])
         normalised = _is_normalised([label.box for own in labels.values() for label in own])
     except BadFile as error:
         return Annotations(problems=[error.at(path)])
@@ -127,6 +129,8 @@ def _label(row: Row, names: dict[int, str]) -> Label:
     if category not in names:
         raise BadFile(f"category_id {category} is not among the categories", EXPORT_AGAIN)
     box, attributes = corners(row.get("bbox")), row.get("attributes")
+    if row.get("bbox_mode") == 0:  # Detectron2's XYXY_ABS
+        box = box[0], box[1], box[2] - box[0], box[3] - box[1]
     # CVAT gives a turned rectangle as it was before the turn. A mask's box is already around the mask.
     turned = isinstance(attributes, dict) and attributes.get("rotation") and not row.get("segmentation")
     area = number(row["area"], "area") if row.get("area") else None
@@ -135,6 +139,21 @@ def _label(row: Row, names: dict[int, str]) -> Label:
         upright = rectangle(label.name, box, optional_number(row["attributes"]["rotation"]))
         return label._replace(box=upright.box, shape=upright.shape)
     return label
+
+
+def _refuse_corners(labels: Sequence[Label]) -> None:
+    """The areas tell, where most are exactly those of the four numbers taken as corners."""
+
+    def tells(label: Label) -> bool:
+        x1, y1, x2, y2 = label.box
+        width, height = x2 - 2 * x1, y2 - 2 * y1
+        close = partial(math.isclose, label.area or 0, rel_tol=1e-3)
+        return min(width, height) > 0 and close(width * height) and not close((x2 - x1) * (y2 - y1))
+
+    if 2 * sum(map(tells, labels[:1000])) > len(labels[:1000]):
+        raise BadFile(
+            "its areas show that each bbox is two corners", "Convert them to [left, top, width, height]."
+        )
 
 
 def _is_normalised(boxes: Sequence[Box]) -> bool:
