@@ -61,25 +61,33 @@ def ours(records: Sequence[Record], results: Sequence[Result], num_classes: int,
 
 
 def objectlab(
-    records: Sequence[Record], results: Sequence[Result], num_classes: int, kind: str, **options: float
-) -> Boxes:
+    records: Sequence[Record], results: Sequence[Result], num_classes: int, kind: str
+) -> dict[str, Boxes]:
+    """With its defaults, and with lower thresholds for the detections that it heeds."""
     rank = importlib.import_module("cleanlab.object_detection.rank")
     labels = [{"bboxes": each.objects.boxes, "labels": each.objects.labels} for each in records]
     rows = [
         [np.column_stack(result[:2])[result.labels == label] for label in range(num_classes)]
         for result in results
     ]
-    qualities = getattr(rank, f"compute_{OBJECTLAB[kind]}_box_scores")(
-        labels=labels, predictions=rows, **options
+    shared = rank._get_valid_inputs_for_compute_scores(rank.ALPHA, labels, rows)
+    boxes = (
+        [np.concatenate(each)[:, :4] for each in rows] if kind == "missing" else [e["bboxes"] for e in labels]
     )
-    boxes = [np.concatenate(each)[:, :4] for each in rows]
-    scored = [
-        (quality, image, box)
-        for image, own in enumerate(boxes if kind == "missing" else [each["bboxes"] for each in labels])
-        for quality, box in zip(qualities[image], own, strict=True)
-        if not np.isnan(quality)
-    ]
-    return [(image, box) for _, image, box in sorted(scored, key=lambda row: row[0])]
+    key, rankings = f"{'low' if kind == 'loose' else 'high'}_probability_threshold", {}
+    for score in (None, 0.2, 0.3, 0.4):
+        qualities = getattr(rank, f"compute_{OBJECTLAB[kind]}_box_scores")(
+            auxiliary_inputs=shared, **{key: score}
+        )
+        scored = [
+            (quality, image, box)
+            for image, own in enumerate(boxes)
+            for quality, box in zip(qualities[image], own, strict=True)
+            if not np.isnan(quality)
+        ]
+        scored.sort(key=lambda row: row[0])
+        rankings[f"ObjectLab, {score or 'default'}"] = [(image, box) for _, image, box in scored]
+    return rankings
 
 
 def precision(ranked: Boxes, planted: Boxes, kind: str) -> float:
@@ -105,11 +113,7 @@ def measure(records: Sequence[Record], results: Sequence[Result], num_classes: i
                 "frcnn, all kinds": ours(changed, results, num_classes, None),
             }
             if importlib.util.find_spec("cleanlab"):
-                rankings["ObjectLab"] = objectlab(changed, results, num_classes, kind)
-                key = f"{'low' if kind == 'loose' else 'high'}_probability_threshold"
-                for score in (0.2, 0.3, 0.4, 0.5, 0.6):
-                    name = f"ObjectLab from {score}"
-                    rankings[name] = objectlab(changed, results, num_classes, kind, **{key: score})
+                rankings |= objectlab(changed, results, num_classes, kind)
             for name, ranked in rankings.items():
                 trials[name].append(precision(ranked, planted, kind))
         for name, values in trials.items():
@@ -125,4 +129,4 @@ if __name__ == "__main__":
     args = parser.parse_args()
     _, engine, dataset = open_run(args.run, args.overrides, silent)
     images = dataset.splits["val"].records
-    print(measure(images, detect_records(engine, images), engine.model.num_classes, range(10)))
+    print(measure(images, detect_records(engine, images), engine.model.num_classes, range(5)))

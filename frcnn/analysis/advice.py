@@ -59,6 +59,7 @@ class Trial:
     changes: Changes
     scored: Scored
     recording: Recording
+    is_replay: bool = False
 
 
 def sample_of(records: Sequence[Record], config: Config, count: int) -> list[int]:
@@ -87,7 +88,7 @@ class Search:
         """The trials worth offering, best first. `lost` is each step's share of the objects."""
         base, config = self.base, self.subject.engine.config
         sized = [self._climb(base, [trial_settings.trained_input(self.subject.trained)])]
-        sized.append(self._climb(base, trial_settings.tile_ladder(config, self.records), patient=True))
+        sized.append(self._climb(base, trial_settings.tile_ladder(config, self.records)))
         for ladder in trial_settings.size_ladders(config):
             if (trial := self._climb(base, ladder)) is not base:
                 sized.append(trial)
@@ -105,15 +106,14 @@ class Search:
         offers = [top, free, *sorted(cheaper, key=_ap, reverse=True)]
         return [each for i, each in enumerate(offers) if each.changes and each not in offers[:i]]
 
-    def _climb(self, start: Trial, ladder: Ladder, patient: bool = False) -> Trial:
-        """A `patient` climb stops only where AP falls."""
+    def _climb(self, start: Trial, ladder: Ladder) -> Trial:
         best = start
         for rung in ladder:
             if (trial := self._try(start, rung)) is None:
                 break
             if _helps(trial, best):
                 best = trial
-            elif not patient or _ap(trial) < _ap(best) - MIN_STEP:
+            elif _ap(trial) < _ap(best) - MIN_STEP:
                 break
         return best
 
@@ -150,7 +150,7 @@ class Search:
             except UserError:
                 self.left_out.append(f"{words} was not tried, as it does not fit in the memory.")
                 return None
-        self.trials.append(Trial(changes, self.subject.scored(records, results, config), recording))
+        self.trials.append(Trial(changes, self.subject.scored(records, results, config), recording, replay))
         return self.trials[-1]
 
 
@@ -171,10 +171,11 @@ def advise(
             f"Settings were tried on {len(search.records)} of the {len(records)} images. "
             "Only the best is then scored on all of them."
         )
-    level = LEVEL / max(1, len(search.trials))  # the more trials, the more one of them gains by chance
     for trial in offers:
         if len(advice) == MOST_ADVICE:
             break
+        # The more trials, the more one of them gains by chance. The few passes and the many replays share it.
+        level = LEVEL / 2 / sum(each.is_replay == trial.is_replay for each in search.trials)
         if not is_sample and _ap(trial) - scored.ap <= noise(trial.scored, scored, level):
             continue
         engine, whole = subject.engine_with(trial.changes), trial.scored
@@ -190,7 +191,11 @@ def advise(
                 "noise": chance,
             }
             advice.append(figures | {"time": _time_ratio(engine, subject.engine, search.records)})
-    return sorted(advice, key=lambda each: -each["ap"]), search.left_out
+    advice.sort(key=lambda each: -each["ap"])
+    slower = [
+        any(each["time"] > 1.1 * better["time"] for better in advice[:i]) for i, each in enumerate(advice)
+    ]
+    return [each for each, is_slower in zip(advice, slower, strict=True) if not is_slower], search.left_out
 
 
 def named(progress: Progress, name: str) -> Progress:

@@ -50,7 +50,7 @@ def _cases(report: Mapping[str, Any], funnel: Funnel, config: Config) -> Iterato
         yield (
             f"Check the labels of '{true}' and '{taken}', and add examples of '{true}'.",
             f"Wrong classes cost {100 * gains['wrong_class']:.1f} points of AP50. The commonest is '{true}' "
-            f"taken for '{taken}' ({confusion.max()}).",
+            f"taken for '{taken}' ({confusion.max()} of the objects).",
         )
     if gains["background"] >= NOTABLE:
         yield (

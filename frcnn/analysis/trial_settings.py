@@ -12,7 +12,7 @@ from frcnn.data.records import Record
 from frcnn.inference.opening import LIMIT_CEILINGS
 
 Changes = dict[str, Any]  # values by dotted key
-Ladder = list[Changes]  # each rung goes further than the one before, and is tried only if that one helped
+Ladder = list[Changes]  # each rung goes further than the one before, and is tried unless that one lowered AP
 
 USUAL = Config()
 NOTABLE = 0.01  # the share of the objects that a step must lose, for its setting to be tried
@@ -21,7 +21,7 @@ INPUT_KEYS = [f"input.{key}" for key in ("short_side", "long_side", "tile", "til
 
 def size_ladders(config: Config) -> list[Ladder]:
     """In the order to try them, until one helps."""
-    return [[_scaled(config, factor) for factor in factors] for factors in ((1.4, 2), (1.2,), (0.75, 0.5))]
+    return [[_scaled(config, factor) for factor in factors] for factors in ((1.2, 1.4, 2), (0.8, 0.5))]
 
 
 def tile_ladder(config: Config, records: Sequence[Record]) -> Ladder:

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from frcnn.analysis.advice import MIN_GAIN
 from frcnn.analysis.error_costs import MEANINGS
 from frcnn.analysis.explanation import STEPS
 from frcnn.evaluation.leaks import leak_note
@@ -79,7 +80,12 @@ def gain_sentence(advice: Mapping[str, Any]) -> str:
 def no_advice(report: Mapping[str, Any]) -> str:
     if not report["trials"]:
         return "No other settings were tried."
-    return f"None of the {len(report['trials'])} settings that were tried raises AP by more than noise."
+    text = f"None of the {len(report['trials'])} settings that were tried is sure to raise AP."
+    best = max(report["trials"], key=lambda trial: trial["gain"])
+    if best["gain"] >= MIN_GAIN:
+        words = " ".join(best["overrides"])
+        text += f" The best, {words}, gained {100 * best['gain']:.1f} points, which may be noise."
+    return text
 
 
 def comparison_sentence(against: Mapping[str, Any]) -> str:
