@@ -75,7 +75,7 @@ def objectlab(
         [np.concatenate(each)[:, :4] for each in rows] if kind == "missing" else [e["bboxes"] for e in labels]
     )
     key, rankings = f"{'low' if kind == 'loose' else 'high'}_probability_threshold", {}
-    for score in (None, 0.2, 0.3, 0.4):
+    for score in (None, 0.3, 0.35, 0.4, 0.45, 0.5):
         qualities = getattr(rank, f"compute_{OBJECTLAB[kind]}_box_scores")(
             auxiliary_inputs=shared, **{key: score}
         )
