@@ -39,7 +39,7 @@ RECIPE = [  # the parts that custom.yaml switches on
         "roi_head.cascade=[0.6]",
         "roi_head.iou_targets=true",
     ),
-    *("detection.objectness_weight=0.5", "detection.vote_iou=0.7"),
+    *("detection.objectness_weight=0.3", "detection.vote_iou=0.7"),
 ]
 COLORS = {"red": (230, 40, 40), "green": (40, 230, 40), "blue": (60, 60, 250)}
 

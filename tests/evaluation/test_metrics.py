@@ -139,7 +139,7 @@ def by_pycocotools(records, results, num_classes, limit):
     gt = [  # an area in no size range has it ignore a difficult object
         row(each.id, box, label, iscrowd=int(crowd), area=-1 if difficult else area)
         for each in records
-        for box, label, area, difficult, crowd, _ in zip(*each.objects, strict=True)
+        for box, label, area, difficult, crowd in zip(*each.objects[:5], strict=True)
     ]
     found = [
         row(each.id, box, label, score=score)

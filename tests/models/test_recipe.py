@@ -78,7 +78,7 @@ def test_a_cascade_refines_twice_and_joins_the_passes_and_the_objectness(shared,
     found = head.detect(None, proposals, torch.tensor([[99, 99]])).detections
     assert seen == [[0, 0, 10, 10], [5, 0, 15, 10]]
     assert found.boxes[0, 1].tolist() == [10, 0, 20, 10]
-    assert found.scores[0].tolist() == pytest.approx([math.sqrt(0.1 * 0.4), math.sqrt(0.5 * 0.4)])
+    assert found.scores[0].tolist() == pytest.approx([0.1**0.7 * 0.4**0.3, 0.5**0.7 * 0.4**0.3])
 
 
 @pytest.mark.parametrize("objects", [(5, 0), (4, 2), (0, 0)])

@@ -20,7 +20,7 @@ from frcnn.models.build import build_detector
 from frcnn.models.folding import FoldedConv
 from frcnn.training.loop import train
 from frcnn.weights.file import read_info
-from tests.helpers import paint, scenes, tiny_config, write
+from tests.helpers import RECIPE, paint, scenes, tiny_config, write
 from tests.training.test_distributed import torchrun
 
 STEPS = 5
@@ -68,7 +68,7 @@ def config(devkit, published):
         "anchors.sizes=[24]",
         "eval.every=0",
     ]
-    return tiny_config(f"data.root={devkit / 'VOC2007'}", *pretrained, *recipe)
+    return tiny_config(f"data.root={devkit / 'VOC2007'}", *pretrained, *RECIPE, *recipe)
 
 
 @pytest.fixture(scope="module")
