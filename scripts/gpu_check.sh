@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Everything that needs a GPU, with no network: the CUDA tests, two short trainings, and the benchmark with
 # its profile and its count of host waits. Results go to the folder given, or to runs/gpu-check-DATE.
-# Each part has a time limit, and together they come to under 8 minutes. A failed part does not stop the rest.
+# Each part has a time limit, and together they come to under 10 minutes. A failed part does not stop the rest.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 
@@ -27,8 +27,11 @@ for precision in bf16 fp16; do
     train.lr=0.001 train.checkpoint_epochs=100 eval.every=0 --out "$out/run-$precision"
 done
 for batch in 2 16; do
-  part "benchmark-$batch" 90 scripts/benchmark.py --device cuda --batch "$batch" --height 800 --width 1333 \
-    --warmup 5 --rounds 20 --json "$out/benchmark-$batch.json"
+  for graphs in false true; do
+    name="benchmark-$batch-graphs-$graphs"
+    part "$name" 70 scripts/benchmark.py "train.cuda_graphs=$graphs" --device cuda --batch "$batch" \
+      --height 800 --width 1333 --warmup 5 --rounds 20 --json "$out/$name.json"
+  done
 done
 
 echo "The results are in $out. Failed: ${failed[*]:-nothing}"

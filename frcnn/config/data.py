@@ -35,7 +35,7 @@ FormatName = Literal[
 class Data(Section):
     """Where the dataset is. See [datasets](datasets.md)."""
 
-    root: UserPath | Annotated[tuple[UserPath, ...], Field(min_length=1)] | None = None
+    root: Annotated[tuple[UserPath, ...], Field(min_length=1)] | UserPath | None = None
     """The dataset's folder or zip, or a list of them. A relative path starts at the working directory."""
     format: FormatName | None = None
     """Needed only when the same images have labels in more than one format."""

@@ -44,15 +44,6 @@ class Model(Section):
     fpn_top: Literal["subsample", "conv"] = "subsample"
     """Levels above the backbone's last are every second cell of the one below, or strided convolutions."""
 
-    @model_validator(mode="before")  # TEMPORARY
-    @classmethod
-    def _draft(cls, value):
-        return (
-            {{"fpn_norm": "normalise"}.get(k, k): v for k, v in value.items()}
-            if isinstance(value, dict)
-            else value
-        )
-
     @property
     def norm_is_frozen(self) -> bool:
         return self.pretrained if self.frozen_norm is None else self.frozen_norm

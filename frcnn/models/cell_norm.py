@@ -29,8 +29,3 @@ class CellNorm(nn.Module):
         deviation, mean = torch.std_mean(cells, dim=0, correction=0)
         self.scale.copy_(1 / (deviation + 0.02).clamp(min=max(0.1, float(deviation.median()) / 2)))
         self.shift.copy_(-mean * self.scale)
-
-    def _load_from_state_dict(self, state, prefix, *args):  # TEMPORARY
-        state.setdefault(prefix + "scale", self.scale)
-        state.setdefault(prefix + "shift", self.shift)
-        super()._load_from_state_dict(state, prefix, *args)

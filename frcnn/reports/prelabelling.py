@@ -84,6 +84,7 @@ def write_prelabels(
         else "as the run records none"
     )
     threshold = opened.info.threshold or USUAL_THRESHOLD if threshold is None else threshold
+    why += ", for a class without a threshold of its own" * bool(engine.config.detection.class_thresholds)
 
     wanted = {file: name for file, name in files.items() if file.suffix.lower() not in VIDEO_SUFFIXES}
     results: dict[Path, Result] = {}
@@ -94,11 +95,12 @@ def write_prelabels(
         try:
             with within_memory(str(file)):
                 pixels = as_pixels(file, engine.config.input)
-                results[file] = found = detect_image(engine, pixels, progress)
+                results[file] = detect_image(engine, pixels, progress)
+            found = opened.kept(results[file], threshold)
             objects = [
                 (classes[label], (round(x1, 2), round(y1, 2), round(x2, 2), round(y2, 2)), round(score, 4))
                 for (x1, y1, x2, y2), score, label in zip(*(column.tolist() for column in found), strict=True)
-                if score >= threshold and min(x2 - x1, y2 - y1) > 1.02
+                if min(x2 - x1, y2 - y1) > 1.02
             ]
             placed = _place(file, relative, folder / chosen.image_folder, taken)
             images[file] = Prelabelled(placed, pixels.shape[0], pixels.shape[1], objects)

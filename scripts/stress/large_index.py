@@ -72,7 +72,7 @@ def worker_memory(root: Path, epochs: int = 3) -> str:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for share in (0.25, 0.5, 1):
+        for share in (0.1, 0.25, 1):
             root = Path(scratch, str(share))
             with ProcessPoolExecutor(1) as writer, ProcessPoolExecutor(1) as reader:  # each with fresh memory
                 writer.submit(write_dataset, root, share).result()

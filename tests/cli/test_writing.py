@@ -59,7 +59,9 @@ def test_a_command_repeats_and_other_settings_do_not_replace_its_results(command
 
 def test_default_outputs_go_beside_those_of_the_first_release_and_of_other_settings(weights, tmp_path):
     old = [write(tmp_path / name, "old") for name in ("report.html", "eval/VOC2007-test/metrics.json")]
-    pages = [frcnn.explain(weights, *more).name for more in ([], ["detection.max_detections=1"], [])]
+    pages = [
+        frcnn.explain(weights, *more, quick=True).name for more in ([], ["detection.max_detections=1"], [])
+    ]
     assert pages == ["report-2.html", "report-3.html", "report-2.html"]
     metrics = frcnn.evaluate(weights)
     assert json.loads((tmp_path / "eval/VOC2007-test-2/metrics.json").read_text()) == metrics

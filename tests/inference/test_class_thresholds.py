@@ -71,3 +71,13 @@ def test_the_limit_is_mentioned_only_where_it_may_cut_confident_detections(
     out = frcnn.predict(trained.path, tmp_path, *words, out=tmp_path / "out")
     assert len(json.loads((out / "detections.json").read_text())) == 3 * limit
     assert ("reached the limit" in caplog.text) == warns
+
+
+def test_prelabels_follow_the_class_thresholds(trained, tmp_path):
+    write_images(tmp_path / "in", scenes(3))
+    setting = "detection.class_thresholds={red: 1}"
+    out = frcnn.predict(
+        trained.path, tmp_path / "in", setting, format="voc", threshold=0.5, out=tmp_path / "out"
+    )
+    labels = "".join(file.read_text() for file in out.rglob("*.xml"))
+    assert "<name>green" in labels and "<name>red" not in labels

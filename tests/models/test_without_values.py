@@ -27,6 +27,9 @@ def batch_with_a_crowd():
 
 
 @pytest.mark.skipif(not torch.version.cuda, reason="fake CUDA tensors need a CUDA build of torch")
+@pytest.mark.skipif(
+    torch.__version__ < "2.10", reason="in this torch, slicing a fake tensor calls the driver"
+)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_both_passes_run_on_fake_cuda_tensors(layout):
     model, batch = build_detector(tiny_config(*layout), 3, load_pretrained=False), batch_with_a_crowd()
