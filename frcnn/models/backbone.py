@@ -63,8 +63,10 @@ class Backbone(nn.Module):
 
     def _stages(self, images: Tensor) -> Sequence[Tensor]:
         stages = self.body(images)
-        if isinstance(stages, Tensor | Mapping):
-            stages = [stages] if isinstance(stages, Tensor) else list(stages.values())
+        if isinstance(stages, Tensor):
+            stages = [stages]
+        elif isinstance(stages, Mapping):
+            stages = list(stages.values())
         return [maps.permute(0, 3, 1, 2) for maps in stages] if self.channels_last_output else stages
 
     def _probe(self) -> Sequence[Tensor]:

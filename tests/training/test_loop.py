@@ -44,8 +44,8 @@ def test_the_weights_carry_their_config_and_classes(trained):
 
 
 def test_foreign_damaged_and_newer_weights_are_refused(tmp_path):
-    save_file({}, tmp_path / "foreign", {"a": "b"})
-    save_file({}, tmp_path / "newer", {"format_version": "999", "classes": "[]"})
+    save_file({"x": torch.zeros(1)}, tmp_path / "foreign", {"a": "b"})
+    save_file({"x": torch.zeros(1)}, tmp_path / "newer", {"format_version": "999", "classes": "[]"})
     write(tmp_path / "damaged", "no")
     for name, message in {
         "foreign": "not written by frcnn",
