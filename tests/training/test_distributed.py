@@ -67,7 +67,6 @@ def test_two_ranks_give_one_processs_gradients_when_one_has_only_background(matc
     overrides = [*TINY, f"data.root={tmp_path / 'data'}", "model.backbone=test_convnext", "anchors=fpn"]
     overrides += ["train.batch_size=4", "train.steps=1", "train.weight_decay=0", "train.clip_norm=null"]
     overrides += [f"anchor_target.matching={matching}", "train.optimizer=sgd", "augment.mosaic=0"]
-    overrides += ["model.fpn_norm=false"]  # which would magnify the rounding in a blank image
     config = load_config(CUSTOM, overrides)
     spec = next(training_batches(load_for_training(config).splits["train"].records, config, range(1)))
     assert sorted(
@@ -86,7 +85,11 @@ def test_two_ranks_give_one_processs_gradients_when_one_has_only_background(matc
         for name in ("one", "two")
     )
     assert max(state["momentum_buffer"].abs().max() for state in one.values()) > 0.01
-    torch.testing.assert_close(two, one, atol=1e-5, rtol=1e-4)
+    assert two.keys() == one.keys()
+    for key, state in one.items():
+        # Rounding in a sum grows with its terms, and a blank image gives some layers large ones.
+        scale = max(1.0, float(state["momentum_buffer"].abs().max()))
+        torch.testing.assert_close(two[key], state, atol=1e-5 * scale, rtol=0)
 
 
 def test_five_validation_images_on_two_ranks_give_one_processs_metrics(trained, tmp_path):

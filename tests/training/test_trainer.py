@@ -82,9 +82,7 @@ def test_a_step_that_is_not_finite_changes_nothing_even_as_the_first(optimizer):
     torch.testing.assert_close(skipping.model.state_dict(), plain.model.state_dict(), atol=0, rtol=0)
 
 
-@pytest.mark.skipif(
-    torch.__version__ < "2.10", reason="before 2.10, Dynamo breaks the graph at a callable NamedTuple"
-)
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="older Dynamo cannot trace a callable NamedTuple")
 def test_the_whole_pass_compiles_without_a_break_and_gives_the_same_gradients(monkeypatch):
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
     compiled, plain = (trainer("model.backbone=test_resnet", f"train.compile={on}") for on in (True, False))
