@@ -53,7 +53,7 @@ def test_a_large_split_is_tried_in_part_and_scored_whole(trained, data, tmp_path
     report = explained(tmp_path, trained.path, *data, "proposal.post_nms_test=1")
     (advice,) = report["advice"]
     assert "proposal.post_nms_test=1000" in advice["overrides"]
-    assert follow(advice, tmp_path / "eval") == advice["ap"]
+    assert follow(advice, tmp_path / "eval") == pytest.approx(advice["ap"], abs=1e-12)
     assert "tried on 4 of the 12 images" in (tmp_path / "report.html").read_text()
 
 
