@@ -46,7 +46,8 @@ roi_head:
 
 detection:
   objectness_weight: 0.3
-  vote_iou: 0.7
+  nms_iou: 0.7
+  soft_nms_sigma: 0.5
 
 train:
   epochs: 24

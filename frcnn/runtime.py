@@ -2,8 +2,9 @@
 
 import logging
 import os
-from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple
 
 import torch
 
@@ -27,6 +28,25 @@ class Runtime(NamedTuple):
             if self.precision == "fp32"
             else torch.autocast(self.device.type, DTYPES[self.precision])
         )
+
+    @contextmanager
+    def inference(self) -> Iterator[None]:
+        """Here fp32 is whole. For speed, cuDNN would round each convolution's inputs to 10 bits."""
+        convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+        before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+        try:
+            with self.autocast():
+                yield
+        finally:
+            convolutions.fp32_precision = before
+
+    @property
+    def resizes_on(self) -> torch.device | None:
+        return self.device if self.device.type == "cuda" else None
+
+    def in_fp32(self) -> "Runtime":
+        """What trained weights are scored with, so that each machine and each export gives the same boxes."""
+        return self._replace(precision="fp32")
 
     def __str__(self) -> str:
         name = (

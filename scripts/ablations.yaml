@@ -21,4 +21,4 @@ variants:
   no_ema: train.ema=null
 rescorings:  # of the first variant's weights
   no_objectness: detection.objectness_weight=0
-  no_voting: detection.vote_iou=null
+  no_soft_nms: detection.soft_nms_sigma=null detection.nms_iou=0.5

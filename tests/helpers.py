@@ -39,7 +39,7 @@ RECIPE = [  # the parts that custom.yaml switches on
         "roi_head.cascade=[0.6]",
         "roi_head.iou_targets=true",
     ),
-    *("detection.objectness_weight=0.3", "detection.vote_iou=0.7"),
+    *("detection.objectness_weight=0.3", "detection.nms_iou=0.7", "detection.soft_nms_sigma=0.5"),
 ]
 COLORS = {"red": (230, 40, 40), "green": (40, 230, 40), "blue": (60, 60, 250)}
 

@@ -17,7 +17,7 @@ from frcnn.data.records import Dataset, ImageId, Record
 from frcnn.errors import UserError
 from frcnn.evaluation.bootstrap import LEVEL, Scored, noise
 from frcnn.evaluation.results import Result
-from frcnn.inference.engine import detect_records, detection_limit
+from frcnn.inference.engine import Engine, detect_records, detection_limit
 from frcnn.inference.opening import Opened, open_weights
 from frcnn.models.parts import Parts
 from frcnn.progress import Progress
@@ -33,7 +33,7 @@ class Comparison(NamedTuple):
 
 
 class Other(NamedTuple):
-    opened: Opened
+    opened: Opened[Engine]
     unseen: set[ImageId]  # the scored images that it did not train on either
 
 
@@ -54,7 +54,7 @@ def open_other(weights: Path, subject: Subject, dataset: Dataset, progress: Prog
 
 
 def compare(
-    other: Opened,
+    other: Opened[Engine],
     records: Sequence[Record],
     results: Sequence[Result],
     classes: Sequence[str],

@@ -56,7 +56,7 @@ def follow_objects(engine: Engine, records: Sequence[Record], progress: Progress
     passed = {record.id: np.zeros(len(record.objects.boxes), int) for record in records}
     shapes = {record.id: np.zeros((len(record.objects.boxes), 2)) for record in records}
     for spec, batch in inference_batches(engine, inference_samples(records, engine.config.input), progress):
-        with engine.runtime.autocast():
+        with engine.runtime.inference():
             trace = engine.model.trace(batch.images, batch.sizes)
         steps = (*trace.steps, *LAST_STEPS)
         for position, (sample, result) in enumerate(to_results(spec, trace.filtered.detections)):
@@ -88,7 +88,7 @@ def follow_training(engine: Engine, records: Sequence[Record], progress: Progres
     """Put the records through the training pass, and count the objects that each of its stages served."""
     counts: dict[str, int] = {}
     for spec, batch in inference_batches(engine, inference_samples(records, engine.config.input), progress):
-        with torch.no_grad(), engine.runtime.autocast():
+        with torch.no_grad(), engine.runtime.inference():
             known = batch.gt._replace(labels=batch.gt.labels.clamp(max=engine.model.num_classes - 1))
             served = {"objects": known.valid, **engine.model(batch._replace(gt=known)).served}
         by_sample = zip(spec.samples, known.boxes.cpu().numpy(), known.valid.cpu().numpy(), strict=True)

@@ -45,7 +45,7 @@ def anchor_preferences(engine: Engine, records: Sequence[Record]) -> list[Prefer
     ]
     preferences = []
     for spec, batch in inference_batches(engine, samples[:: -(-len(samples) // OBJECTS) or 1], silent):
-        with torch.no_grad(), engine.runtime.autocast():
+        with torch.no_grad(), engine.runtime.inference():
             grid, logits, deltas, _ = engine.model.at_anchors(
                 *engine.model.features(batch.images, batch.sizes)
             )

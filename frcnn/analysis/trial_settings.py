@@ -58,6 +58,7 @@ def detection_choices(config: Config, lost: Mapping[str, float], has_objectness:
     values: dict[str, list[Any]] = {
         "score_threshold": [min(0.01, config.detection.score_threshold)] * (lost["score"] >= NOTABLE),
         "max_detections": [*_raised(config, "detection.max_detections").values()],
+        "soft_nms_sigma": [None, 0.25, 0.5],
         "nms_iou": [0.3, 0.4, 0.5, 0.6, 0.7],
         "vote_iou": [None, 0.6, 0.8],
         "objectness_weight": [0, 0.25, 0.5, 0.75]

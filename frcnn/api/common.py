@@ -15,27 +15,31 @@ from frcnn.progress import Progress
 
 if TYPE_CHECKING:
     from frcnn.data.records import Split
-    from frcnn.inference.opening import Opened
+    from frcnn.inference.engine import AnyEngine
+    from frcnn.inference.opening import Opened, SomeEngine
     from frcnn.inference.trained import Trained
 
 AnyPath = str | PathLike[str]
 Figures = dict[str, Any]
 
 
-def open_model(run: AnyPath | None, overrides: Sequence[str], parts: Parts | None) -> "Opened":
-    from frcnn.inference.opening import open_weights
+def open_model(run: AnyPath | None, overrides: Sequence[str], parts: Parts | None) -> "Opened[AnyEngine]":
+    from frcnn.inference import opening
 
-    return open_weights(optional_path(run), overrides, parts)
+    return opening.open_model(optional_path(run), overrides, parts)
 
 
 def opener_and_inputs(
-    run: AnyPath | None, overrides: Sequence[str], data: Data | None, parts: Parts | None, progress: Progress
-) -> tuple[Callable[[], "Trained"], list[str]]:
-    """A function that opens the run with its data, and the words that tell this call from others."""
+    open_it: Callable[[], "Opened[SomeEngine]"],
+    overrides: Sequence[str],
+    data: Data | None,
+    progress: Progress,
+) -> tuple[Callable[[], "Trained[SomeEngine]"], list[str]]:
+    """A function that opens the model with its data, and the words that tell this call from others."""
     from frcnn.data.holdout import record_checksum
-    from frcnn.inference.trained import open_run
+    from frcnn.inference.trained import with_data
 
-    opened = cache(lambda: open_run(optional_path(run), overrides, progress, data, parts))
+    opened = cache(lambda: with_data(open_it(), data, progress))
     if data is None:
         return opened, [*overrides]
     checksums = [record_checksum(record) for record in opened().dataset.splits["val"].records]

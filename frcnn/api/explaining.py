@@ -38,13 +38,16 @@ def explain(
     from frcnn.analysis.advice import Subject
     from frcnn.analysis.comparison import open_other
     from frcnn.analysis.findings import examine
+    from frcnn.inference.opening import open_weights
     from frcnn.reports.explain_page import PAGE, explain_page
     from frcnn.reports.explain_text import SUSPECTS, add_commands, explain_text, suspects_csv
     from frcnn.weights.file import read_weights
 
     weights = find_weights(optional_path(run))
     other_weights = None if against is None else find_weights(as_path(against))
-    open_run, inputs = opener_and_inputs(run, overrides, data, parts, progress)
+    open_run, inputs = opener_and_inputs(
+        lambda: open_weights(optional_path(run), overrides, parts), overrides, data, progress
+    )
     compared = [f"against={other_weights.resolve()}"] if other_weights else []
     outputs = Outputs("explain", [weights, *inputs, *compared])
     write_json = json_writer(json, outputs)

@@ -11,6 +11,7 @@ from frcnn.api.common import (
     Figures,
     as_path,
     json_writer,
+    open_model,
     opener_and_inputs,
     optional_path,
     within_memory_for,
@@ -42,9 +43,10 @@ def evaluate(
     With `detections`, score that results file or devkit folder. `run` may then be a config or a dataset.
     """
     from frcnn.evaluation.metrics import score
-    from frcnn.inference.engine import detect_records, detection_limit
+    from frcnn.inference.engine import Engine, detect_records, detection_limit
     from frcnn.reports.eval_files import EVAL_FILES, write_eval_files
     from frcnn.reports.tables import metrics_table
+    from frcnn.weights.exported import is_onnx
 
     if detections is not None and run is not None and out is None and data is None:
         return _score_files(run, overrides, as_path(detections), category_ids, json, progress)
@@ -52,20 +54,31 @@ def evaluate(
         raise UserError("Use --detections as: eval CONFIG --detections PATH [key=value ...] [--json FILE]")
     if out is not None and RunFolder(as_path(out)).record.exists():
         raise UserError(f"{out} is a run folder, whose metrics.json would be replaced. Choose another --out.")
-    open_run, inputs = opener_and_inputs(run, overrides, data, parts, progress)
-    outputs = Outputs("eval", [find_weights(optional_path(run)), *inputs])
+    open_run, inputs = opener_and_inputs(lambda: open_model(run, overrides, parts), overrides, data, progress)
+    weights = find_weights(optional_path(run))
+    outputs = Outputs("eval", [weights, *inputs])
     folder = None if out is None else outputs.claim_folder(as_path(out), EVAL_FILES)
     write_json = json_writer(json, outputs)
 
     run_folder, engine, dataset = open_run()
     split, classes = dataset.splits["val"], dataset.classes
     variant = f"-{zlib.crc32(ascii(sorted(inputs)).encode()):08x}" if inputs else ""
+    variant = f"-{shortened(weights.name)[:40]}" * is_onnx(weights) + variant
     usual = run_folder.path / "eval" / (shortened(re.sub(r"\W+", "-", split.name)) + variant)
     folder = folder or outputs.claim_default(usual, EVAL_FILES)
     with within_memory_for(split):
         results = detect_records(engine, split.records, progress)
         metrics = score(split, results, classes, detection_limit(split.records, engine.config))
         log.info("%s", metrics_table(metrics))
+        if isinstance(engine, Engine) and engine.runtime.precision != "fp32" and metrics["ap"] is not None:
+            exact = detect_records(engine._replace(runtime=engine.runtime.in_fp32()), split.records, progress)
+            metrics["ap_in_fp32"] = score(split, exact, classes, metrics["max_detections"])["ap"]
+            log.info(
+                "AP is %.3f in %s, and %.3f in fp32.",
+                metrics["ap"],
+                engine.runtime.precision,
+                metrics["ap_in_fp32"],
+            )
         write_eval_files(outputs, folder, metrics, split, results, classes, engine.config.eval.pictures)
     write_json(metrics)
     log.info("Result files and pictures are in %s", folder)

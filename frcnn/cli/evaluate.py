@@ -9,7 +9,7 @@ from frcnn.progress import Progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_run(parser, also=", or with --detections a config or a dataset")
+    add_run(parser, also=", an exported .onnx file, or with --detections a config or a dataset")
     parser.add_argument(
         "--detections", type=Path, metavar="PATH", help="a VOC results folder or COCO results JSON to score"
     )

@@ -9,7 +9,7 @@ from frcnn.progress import Progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("run", type=Path, help="a run folder or weights file")
+    parser.add_argument("run", type=Path, help="a run folder, a weights file or an exported .onnx file")
     parser.add_argument(
         "inputs",
         nargs="*",

@@ -64,7 +64,7 @@ class Data(Section):
     on_unlabelled: Literal["skip", "background"] | None = None
     """For images with no label file. `null` is `background` for YOLO, else `skip`, but stops if most are."""
     workers: Whole | None = None
-    """Processes that load images. `null` is one on a CPU, and up to 8 for each GPU."""
+    """Processes that load images, or threads at inference. `null` is 1 on a CPU, and up to 8 per GPU."""
 
     @property
     def roots(self) -> tuple[Path, ...]:

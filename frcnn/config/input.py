@@ -55,6 +55,11 @@ class Input(Section):
         return math.ceil((self.tile or 0) * self.tile_overlap)
 
     @property
+    def zoom_in_thousandths(self) -> float:
+        """For a usual zoom a whole number, with which sizes round alike in any precision."""
+        return round(self.tile_zoom * 1000, 6)
+
+    @property
     def usual_side(self) -> float:
         """The shorter side of what the network sees."""
         return self.short_side if self.tile is None else self.tile * self.tile_zoom

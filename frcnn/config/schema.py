@@ -32,7 +32,10 @@ class Config(Section):
     device: str = "auto"
     """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes CUDA, or else Apple's GPU, if it is there."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """`auto` is bf16 where the hardware has it, fp16 on older GPUs, and fp32 on other CPUs."""
+    """Of training. `auto` is bf16 where the hardware has it, fp16 on older GPUs, and fp32 on other CPUs.
+    Trained weights run in fp32, unless [you give this again](inference.md#precision)."""
+    runtime: Literal["auto", "onnxruntime", "openvino"] = "auto"
+    """Runs an [exported model](export.md). `auto` is ONNX Runtime, and in `export` each that is there."""
     data: Data = Data()
     input: Input = Input()
     augment: Augment = Augment()

@@ -124,6 +124,8 @@ class Detection(Section):
     """A detection must score above this."""
     nms_iou: Fraction = 0.5
     """A box is suppressed by a better one of its class that it overlaps by more than this."""
+    soft_nms_sigma: Positive | None = None
+    """Soft-NMS: each score left is multiplied by exp(−IoU² / this), for its highest IoU with a better box."""
     objectness_weight: Fraction = 0.0
     """A score is objectness^this × class probability^(1 − this). RetinaNet has no objectness."""
     vote_iou: Fraction | None = None

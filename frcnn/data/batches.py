@@ -18,19 +18,20 @@ from torch.utils.data import DataLoader, Dataset
 from frcnn.config.data import Data
 from frcnn.data.batch_sampler import BatchSpec, Draw
 from frcnn.data.images import record_pixels
-from frcnn.data.records import ImageId, Record
+from frcnn.data.records import Record
 from frcnn.data.sample_records import SampleSource, transformed
 from frcnn.data.samples import Sample, Transform
 from frcnn.data.transforms import sample_boxes, sample_pixels
 from frcnn.errors import UserError
 from frcnn.tensors import Batch, GroundTruth
 
+MOST_WORKERS = 8
+
 
 def load_batches(
     specs: Iterable[BatchSpec],
     config: Data,
     device: torch.device,
-    most_workers: int = 8,
     transform: Transform | None = None,
     num_classes: int = 0,
 ) -> Generator[Batch, None, None]:
@@ -40,7 +41,7 @@ def load_batches(
         return
     source = first.samples[0].record.source
     own = source.samples if isinstance(source, SampleSource) else None
-    workers = loader_workers(config, device, most_workers)
+    workers = loader_workers(config, device)
     if config.workers is None and (own is not None or transform) and _start_method() != "fork":
         workers = 0  # a notebook's own functions and classes cannot be sent to a new process
     loader = DataLoader(
@@ -67,14 +68,18 @@ def load_batches(
 
 
 def make_batch(
-    spec: BatchSpec, with_difficult: bool, read: Callable[[Record], np.ndarray] = record_pixels
+    spec: BatchSpec,
+    with_difficult: bool,
+    read: Callable[[Record], np.ndarray] = record_pixels,
+    device: torch.device | None = None,
 ) -> Batch:
+    """With `device`, the images of inference go there as they are, and are resized there."""
     dtype = torch.float32 if spec.samples[0].exact else torch.uint8
-    images = torch.zeros(len(spec.samples), *spec.canvas, 3, dtype=dtype)
+    images = torch.zeros(len(spec.samples), *spec.canvas, 3, dtype=dtype, device=device)
     for image, sample in zip(images, spec.samples, strict=True):
         for piece in sample.pieces:
             (top, left), (height, width) = piece.corner, piece.size
-            image[top : top + height, left : left + width] = sample_pixels(piece, read(piece.record))
+            image[top : top + height, left : left + width] = sample_pixels(piece, read(piece.record), device)
     boxes, labels, ignored = zip(
         *(sample_boxes(sample, with_difficult) for sample in spec.samples), strict=True
     )
@@ -101,7 +106,6 @@ class _Loader(Dataset[Batch | UserError]):
     samples: Sequence[Sample] | None  # a caller's own, which the records then stand for
     transform: Transform | None
     num_classes: int
-    last: tuple[ImageId, np.ndarray] | None = None  # an image's tiles follow each other
 
     def __getitem__(self, spec: BatchSpec) -> Batch | UserError:
         try:
@@ -132,23 +136,20 @@ class _Loader(Dataset[Batch | UserError]):
         return None
 
     def _read(self, record: Record) -> np.ndarray:
-        if self.last is None or self.last[0] != (record.path or record.id):
-            self.last = None  # frees it before the next is decoded
-            source = self._source(record)
-            self.last = record.path or record.id, source.pixels() if source else record_pixels(record)
-        return self.last[1]
+        source = self._source(record)
+        return source.pixels() if source else record_pixels(record)
 
 
 def _start_method() -> str:
     return multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
 
 
-def loader_workers(config: Data, device: torch.device, most: int = 8) -> int:
+def loader_workers(config: Data, device: torch.device) -> int:
     if config.workers is not None:
         return config.workers
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     share = cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    return min(most, max(1, share - 1)) if device.type == "cuda" else 1
+    return min(MOST_WORKERS, max(1, share - 1)) if device.type == "cuda" else 1
 
 
 def _start_worker(worker: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from frcnn.data.folder import fold, parent, stem
 from frcnn.data.nearest import near_pairs
 from frcnn.data.records import Record
-from frcnn.data.signatures import BOXES, SIDE, relative_boxes
+from frcnn.data.signatures import BOXES, SIDE, relative_boxes, without_thumbnails
 
 NOISE = 4  # levels by which re-saving may move a cell of a thumbnail
 FRAME_CHROMA = 24  # and by which the colour may move between frames
@@ -39,7 +39,8 @@ class Images(NamedTuple):
 def matching_pairs(images: Images, known: np.ndarray) -> list[tuple[int, int]]:
     """Indices of images, and of known signatures that they match. An image gets its nearest few."""
     exact = {_content(each): index for index, each in enumerate(known) if each["checksum"]}
-    pairs = [(i, exact[key]) for i, key in enumerate(map(_content, images.signatures)) if key in exact]
+    forms = images.signatures, without_thumbnails(images.signatures)
+    pairs = [(i, exact[key]) for form in forms for i, key in enumerate(map(_content, form)) if key in exact]
     known_gradients, known_layouts = _gradients(known)[0], _layouts(known)
     for mirrored in (False, True):
         signatures = _mirror(images.signatures) if mirrored else images.signatures

@@ -1,5 +1,6 @@
 """A short description of an image that survives re-saving, resizing and renaming."""
 
+import hashlib
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from PIL import Image
 
 from frcnn.data.images import record_pixels
 from frcnn.data.problems import Problem
+from frcnn.data.read_ahead import may_decode_in_threads
 from frcnn.data.records import Record
 from frcnn.errors import UserError
 from frcnn.progress import Progress, silent
@@ -27,7 +29,7 @@ SIGNATURE = np.dtype(
     ]
 )
 NO_SIGNATURES = np.zeros(0, SIGNATURE)
-CHUNK, THREADS, MAX_THREADED_PIXELS = 200, 8, 30_000_000
+CHUNK, THREADS = 200, 8
 Pixels = tuple[np.ndarray, tuple[float, float, float, float] | None]  # and the part that the image covers
 
 
@@ -47,8 +49,7 @@ def sign(
                 return Problem(record.path, cause, fix, fatal=True)
         return None
 
-    # The user's own dataset object need not be thread-safe, and several huge images would fill the memory.
-    threaded = all(each.path and each.height * each.width <= MAX_THREADED_PIXELS for each in records)
+    threaded = may_decode_in_threads(records)
     with ThreadPoolExecutor(THREADS) as pool:
         for first in range(0, len(records), CHUNK):
             chunk = range(first, min(first + CHUNK, len(records)))
@@ -57,6 +58,15 @@ def sign(
                 problems += found
             progress("Looking for copies", chunk.stop, len(records))
     return signatures
+
+
+def without_thumbnails(signatures: np.ndarray) -> np.ndarray:
+    """With a hash in place of each thumbnail. They show nothing, and match exact copies alone."""
+    hashed = np.zeros_like(signatures)
+    hashed["checksum"] = signatures["checksum"]
+    digests = b"".join(hashlib.sha256(luma.tobytes()).digest()[:SIDE] for luma in signatures["luma"])
+    hashed["luma"][:, 0] = np.frombuffer(digests, np.uint8).reshape(-1, SIDE)
+    return hashed
 
 
 def relative_boxes(record: Record) -> np.ndarray:

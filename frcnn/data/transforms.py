@@ -19,6 +19,7 @@ Size = tuple[int, int]  # height, width
 MIN_VISIBLE = 0.3  # an object that a crop leaves less of becomes an ignored region
 NEAR_AN_OBJECT = 0.5  # the share of training tiles that are placed on an object
 MAX_EXACT_PIXELS = 50_000_000  # a larger window is not widened to float32
+MAX_GPU_SHRINK = 16  # CUDA's antialiasing keeps a whole filter in shared memory
 
 
 class TransformedSample(NamedTuple):
@@ -59,10 +60,18 @@ class TransformedSample(NamedTuple):
 
 def input_size(height: int, width: int, config: Input, factor: float = 1.0) -> Size:
     """Of an image, or of one of its tiles."""
-    fitting = min(config.short_side / min(height, width), config.longest / max(height, width))
-    scale = factor * (fitting if config.tile is None else config.tile_zoom)
-    whole = int if config.resize == "torchvision" else round
-    return max(1, whole(height * scale)), max(1, whole(width * scale))
+    wanted: float
+    if config.tile is not None:
+        wanted, given = config.zoom_in_thousandths, 1000
+    elif config.longest / max(height, width) < config.short_side / min(height, width):
+        wanted, given = config.longest, max(height, width)
+    else:
+        wanted, given = config.short_side, min(height, width)
+    if config.resize == "torchvision":
+        new_height, new_width = (int(side * (factor * (wanted / given))) for side in (height, width))
+    else:  # multiplying first keeps a tie exact, as it is in an exported graph
+        new_height, new_width = (round(side * wanted * factor / given) for side in (height, width))
+    return max(1, new_height), max(1, new_width)
 
 
 def inference_samples(records: Iterable[Record], config: Input) -> list[TransformedSample]:
@@ -140,12 +149,15 @@ def _tile_corner(record: Record, sides: np.ndarray, rng: np.random.Generator) ->
     return (centre - sides / 2).round().clip(0, whole - sides).astype(int)
 
 
-def sample_pixels(sample: TransformedSample, pixels: np.ndarray) -> Tensor:
-    """`[h, w, 3]` from 0 to 255, out of the whole image's `pixels`."""
+def sample_pixels(
+    sample: TransformedSample, pixels: np.ndarray, device: torch.device | None = None
+) -> Tensor:
+    """`[h, w, 3]` from 0 to 255, out of the whole image's `pixels`. An exact one is resized on `device`."""
     x1, y1, x2, y2 = sample.window
     image = torch.from_numpy(pixels[y1:y2, x1:x2]).permute(2, 0, 1)
     if sample.exact and image[0].numel() <= MAX_EXACT_PIXELS:
-        image = image.float()
+        is_mild = max(image.shape[1] / sample.size[0], image.shape[2] / sample.size[1]) <= MAX_GPU_SHRINK
+        image = image.to(device if is_mild else None).float()
     image = transforms.resize(image, list(sample.size), antialias=sample.antialias)
     if sample.flip:
         image = transforms.horizontal_flip(image)

@@ -1,60 +1,71 @@
-"""The whole detector as one ONNX graph: from an RGB image of any size to detections in its pixels."""
+"""The whole detector as one ONNX graph: from RGB images to detections in their pixels."""
 
-import json
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 import onnx
 import torch
-from onnxscript import opset18
+from onnxscript import ir, optimizer
 from torch import Tensor, nn
 
+from frcnn.config import Config
+from frcnn.data.transforms import input_size
 from frcnn.errors import UserError
-from frcnn.export.check import check_export, scoring_above
-from frcnn.export.frame import INPUTS, OUTPUTS, put_in_frame
-from frcnn.inference.opening import Opened
+from frcnn.export.frame import INPUTS, OUTPUTS, Form, put_in_frame
+from frcnn.export.operators import OPSET, translations
 from frcnn.models.detector import Detector
-from frcnn.progress import Progress
-
-OPSET = 18
 
 
-def export_onnx(opened: Opened, progress: Progress) -> tuple[bytes, str]:
-    """The file's content, and how well it agrees with PyTorch. Raises if it does not."""
-    graph = _traced(opened.engine.model, opened.engine.config.model.backbone)
-    put_in_frame(graph.graph, opened.engine.config)
-    about = {"classes": opened.info.classes, "category_ids": opened.info.category_ids}
-    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in about.items()})
+def to_onnx(model: Detector, config: Config, form: Form) -> onnx.ModelProto:
+    graph = _traced(model, config, form)
+    put_in_frame(graph.graph, config, form)
+    if form.size:  # the sizes and the resizing's weights become constants
+        graph = _folded(graph)
     onnx.checker.check_model(graph)
-    return graph.SerializeToString(), check_export(graph, opened.engine, progress)
+    return graph
 
 
-def is_export(file: Path) -> bool:
-    """Whether frcnn made this model, by the metadata at its end."""
-    return not file.is_symlink() and b"\n\x0ccategory_ids\x12" in file.read_bytes()[-1 << 20 :]
+@contextmanager
+def scoring_above(model: Detector, threshold: float | Tensor) -> Iterator[None]:
+    usual = model.detection_layer
+    model.detection_layer = replace(usual, score_threshold=threshold)
+    try:
+        yield
+    finally:
+        model.detection_layer = usual
 
 
 class _Network(nn.Module):
-    """`detect`, with the score threshold as an input so that the check can lower it."""
+    """`detect`, with the score threshold as an input so that it can be changed later.
+
+    The images come in `[B, rows, pad_multiple, columns, pad_multiple, 3]`. That tells the tracer that their
+    sides divide evenly, which spares it most of its algebra.
+    """
 
     def __init__(self, model: Detector) -> None:
         super().__init__()
         self.model = deepcopy(model)
 
-    def forward(self, images: Tensor, sizes: Tensor, threshold: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, blocks: Tensor, sizes: Tensor, threshold: Tensor) -> tuple[Tensor, ...]:
         with scoring_above(self.model, threshold):
-            detections = self.model.detect(images, sizes)
-        return tuple(column[0] for column in detections)
+            return tuple(self.model.detect(blocks.flatten(3, 4).flatten(1, 2), sizes))
 
 
-def _traced(model: Detector, backbone: str) -> onnx.ModelProto:
-    example = torch.zeros(1, 448, 704, 3), torch.tensor([[440, 700]]), torch.tensor(0.5)
-    any_size = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
+def _traced(model: Detector, config: Config, form: Form) -> onnx.ModelProto:
+    size = input_size(*form.size, config.input) if form.size else (440, 700)
+    count, block = 2 if form.batched else 1, config.input.pad_multiple
+    rows, columns = (max(-(-side // block), 1 if form.size else 2) for side in size)
+    example = (
+        torch.zeros(count, rows, block, columns, block, 3),
+        torch.tensor([size] * count),
+        torch.tensor(0.5),
+    )
+    any_count = {0: torch.export.Dim.DYNAMIC} if form.batched else {}
+    any_size = {} if form.size else {1: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}
     try:
         with _quiet():
             program = torch.onnx.export(
@@ -62,46 +73,38 @@ def _traced(model: Detector, backbone: str) -> onnx.ModelProto:
                 example,
                 input_names=INPUTS,
                 output_names=OUTPUTS,
-                dynamic_shapes=(any_size, None, None),
-                custom_translation_table={torch.ops.frcnn.nms.default: _nms},
+                dynamic_shapes=(any_count | any_size or None, any_count or None, None),
+                custom_translation_table=translations(),
                 opset_version=OPSET,
                 dynamo=True,
+                optimize=False,  # which would double the time, for fusions that each runtime makes itself
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().splitlines()[0][:200]
+        way_out = "Train" if form.size else "Export for one size, as with --size 640x480, or train"
         raise UserError(
-            f"PyTorch cannot export {backbone} for images of any size ({reason}). "
-            "Train with a convolutional backbone, such as a ResNet."
+            f"PyTorch cannot export {config.model.backbone} ({reason}). "
+            f"{way_out} with a convolutional backbone, such as a ResNet."
         ) from error
     assert program is not None
-    return program.model_proto
+    return _folded(program.model_proto)
 
 
-def _nms(boxes: Any, scores: Any, groups: Any, valid: Any, iou_threshold: float) -> Any:
-    """`frcnn::nms` for one image. ONNX wants a row of scores for each group; the others' there are -inf."""
-
-    op: Any = opset18
-
-    def ints(*values: int) -> Any:
-        return op.Constant(value_ints=list(values))
-
-    index = op.Squeeze(op.NonZero(op.Squeeze(valid, ints(0))), ints(0))
-    boxes, scores, groups = (op.Gather(column, index, axis=1) for column in (boxes, scores, groups))
-    present, *_ = op.Unique(groups)
-    nothing = op.Constant(value_floats=[-float("inf")])
-    by_group = op.Where(op.Equal(op.Unsqueeze(present, ints(1)), groups), scores, nothing)
-    kept = op.NonMaxSuppression(
-        boxes,
-        op.Unsqueeze(by_group, ints(0)),
-        op.Shape(index),
-        op.Constant(value_floats=[iou_threshold]),
-        nothing,
-    )
-    winners = op.Unsqueeze(op.Gather(index, op.Gather(kept, op.Constant(value_int=2), axis=1)), ints(0))
-    return op.ScatterElements(
-        op.Xor(valid, valid), winners, op.GatherElements(valid, winners, axis=1), axis=1
-    )
+def _folded(graph: onnx.ModelProto) -> onnx.ModelProto:
+    """With all that follows from constants computed, but for weights that are stored in lower precision."""
+    model = ir.serde.deserialize_model(graph)
+    with _quiet():
+        optimizer.inline(model)
+        optimizer.fold_constants(
+            model,
+            onnx_shape_inference=True,
+            input_size_limit=1 << 30,
+            output_size_limit=1 << 16,
+            should_fold=lambda node: False if node.op_type == "DequantizeLinear" else None,
+        )
+        optimizer.remove_unused_nodes(model)
+    return ir.serde.serialize_model(model)
 
 
 @contextmanager

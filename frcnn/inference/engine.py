@@ -1,19 +1,22 @@
 """Running a model over images: a dataset's for validation, and loose ones for predict."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby, repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from frcnn.config import Config
 from frcnn.data.batch_sampler import BatchSpec, group_by_canvas
-from frcnn.data.batches import load_batches, make_batch
+from frcnn.data.batches import loader_workers, make_batch
+from frcnn.data.images import record_pixels
+from frcnn.data.read_ahead import may_decode_in_threads, read_ahead
 from frcnn.data.records import NO_OBJECTS, ImageId, Record
 from frcnn.data.tiles import tiles
 from frcnn.data.transforms import TransformedSample, inference_samples
 from frcnn.evaluation.results import Result
+from frcnn.inference.exported import ExportedModel
 from frcnn.inference.tile_merging import merge_tiles
 from frcnn.models.detector import Detector
 from frcnn.progress import Progress, silent
@@ -29,70 +32,116 @@ class Engine(NamedTuple):
     runtime: Runtime
 
 
-def detect_records(engine: Engine, records: Sequence[Record], progress: Progress = silent) -> list[Result]:
+class ExportedEngine(NamedTuple):
+    model: ExportedModel
+    config: Config
+    runtime: Runtime
+
+
+AnyEngine = Engine | ExportedEngine
+Found = tuple[TransformedSample, Result]
+
+
+def detect_records(engine: AnyEngine, records: Sequence[Record], progress: Progress = silent) -> list[Result]:
     """One result for each record, in the same order."""
-    batches = inference_batches(engine, inference_samples(records, engine.config.input), progress)
-    results = _detect(engine, batches)
+    specs = inference_specs(inference_samples(records, engine.config.input), engine.config, engine.runtime)
+    found = _detect(engine, _counted(specs, "Detecting", progress), _reader(engine, specs))
+    results = results_by_image(found, engine.config)
     return [results[record.id] for record in records]
 
 
-def detect_image(engine: Engine, pixels: np.ndarray, progress: Progress = silent) -> Result:
-    """`pixels` is `[H, W, 3]` uint8 RGB. The progress is through its tiles."""
-    (_, config, runtime), (height, width, _) = engine, pixels.shape
-    samples = inference_samples([Record(0, None, height, width, 1, NO_OBJECTS)], config.input)
-    specs = inference_specs(samples, config, runtime)
-
-    def batches() -> Iterator[tuple[BatchSpec, Batch]]:
-        for done, spec in enumerate(specs, start=1):
-            yield spec, make_batch(spec, False, lambda _: pixels).to(runtime.device)
-            if len(specs) > 1:
-                progress("Tiles", done, len(specs))
-
-    return _detect(engine, batches())[0]
+def detect_images(
+    engine: AnyEngine, images: Sequence[np.ndarray], progress: Progress = silent
+) -> list[Result]:
+    """Each image is `[H, W, 3]` uint8 RGB. The progress is through their tiles."""
+    records = [Record(i, None, len(each), each.shape[1], 1, NO_OBJECTS) for i, each in enumerate(images)]
+    samples = inference_samples(records, engine.config.input)
+    specs = inference_specs(samples, engine.config, engine.runtime)
+    counted = _counted(specs, "Tiles", progress if len(samples) > len(images) else silent)
+    results = results_by_image(_detect(engine, counted, lambda record: images[int(record.id)]), engine.config)
+    return [results[record.id] for record in records]
 
 
-def _detect(engine: Engine, batches: Iterable[tuple[BatchSpec, Batch]]) -> dict[ImageId, Result]:
-    found: list[tuple[TransformedSample, Result]] = []
-    for spec, batch in batches:
-        with engine.runtime.autocast():
-            found += to_results(spec, engine.model.detect(batch.images, batch.sizes))
-    return results_by_image(found, engine.config)
+def detect_image(engine: AnyEngine, pixels: np.ndarray, progress: Progress = silent) -> Result:
+    return detect_images(engine, [pixels], progress)[0]
+
+
+def _detect(
+    engine: AnyEngine, specs: Iterable[BatchSpec], read: Callable[[Record], np.ndarray]
+) -> Iterator[Found]:
+    if isinstance(engine, ExportedEngine):
+        for sample in (sample for spec in specs for sample in spec.samples):
+            yield sample, engine.model.detect(read(sample.record), sample.window)
+        return
+    for spec, batch in _batches(engine, specs, read):
+        with engine.runtime.inference():
+            detections = engine.model.detect(batch.images, batch.sizes)
+        yield from to_results(spec, detections)
+
+
+def batch_size(config: Config, runtime: Runtime) -> int:
+    return config.eval.batch_size or (8 if runtime.device.type == "cuda" else 1)
+
+
+def decoding_threads(config: Config, runtime: Runtime) -> int:
+    """An image that is cut into tiles takes far longer to detect in, and may fill the memory."""
+    return 0 if config.input.tile else loader_workers(config.data, runtime.device)
 
 
 def inference_specs(
     samples: Sequence[TransformedSample], config: Config, runtime: Runtime
 ) -> list[BatchSpec]:
-    batch_size = config.eval.batch_size or (8 if runtime.device.type == "cuda" else 1)
-    return group_by_canvas(samples, config.input, batch_size)
+    return group_by_canvas(samples, config.input, batch_size(config, runtime))
 
 
 def inference_batches(
     engine: Engine, samples: Sequence[TransformedSample], progress: Progress
 ) -> Iterator[tuple[BatchSpec, Batch]]:
     """The samples' batches. The model is in evaluation mode while they last."""
-    (_, config, runtime), was_training, done = engine, engine.model.training, 0
-    specs = inference_specs(samples, config, runtime)
-    most_workers = 1 if config.input.tile else 3  # each would decode a tiled image, and holds float batches
-    engine.model.eval()
+    specs = inference_specs(samples, engine.config, engine.runtime)
+    return _batches(engine, _counted(specs, "Detecting", progress), _reader(engine, specs))
+
+
+def _batches(
+    engine: Engine, specs: Iterable[BatchSpec], read: Callable[[Record], np.ndarray]
+) -> Iterator[tuple[BatchSpec, Batch]]:
+    (model, config, runtime), was_training = engine, engine.model.training
+    if was_training:
+        model.eval()
     try:
-        with closing(load_batches(specs, config.data, runtime.device, most_workers)) as batches:
-            for spec, batch in zip(specs, batches, strict=True):
-                yield spec, batch
-                done += len(spec.samples)
-                progress("Detecting", done, len(samples))
+        for spec in specs:
+            batch = make_batch(spec, config.data.difficult == "train", read, runtime.resizes_on)
+            yield spec, batch.to(runtime.device)
     finally:
-        engine.model.train(was_training)
+        if was_training:
+            model.train()
 
 
-def to_results(spec: BatchSpec, detections: Detections) -> Iterator[tuple[TransformedSample, Result]]:
+def _reader(engine: AnyEngine, specs: Sequence[BatchSpec]) -> Callable[[Record], np.ndarray]:
+    """To be called once for each of the samples, in their order. An image's tiles share one decoding."""
+    records = [sample.record for spec in specs for sample in spec.samples]
+    runs = [list(run) for _, run in groupby(records, key=id)]
+    threads = decoding_threads(engine.config, engine.runtime) * may_decode_in_threads(records)
+    reads = read_ahead(record_pixels, [run[0] for run in runs], threads)
+    images = (pixels for run, read in zip(runs, reads, strict=True) for pixels in repeat(read(), len(run)))
+    return lambda _: next(images)
+
+
+def _counted(specs: Sequence[BatchSpec], task: str, progress: Progress) -> Iterator[BatchSpec]:
+    done, total = 0, sum(len(spec.samples) for spec in specs)
+    for spec in specs:
+        yield spec
+        done += len(spec.samples)
+        progress(task, done, total)
+
+
+def to_results(spec: BatchSpec, detections: Detections) -> Iterator[Found]:
     on_host = (tensor.cpu().numpy() for tensor in detections)
     for sample, boxes, scores, labels, valid in zip(spec.samples, *on_host, strict=True):
         yield sample, Result(sample.to_image(boxes[valid]), scores[valid].astype(np.float64), labels[valid])
 
 
-def results_by_image(
-    found: Iterable[tuple[TransformedSample, Result]], config: Config
-) -> dict[ImageId, Result]:
+def results_by_image(found: Iterable[Found], config: Config) -> dict[ImageId, Result]:
     by_image = defaultdict(list)
     for sample, result in found:
         by_image[sample.record.id].append((sample, result))

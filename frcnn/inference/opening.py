@@ -4,20 +4,25 @@ import logging
 from collections.abc import Sequence
 from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 
 from frcnn.config import Config, override_config
 from frcnn.errors import UserError, did_you_mean
 from frcnn.evaluation.results import Result
-from frcnn.inference.engine import Engine
+from frcnn.inference.engine import AnyEngine, Engine, ExportedEngine
+from frcnn.inference.exported import ExportedModel, check_settings, fixed_size
+from frcnn.inference.runtimes import usable_runtimes
 from frcnn.models.parts import Parts, as_parts
 from frcnn.run_folder import RunFolder, find_weights
-from frcnn.runtime import choose_runtime
+from frcnn.runtime import Runtime, choose_runtime
+from frcnn.weights.exported import is_onnx, read_export
 from frcnn.weights.file import WeightsInfo, load_model, read_weights
 
 log = logging.getLogger(__name__)
+SomeEngine = TypeVar("SomeEngine", bound=AnyEngine, covariant=True)
 # Past these, NMS and the head grow too slow.
 LIMIT_CEILINGS = {
     "proposal.pre_nms_test": 24000,
@@ -26,10 +31,10 @@ LIMIT_CEILINGS = {
 }
 
 
-class Opened(NamedTuple):
+class Opened(NamedTuple, Generic[SomeEngine]):
     weights: Path
     info: WeightsInfo
-    engine: Engine
+    engine: SomeEngine
 
     @property
     def class_thresholds(self) -> np.ndarray:
@@ -46,7 +51,30 @@ class Opened(NamedTuple):
         )
 
 
-def open_weights(path: Path | None, overrides: Sequence[str], parts: Parts | None = None) -> Opened:
+def open_model(path: Path | None, overrides: Sequence[str], parts: Parts | None = None) -> Opened[AnyEngine]:
+    """As `open_weights`, or an exported file."""
+    return (
+        _open_export(find_weights(path), overrides)
+        if path and is_onnx(path)
+        else open_weights(path, overrides, parts)
+    )
+
+
+def _open_export(file: Path, overrides: Sequence[str]) -> Opened[ExportedEngine]:
+    info, graph, precision = read_export(file)
+    config = override_config(info.config, overrides)
+    check_settings(info.config, config, fixed_size(graph) is not None, file)
+    _check_class_thresholds(config, info, file)
+    model = ExportedModel(graph, config, usable_runtimes(config.runtime)[0])
+    log.info("Using %s, in %s with %s on the CPU", file, precision, model.runtime)
+    if raised := _limits_for_tiles(info.config, config):
+        log.warning(
+            "The limits are those of a smaller image. For this tile, export with %s", " ".join(raised)
+        )
+    return Opened(file, info, ExportedEngine(model, config, Runtime(torch.device("cpu"), precision)))
+
+
+def open_weights(path: Path | None, overrides: Sequence[str], parts: Parts | None = None) -> Opened[Engine]:
     """`path` is a run folder, a weights file, or None for the newest run."""
     weights = find_weights(path)
     run, (info, tensors) = RunFolder(weights.parent), read_weights(weights)
@@ -122,7 +150,6 @@ def _limits_for_tiles(trained: Config, now: Config) -> list[str]:
 
 
 def _on_any_machine(config: Config) -> Config:
-    """A run that named its GPU still opens where there is none."""
-    if config.device.startswith(("cuda", "mps")):
-        config = override_config(config, ["device=auto"])
-    return override_config(config, ["precision=auto"]) if config.precision == "fp16" else config
+    """A run that named its GPU still opens where there is none, and gives the same boxes on every machine."""
+    anywhere = ["device=auto"] * config.device.startswith(("cuda", "mps"))
+    return override_config(config, [*anywhere, "precision=fp32"])

@@ -1,7 +1,8 @@
 """Detecting objects in images that belong to no dataset."""
 
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -13,9 +14,9 @@ from PIL import Image
 from frcnn.data.pictures import Picture, as_pixels
 from frcnn.errors import UserError
 from frcnn.evaluation.results import Result
-from frcnn.inference.engine import detect_image
-from frcnn.inference.memory import within_memory
+from frcnn.inference.engine import AnyEngine, detect_image
 from frcnn.inference.opening import Opened
+from frcnn.inference.stream import Source, detect_stream
 from frcnn.outputs import Outputs
 
 Draw = Callable[[np.ndarray, Result, Sequence[str]], Image.Image]
@@ -60,9 +61,9 @@ class Prediction(_Fields):
 
 
 class Predictor:
-    def __init__(self, opened: Opened, draw: Draw) -> None:
+    def __init__(self, opened: Opened[AnyEngine], draw: Draw) -> None:
         self.engine, self._opened, self._draw = opened.engine, opened, draw
-        self.model, self.config, self.runtime = opened.engine
+        self.model, self.config, self.runtime = self.engine.model, self.engine.config, self.engine.runtime
         self.classes, self.category_ids = opened.info.classes, opened.info.category_ids
 
     @overload
@@ -77,20 +78,29 @@ class Predictor:
             several = len(images.shape) == 4
         else:
             several = isinstance(images, Iterable) and not isinstance(images, str | bytes | io.IOBase)
-        return [self._predict(image) for image in images] if several else self._predict(images)
+        predictions = list(self._predict(images if several else [images]))
+        return predictions if several else predictions[0]
 
     def detect(self, pixels: np.ndarray) -> Result:
         """`pixels` is `[H, W, 3]` uint8 RGB."""
         return self._opened.kept(detect_image(self.engine, pixels))
 
-    def _predict(self, image: object) -> Prediction:
-        path = Path(image).expanduser().absolute() if isinstance(image, str | PathLike) else None
-        with within_memory(str(path or "this image")):
-            pixels = as_pixels(image, self.config.input)
-            result = self.detect(pixels)
-        found = Prediction(*result, [self.classes[label] for label in result.labels])
-        # A file is read again to be drawn, so that the predictions of a long list of files stay small.
-        found._read = partial(as_pixels, path, self.config.input) if path else partial(np.asarray, pixels)
-        found._classes, found._draw = self.classes, self._draw
-        found._thresholds = np.nan_to_num(self._opened.class_thresholds, nan=DRAW_FROM)
-        return found
+    def _predict(self, images: Iterable[object]) -> Iterator[Prediction]:
+        paths: deque[Path | None] = deque()
+
+        def source(image: object) -> Source:
+            paths.append(Path(image).expanduser().absolute() if isinstance(image, str | PathLike) else None)
+            return str(paths[-1] or "this image"), partial(as_pixels, image, self.config.input)
+
+        for seen in detect_stream(self.engine, map(source, images)):
+            if isinstance(seen, UserError):
+                raise seen
+            result, path = self._opened.kept(seen.result), paths.popleft()
+            found = Prediction(*result, [self.classes[label] for label in result.labels])
+            # A file is read again to be drawn, so that the predictions of a long list of files stay small.
+            found._read = (
+                partial(as_pixels, path, self.config.input) if path else partial(np.asarray, seen.pixels)
+            )
+            found._classes, found._draw = self.classes, self._draw
+            found._thresholds = np.nan_to_num(self._opened.class_thresholds, nan=DRAW_FROM)
+            yield found

@@ -11,6 +11,8 @@ from frcnn.data.transforms import TransformedSample
 from frcnn.evaluation.results import Result, overlaps
 
 SAME_IOU = 0.5
+CONFIDENT = 0.5  # of the best score among the pieces that saw a side
+OUTWARD = np.array([-1, -1, 1, 1])
 MARGIN = 1 / 8  # of the overlap: the room for error in a box's centre, and in its side at a tile's edge
 
 
@@ -25,16 +27,30 @@ def merge_tiles(samples: Sequence[TransformedSample], results: Sequence[Result],
     windows = np.array([sample.window for sample in samples], float)
     boxes, scores, labels = (np.concatenate(column) for column in zip(*kept, strict=True))
     best = _best_of_group(scores, _duplicates(kept, windows))
-
-    # An object that goes on where its best box meets the tile's edge was seen in pieces, and is their union.
-    union = boxes.copy()
-    np.minimum.at(union[:, :2], best, boxes[:, :2])
-    np.maximum.at(union[:, 2:], best, boxes[:, 2:])
     own = windows.repeat([len(result.scores) for result in kept], axis=0)
-    at_edge = abs(own - boxes) <= MARGIN * config.overlap
-    in_pieces = (at_edge & ((union - own) * [-1, -1, 1, 1] > 0)).any(axis=1, keepdims=True)
+    joined = _joined(boxes * OUTWARD, scores, own * OUTWARD, best, MARGIN * config.overlap) * OUTWARD
     order = np.argsort(-scores, kind="stable")
-    return Result(np.where(in_pieces, union, boxes), scores, labels).subset(order[best[order] == order])
+    return Result(joined, scores, labels).subset(order[best[order] == order])
+
+
+def _joined(
+    sides: np.ndarray, scores: np.ndarray, edges: np.ndarray, best: np.ndarray, margin: float
+) -> np.ndarray:
+    """The boxes, with the best of each group made whole. `sides` and their tiles' `edges` grow outward.
+
+    A side is cut where it meets its tile's edge and the object goes on. Each side of the whole comes from
+    the confident pieces that saw it, so that a faint and loose one stretches nothing.
+    """
+
+    def group_maximum(values: np.ndarray) -> np.ndarray:
+        highest = np.full_like(values, -np.inf)
+        np.maximum.at(highest, best, values)
+        return highest[best]
+
+    cut = (edges - sides <= margin) & (group_maximum(sides) > edges)
+    say = np.where(cut, 0, scores[:, None])
+    whole = group_maximum(np.where(say >= CONFIDENT * group_maximum(say), sides, -np.inf))
+    return np.where(cut.any(axis=1, keepdims=True), whole, sides)
 
 
 def _duplicates(results: Sequence[Result], windows: np.ndarray) -> Iterator[tuple[int, int]]:

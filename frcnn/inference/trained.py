@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 from frcnn.config import Config, override_config
 from frcnn.data.dataset import load_for_scoring
@@ -15,20 +15,21 @@ from frcnn.data.records import Dataset
 from frcnn.data.samples import Data
 from frcnn.data.splits import NoSuchSplit
 from frcnn.errors import UserError
-from frcnn.inference.engine import Engine
-from frcnn.inference.opening import open_weights
+from frcnn.inference.engine import AnyEngine, Engine
+from frcnn.inference.opening import Opened, SomeEngine, open_weights
 from frcnn.models.parts import Parts
 from frcnn.progress import Progress
 from frcnn.run_folder import RunFolder
+from frcnn.weights.exported import is_onnx
 from frcnn.weights.file import WeightsInfo
 from frcnn.weights.history import history_of
 
 log = logging.getLogger(__name__)
 
 
-class Trained(NamedTuple):
+class Trained(NamedTuple, Generic[SomeEngine]):
     run: RunFolder
-    engine: Engine
+    engine: SomeEngine
     dataset: Dataset  # its classes start with the model's
 
 
@@ -38,10 +39,22 @@ def open_run(
     progress: Progress,
     data: Data | None = None,
     parts: Parts | None = None,
-) -> Trained:
-    """`open_weights`, with the data to score them on. `data`, if given, stands in for `data.root`."""
-    weights, info, engine = open_weights(path, overrides, parts)
-    config = engine.config
+) -> Trained[Engine]:
+    """`open_weights`, with the data to score them on."""
+    return with_data(open_weights(path, overrides, parts), data, progress)
+
+
+def with_data(opened: Opened[SomeEngine], data: Data | None, progress: Progress) -> Trained[SomeEngine]:
+    dataset, location = scoring_data(opened, data, progress), opened.engine.config.data.location
+    log.info("Scoring '%s'%s", dataset.splits["val"].name, f" of {location}" * (data is None))
+    return Trained(RunFolder.of(opened.weights), opened.engine, dataset)
+
+
+def scoring_data(opened: Opened[AnyEngine], data: Data | None, progress: Progress) -> Dataset:
+    """`data`, if given, stands in for `data.root`."""
+    (weights, info, _), config = opened, opened.engine.config
+    if data is None and config.data.root is None and is_onnx(weights):
+        raise UserError(f"{weights} does not say where its data is. Set data.root=PATH.")
     if data is None and config.data.root is None and info.step:
         raise UserError(
             f"{weights} was trained on data from Python. Pass data= again, or set data.root=PATH."
@@ -53,7 +66,6 @@ def open_run(
         given = for_scoring(data, dict(zip(info.classes, info.category_ids, strict=True)), config, progress)
         held_out = info.held_out if given.splits["val"].name == "train" else {}
         dataset = gate_scoring(given, history, held_out, config.eval.allow_training_images, progress)
-    log.info("Scoring '%s'%s", dataset.splits["val"].name, f" of {config.data.location}" * (data is None))
 
     records = dataset.splits["val"].records
     if deep := next((each.path for each in records if each.bit_depth > 8 and each.path), None):
@@ -67,7 +79,7 @@ def open_run(
                 f"It has {', '.join(info.classes)}; the data has {', '.join(unknown)}."
             )
         log.warning("The model does not know these classes, which will score 0: %s", ", ".join(unknown))
-    return Trained(RunFolder.of(weights), engine, dataset)
+    return dataset
 
 
 def load_for_run(

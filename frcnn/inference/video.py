@@ -3,7 +3,9 @@
 import logging
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,6 +14,7 @@ from frcnn.errors import UserError
 
 log = logging.getLogger(__name__)
 MAX_RATE = 480  # frames per second; a file that states more is usually stating its clock's resolution
+TICK, MAX_SIDE = Fraction(1, 60000), 8191  # near the finest clock, and the largest side, that the codec has
 MATROSKA, MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 
 
@@ -28,15 +31,19 @@ class VideoReader:
         self.length = max(0, int(self.capture.get(cv2.CAP_PROP_FRAME_COUNT)))  # an estimate in some formats
         rate = self.capture.get(cv2.CAP_PROP_FPS)
         self.rate = rate if rate > 0 else 25.0
+        self.times: list[float] = []  # in seconds, of the frames read so far
 
-    def __iter__(self) -> Iterator[tuple[float, np.ndarray]]:
-        """Each frame with its time in seconds. Raises after the last, if there was none or many are lost."""
-        frames, time, duration = 0, -1 / self.rate, self.length / self.rate
+    def frames(self) -> Iterator[np.ndarray]:
+        time, duration = -1 / self.rate, self.length / self.rate
         while (frame := self.capture.read()[1]) is not None:
             stamp = self.capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
             time = stamp if time < stamp < (duration or math.inf) + 1 else time + 1 / self.rate
-            frames += 1
-            yield time, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+            self.times.append(time)
+            yield cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+
+    def require_whole(self) -> None:
+        """After the last frame. Raises if there was none, or many are lost."""
+        frames, time, duration = len(self.times), max(self.times, default=0), self.length / self.rate
         if not frames:
             raise UserError(f"{self.path}: unreadable video (missing, damaged or not a video).")
         if frames < 0.9 * self.length - 1 and time < 0.9 * duration:
@@ -65,30 +72,44 @@ def _lacks_frames(path: Path) -> bool:
 
 
 class VideoWriter:
-    """MPEG-4 at a constant rate, at the first frame's size. A frame is shown until the next one's time."""
+    """MPEG-4 at the first frame's size, with each frame at its own time."""
 
     def __init__(self, path: Path, rate: float) -> None:
-        # The codec takes a fraction with terms below 65,536, which 66.667 is not.
-        self.rate = rate if rate < 65 else round(rate, 2) if rate <= MAX_RATE else 60
-        self.path, self.written = path, 0
-        self.writer: cv2.VideoWriter | None = None
+        self.path, self.rate = path, rate if rate <= MAX_RATE else 60
+        self.file: Any = None
+        self.tick = -1
 
     def write(self, time: float, frame: np.ndarray) -> None:
-        if self.writer is None:
-            self.size = [side + side % 2 for side in frame.shape[1::-1]]  # the codec needs even sides
-            self.writer = cv2.VideoWriter(
-                _for_opencv(self.path), cv2.VideoWriter.fourcc(*"mp4v"), self.rate, self.size
-            )
-            if not self.writer.isOpened():
-                raise UserError(f"No video can be written in {self.path.parent}. Choose another --out.")
+        import av
+
+        if self.file is None:
+            self._open(*frame.shape[:2])
             self.start = time
-        slot = round((time - self.start) * self.rate)
-        for _ in range(self.written, slot):
-            self.writer.write(self.last)
-        self.last: np.ndarray = cv2.resize(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), self.size)
-        self.written = max(self.written, slot)
+        picture = av.VideoFrame.from_ndarray(frame, "rgb24")
+        picture.pts = self.tick = max(self.tick + 1, round((time - self.start) / TICK))
+        picture.time_base = TICK
+        self._mux(picture)
 
     def close(self) -> None:
-        if self.writer is not None and self.writer.isOpened():
-            self.writer.write(self.last)
-            self.writer.release()
+        if self.file is not None:
+            self._mux(None)
+            self.file.close()
+
+    def _open(self, height: int, width: int) -> None:
+        import av
+
+        if max(height, width) > MAX_SIDE:
+            raise UserError(
+                f"A video of {width}×{height} cannot be drawn. The limit is {MAX_SIDE} px a side."
+            )
+        self.file = av.open(str(self.path.absolute()), "w", "mp4")
+        rate = Fraction(self.rate).limit_denominator(1001)
+        self.stream = self.file.add_stream(
+            "mpeg4", rate, {"qmin": "3", "qmax": "3"}, width=width, height=height
+        )
+        self.stream.time_base = self.stream.codec_context.time_base = TICK
+
+    def _mux(self, picture: Any) -> None:
+        for packet in self.stream.encode(picture):
+            packet.duration = max(1, round(1 / self.rate / TICK))  # which counts for the last frame alone
+            self.file.mux(packet)

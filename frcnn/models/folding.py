@@ -22,11 +22,15 @@ class FoldedConv(FastConv):
     place: tuple[nn.Module, str]  # the norm's parent and its name there
 
     def forward(self, x: Tensor) -> Tensor:
+        return self._conv_forward(x, *self.folded())
+
+    def folded(self) -> tuple[Tensor, Tensor | None]:
+        """The kernel and the bias that it convolves with."""
         norm = getattr(*self.place)
         if not (isinstance(norm, FoldedNorm) and _is_frozen(norm)):
-            return super().forward(x)
+            return self.weight, self.bias
         bias = norm.shift if self.bias is None else self.bias * norm.scale + norm.shift
-        return self._conv_forward(x, self.weight * norm.scale[:, None, None, None], bias)
+        return self.weight * norm.scale[:, None, None, None], bias
 
 
 class FoldedNorm(nn.BatchNorm2d):

@@ -1,6 +1,5 @@
 """Weighted sums of table rows: the one operation under RoIAlign and the sampled RPN."""
 
-from functools import reduce
 from typing import Any
 
 import torch
@@ -14,10 +13,9 @@ def weighted_gather(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     `table` is `[cells, C]`; `rows` and `weights` are `[..., taps]`. Only the table gets a gradient.
     """
     taps = rows.shape[-1]
-    if torch.compiler.is_exporting():  # in ONNX, `embedding_bag` becomes a slow loop over the sums
-        return reduce(
-            torch.add, (F.embedding(rows[..., i], table) * weights[..., i, None] for i in range(taps))
-        )
+    if torch.compiler.is_exporting():  # ONNX has no such operator, so the intermediate is made in parts
+        parts = zip(rows.unbind(-3), weights.unbind(-3), strict=True)
+        return torch.stack([(by[..., None, :] @ F.embedding(at, table)).squeeze(-2) for at, by in parts], -3)
     sums = _WeightedGather.apply(table, rows.reshape(-1, taps), weights.reshape(-1, taps).to(table.dtype))
     return sums.view(*rows.shape[:-1], table.shape[1])
 

@@ -15,21 +15,27 @@ from torch import Tensor
 
 BOXES_PER_CALL = 1 << 15  # the CUDA kernel keeps one bit for each pair: 128 MiB at this many
 MAX_SORTED = 1 << 14  # boxes in one group
+ALL = 1 << 30
 log = logging.getLogger(__name__)
 
 
 @torch.library.custom_op("frcnn::nms", mutates_args=())
-def nms(boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_threshold: float) -> Tensor:
+def nms(
+    boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_threshold: float, needed: int = ALL
+) -> Tensor:
     """Which `valid` boxes no better box of the same image and group suppresses.
 
     `boxes` is `[B, N, 4]`; the other tensors and the result are `[B, N]`. Of equal scores the first wins.
+    An exported graph stops at each image's `needed` best survivors.
     """
     # A CPU's work is quadratic in the boxes of one call. A GPU's cost is the host's wait after each call.
     return suppress(boxes, scores, groups, valid, iou_threshold, BOXES_PER_CALL if boxes.is_cuda else 0)
 
 
 @nms.register_fake
-def _(boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_threshold: float) -> Tensor:
+def _(
+    boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_threshold: float, needed: int = ALL
+) -> Tensor:
     return torch.empty_like(valid)
 
 

@@ -13,9 +13,9 @@ from frcnn.data.records import Record
 from frcnn.evaluation.results import Result
 from frcnn.reports.fonts import legible
 
-MIN_SIDE, MAX_SIDE = 800, 4096  # of a prediction's drawing, on the longer side
+MAX_SIDE = 65500  # of a JPEG
 SHOWN_SCORE = 0.5
-CAPTION_ROOM = 16_000  # square pixels for each box; with less, captions would hide the picture
+CAPTION_ROOM = 10_000  # square pixels for each box; with less, captions would hide the picture
 
 
 def class_color(label: int) -> tuple[int, int, int]:
@@ -26,12 +26,12 @@ def class_color(label: int) -> tuple[int, int, int]:
 def draw_boxes(
     pixels: np.ndarray, boxes: np.ndarray, labels: np.ndarray, captions: Sequence[str], long_side: int
 ) -> Image.Image:
-    """The image at `long_side`, whatever its own size, so that lines and text are always readable."""
+    """The image at `long_side`. Lines and text grow with it."""
     scale = long_side / max(pixels.shape[:2])
     size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
-    image = Image.fromarray(
-        cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
-    )
+    if scale != 1:
+        pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
+    image = Image.fromarray(pixels)
     room = math.sqrt(long_side**2 / max(1, len(boxes)) / CAPTION_ROOM)
     unit = max(1, round(min(long_side / 1000, room)))  # of lines and letters
     canvas = ImageDraw.Draw(image)
@@ -64,8 +64,8 @@ def draw_detections(
 
 
 def draw_prediction(pixels: np.ndarray, result: Result, classes: Sequence[str]) -> Image.Image:
-    """At the image's own size, within limits."""
-    return draw_detections(pixels, result, classes, min(max(*pixels.shape[:2], MIN_SIDE), MAX_SIDE))
+    """At the image's own size."""
+    return draw_detections(pixels, result, classes, min(max(pixels.shape[:2]), MAX_SIDE))
 
 
 def draw_result(record: Record, result: Result, classes: Sequence[str]) -> Image.Image:

@@ -2,23 +2,26 @@
 
 import json
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from frcnn.data.pictures import as_pixels
+from frcnn.data.read_ahead import read_ahead
 from frcnn.errors import UserError
 from frcnn.evaluation.results import Result
-from frcnn.inference.engine import detect_image
+from frcnn.inference.engine import AnyEngine, decoding_threads
 from frcnn.inference.media import Media
 from frcnn.inference.memory import within_memory
 from frcnn.inference.opening import Opened
 from frcnn.inference.predictor import DRAW_FROM
 from frcnn.inference.result_files import coco_rows
+from frcnn.inference.stream import Seen, detect_files, detect_stream
 from frcnn.inference.video import VideoReader, VideoWriter
 from frcnn.outputs import Outputs
 from frcnn.progress import Progress
@@ -30,7 +33,7 @@ DETECTIONS = "detections.json"
 
 
 def predict_media(
-    opened: Opened,
+    opened: Opened[AnyEngine],
     media: Sequence[Media],
     out: Path,
     outputs: Outputs,
@@ -45,38 +48,46 @@ def predict_media(
     confident = np.nan_to_num(opened.class_thresholds, nan=opened.info.threshold or DRAW_FROM).min()
     full: list[str] = []  # the images in which the limit may have cut confident detections
     results: dict[Path, Result] = {}
+    threads, frames, started = decoding_threads(config, opened.engine.runtime), 0, time.perf_counter()
 
-    def look(pixels: np.ndarray, fields: dict[str, Any]) -> tuple[Image.Image, Rows]:
-        result = detect_image(opened.engine, pixels, progress)
+    def draw(seen: Seen | UserError) -> tuple[Result, Image.Image]:
+        if isinstance(seen, UserError):
+            raise seen
+        kept = opened.kept(seen.result)
+        shown = opened.kept(kept, DRAW_FROM) if draw_from is None else kept.subset(kept.scores >= draw_from)
+        return seen.result, draw_prediction(seen.pixels, shown, classes)
+
+    def rows_of(result: Result, fields: dict[str, Any]) -> Rows:
         if not config.input.tile and (result.scores >= confident).sum() == config.detection.max_detections:
             full.append(fields["image_id"])
-        if "frame" not in fields:
-            results[Path(fields["file_name"])] = result
-        result = opened.kept(result)
-        shown = (
-            opened.kept(result, DRAW_FROM) if draw_from is None else result.subset(result.scores >= draw_from)
-        )
-        drawing = draw_prediction(pixels, shown, classes)
-        return drawing, [fields | row for row in coco_rows(result, opened.info.category_ids, classes)]
+        return [fields | row for row in coco_rows(opened.kept(result), opened.info.category_ids, classes)]
+
+    images = [file.path for file in media if not file.is_video]
+    drawn_images = read_ahead(draw, detect_files(opened.engine, images, progress), threads)
 
     def in_image(file: Media, scratch: Path) -> Iterator[Rows]:
-        fields = {"image_id": file.name, "file_name": str(file.path)}
-        drawing, rows = look(as_pixels(file.path, config.input), fields)
+        results[file.path], drawing = next(drawn_images)()
         drawing.save(scratch, quality=90)
-        yield rows
+        yield rows_of(results[file.path], {"image_id": file.name, "file_name": str(file.path)})
 
     def in_video(file: Media, scratch: Path) -> Iterator[Rows]:
-        with closing(VideoReader(file.path)) as video, closing(VideoWriter(scratch, video.rate)) as drawn:
-            for frame, (time, pixels) in enumerate(video):
-                fields = {"image_id": f"{file.name}#{frame}", "file_name": str(file.path), "frame": frame}
-                drawing, rows = look(pixels, fields)
-                drawn.write(time, np.asarray(drawing))
+        with closing(VideoReader(file.path)) as video, closing(VideoWriter(scratch, video.rate)) as writer:
+            sources = ((str(file.path), partial(np.asarray, pixels)) for pixels in video.frames())
+            for frame, drawn in enumerate(
+                read_ahead(draw, detect_stream(opened.engine, sources, progress), threads)
+            ):
+                result, drawing = drawn()
+                writer.write(video.times[frame], np.asarray(drawing))
                 progress(file.name, frame + 1, max(video.length, frame + 2))
-                yield rows
-            progress(file.name, frame + 1, frame + 1)
+                yield rows_of(
+                    result, {"image_id": f"{file.name}#{frame}", "file_name": str(file.path), "frame": frame}
+                )
+            video.require_whole()
+            progress(file.name, len(video.times), len(video.times))
 
     found = failed = 0
     with ExitStack() as stack:
+        stack.enter_context(closing(drawn_images))
         listing = stack.enter_context(_kept(outputs, out / DETECTIONS))
         stream = stack.enter_context(listing.open("w"))
         stream.write("[")
@@ -85,6 +96,7 @@ def predict_media(
             try:
                 with _kept(outputs, file.drawing) as scratch, within_memory(str(file.path)):
                     for rows in (in_video if file.is_video else in_image)(file, scratch):
+                        frames += 1
                         for row in rows:
                             stream.write(f"{',' * (found > 0)}\n{json.dumps(row)}")
                             found += 1
@@ -92,6 +104,11 @@ def predict_media(
                 log.warning("%s", error)
                 failed += 1
             progress("Predicting", done, len(media))
+    seconds = time.perf_counter() - started
+    log.info(
+        "Images and frames: %d in %.1f s, or %.1f frames per second with reading and drawing.",
+        *(frames, seconds, frames / seconds),
+    )
     if full:
         log.warning(
             "%d of the images, such as %s, reached the limit of %d detections with confident ones alone. "

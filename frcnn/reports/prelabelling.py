@@ -15,12 +15,11 @@ from frcnn.data.folder import fold
 from frcnn.data.formats.entries import Format, Prelabelled
 from frcnn.data.formats.table import FORMATS
 from frcnn.data.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES
-from frcnn.data.pictures import as_pixels
 from frcnn.errors import UserError
 from frcnn.evaluation.results import Result
-from frcnn.inference.engine import detect_image
-from frcnn.inference.memory import within_memory
+from frcnn.inference.engine import AnyEngine
 from frcnn.inference.opening import Opened
+from frcnn.inference.stream import detect_files
 from frcnn.outputs import PRELABEL, RANKING, Outputs, numbered, written_by
 from frcnn.progress import Progress
 from frcnn.text import CONTROL_CODES, printable
@@ -66,7 +65,7 @@ def claim_dataset(
 
 
 def write_prelabels(
-    opened: Opened,
+    opened: Opened[AnyEngine],
     target: Target,
     inputs: Sequence[Path],
     files: Mapping[Path, Path],
@@ -91,11 +90,12 @@ def write_prelabels(
     images: dict[Path, Prelabelled] = {}
     taken: set[str] = set()
     outputs.write(folder / RANKING, ranking_csv([]))  # first, so that no dataset takes the copies for its own
-    for done, (file, relative) in enumerate(wanted.items(), start=1):
+    outcomes = zip(wanted.items(), detect_files(engine, list(wanted), progress), strict=True)
+    for done, ((file, relative), seen) in enumerate(outcomes, start=1):
         try:
-            with within_memory(str(file)):
-                pixels = as_pixels(file, engine.config.input)
-                results[file] = detect_image(engine, pixels, progress)
+            if isinstance(seen, UserError):
+                raise seen
+            pixels, results[file] = seen
             found = opened.kept(results[file], threshold)
             objects = [
                 (classes[label], (round(x1, 2), round(y1, 2), round(x2, 2), round(y2, 2)), round(score, 4))

@@ -1,6 +1,6 @@
 """Plain-text tables, the same in a terminal and in a log."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich.cells import cell_len
@@ -8,6 +8,7 @@ from rich.cells import cell_len
 from frcnn.data.problems import Problem, summarise
 from frcnn.evaluation.leaks import leak_note
 from frcnn.evaluation.metrics import Metrics
+from frcnn.inference.measuring import Measured
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -31,6 +32,19 @@ def metrics_table(metrics: Metrics) -> str:
         f"AP by size: {sizes}. Scored on {metrics['split']}, {metrics['images']} images, "
         f"with a limit of {metrics['max_detections']} detections per image. {leak_note(metrics)}"
     ).rstrip()
+
+
+def precision_table(measured: Mapping[str, Measured], images: str) -> str:
+    """The first row is what the others are compared with."""
+    usual, *others = measured.values()
+    rows = [
+        [name, ap, ap50, f"{1000 * seconds:.0f}", f"{usual.seconds / seconds:.2f}×"]
+        for name, (ap, ap50, seconds) in measured.items()
+    ]
+    loss = 100 * max((usual.ap or 0) - (each.ap or 0) for each in others)
+    verdict = f" The export loses {loss:.1f} points of AP." * (loss >= 1)
+    header = ["", "AP", "AP50", "ms per image", "speed"]
+    return f"{table(header, rows)}\nMeasured on {images}, on this CPU.{verdict}"
 
 
 def audit_text(report: dict[str, Any], holdout: float) -> str:

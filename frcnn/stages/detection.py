@@ -16,6 +16,7 @@ from frcnn.tensors import Detections
 
 MIN_SIDE = 0.01  # a box clipped to a sliver is no detection
 VOTERS = 10  # the best candidates vote: this many for each detection
+MOST_SPARE = 1000  # Soft-NMS ranks three times the detections anew, but no more than this many extra
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class DetectionLayer:
 
     score_threshold: float | Tensor = 0.05
     nms_iou: float = 0.5
+    soft_nms_sigma: float | None = None
     max_detections: int = 100
     vote_iou: float | None = None
 
@@ -31,10 +33,17 @@ class DetectionLayer:
         clipped = boxes.clip(candidates.boxes, image_sizes)
         usable = candidates.valid & boxes.larger_than(clipped, MIN_SIDE)
         confident = usable & (candidates.scores > self.score_threshold)
-        survives_nms = nms(clipped, candidates.scores, candidates.labels, confident, self.nms_iou)
-        best, valid = top_k(candidates.scores, survives_nms, self.max_detections)
+        limit = self.max_detections
+        wanted = limit + min(2 * limit, MOST_SPARE) if self.soft_nms_sigma else limit
+        survives_nms = nms(clipped, candidates.scores, candidates.labels, confident, self.nms_iou, wanted)
+        best, valid = top_k(candidates.scores, survives_nms, wanted)
         candidates = candidates._replace(boxes=clipped, valid=usable)
         detections = _pick(candidates, best, valid)
+        if self.soft_nms_sigma:
+            scores = _decayed(detections, self.soft_nms_sigma)
+            valid = valid & (scores > self.score_threshold)
+            survives_nms = survives_nms.scatter(1, best, valid)
+            detections = _pick(detections._replace(scores=scores), *top_k(scores, valid, limit))
         if self.vote_iou is not None:
             voters = _pick(candidates, *top_k(candidates.scores, confident, VOTERS * self.max_detections))
             detections = detections._replace(boxes=_voted(detections, voters, self.vote_iou))
@@ -44,6 +53,14 @@ class DetectionLayer:
 def _pick(candidates: Detections, index: Tensor, valid: Tensor) -> Detections:
     scores, labels = candidates.scores.gather(1, index), candidates.labels.gather(1, index)
     return Detections(boxes.take(candidates.boxes, index), scores, labels, valid)
+
+
+def _decayed(detections: Detections, sigma: float) -> Tensor:
+    """Soft-NMS (Bodla et al., 2017) in one pass: a score falls by its box's highest IoU with a better one."""
+    rank = torch.arange(detections.scores.shape[1], device=detections.scores.device)
+    is_rival = (detections.labels[:, :, None] == detections.labels[:, None]) & (rank < rank[:, None])
+    overlap = torch.where(is_rival, boxes.iou(detections.boxes, detections.boxes), 0).amax(-1)
+    return detections.scores * (overlap.square() / -sigma).exp()
 
 
 def _voted(detections: Detections, voters: Detections, min_iou: float) -> Tensor:

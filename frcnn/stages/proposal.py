@@ -55,7 +55,7 @@ class ProposalLayer:
             counts = [min(pre_nms, each.size) for each in grid.levels]
             survives_nms = sorted_nms(candidates, large_enough, counts, self.nms_iou)
         else:
-            survives_nms = nms(candidates, scores, level, large_enough, self.nms_iou)
+            survives_nms = nms(candidates, scores, level, large_enough, self.nms_iou, post_nms)
         best, valid = top_k(scores, survives_nms, post_nms)
         proposals = boxes.take(candidates, best).masked_fill(~valid[..., None], 0)
 

@@ -18,7 +18,14 @@ from frcnn.weights.migrations import read_record, with_frozen_stages
 
 # Keys, and sections ending in a dot, that cannot change what is learnt. The fingerprint covers the data's.
 HARMLESS = (
-    *("device", "machine.device", "machine.precision", "rpn.sampled_backward", "model.pretrained_file"),
+    *(
+        "device",
+        "runtime",
+        "machine.device",
+        "machine.precision",
+        "rpn.sampled_backward",
+        "model.pretrained_file",
+    ),
     *("eval.", "detection.", "proposal.pre_nms_test", "proposal.post_nms_test"),
     *("data.root", "data.format", "data.train", "data.val", "data.workers", "data.on_"),
     *("train.compile", "train.cuda_graphs", "train.log_every", "train.checkpoint_", "train.patience"),

@@ -82,7 +82,7 @@ def _measure(config: Config, dataset: Dataset, runtime: Runtime, parts: Parts, v
     since = time.perf_counter()
     image = _usual_image(val, config.input)
     decoding = (time.perf_counter() - since) * len(val) / images_per_epoch(val, config.input)
-    engine = Engine(model, override_config(config, ["data.workers=0"]), runtime)
+    engine = Engine(model, override_config(config, ["data.workers=0"]), runtime.in_fp32())
     detection = _seconds(lambda: follow_objects(engine, [image]), device)
     scoring = SCORING_SECONDS + SCORING_FACTOR * (detection + decoding) * val_images
     return Timing(max(step, loading), scoring, memory, config.train.accumulate * trainer.splits)

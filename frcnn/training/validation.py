@@ -23,7 +23,7 @@ def detect_on_all_ranks(job: Job, progress: Progress) -> list[Followed]:
     trainer, group, records = job.trainer, job.trainer.group, job.dataset.splits["val"].records
     group.share_buffers(trainer.exported)
     with torch.compiler.set_stance("force_eager"):  # validation's many shapes are not worth compiling
-        engine = Engine(trainer.exported, trainer.config, trainer.runtime)
+        engine = Engine(trainer.exported, trainer.config, trainer.runtime.in_fp32())
         shards = group.from_each(
             partial(_follow_within_memory, engine, records[group.rank :: group.size], progress)
         )

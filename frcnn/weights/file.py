@@ -59,6 +59,8 @@ def save_weights(path: Path, model: Detector, info: WeightsInfo) -> None:
 
 def read_info(path: Path) -> WeightsInfo:
     """Of a weights file or a checkpoint."""
+    if path.suffix.lower() == ".onnx":
+        raise UserError(f"{path} is an exported model, for predict and eval. Give the run that it came from.")
     if (state := _checkpoint(path)) is not None:
         return _checkpoint_info(state, path)
     try:
@@ -70,7 +72,7 @@ def read_info(path: Path) -> WeightsInfo:
         raise UserError(f"{path} is damaged, or is no weights file ({error}).") from error
     if "format_version" not in metadata or "classes" not in metadata:
         raise UserError(f"{path} was not written by frcnn. Give a run folder or its model.safetensors.")
-    return _from_metadata(metadata, path)
+    return from_metadata(metadata, path)
 
 
 def is_torchvision(path: Path) -> bool:
@@ -87,7 +89,7 @@ def read_weights(path: Path) -> tuple[WeightsInfo, dict[str, Tensor]]:
     return WeightsInfo(config, classes, list(range(1, len(classes) + 1)), 0, 0, {}), tensors
 
 
-def _from_metadata(metadata: dict[str, str], path: Path) -> WeightsInfo:
+def from_metadata(metadata: dict[str, str], path: Path) -> WeightsInfo:
     metadata = migrate_metadata(metadata, path)
     return WeightsInfo(
         config=parse_config(metadata["config"], str(path)),
@@ -115,7 +117,7 @@ def _checkpoint(path: Path) -> dict[str, Any] | None:
 def _checkpoint_info(state: dict[str, Any], path: Path) -> WeightsInfo:
     """The first release's checkpoints leave it to the weights file of their run."""
     if "metadata" in state:
-        return _from_metadata(state["metadata"], path)
+        return from_metadata(state["metadata"], path)
     if not (weights := RunFolder.of(path).weights).exists():
         raise UserError(
             f"{path} does not hold its classes and settings. Put it back into its run's checkpoints/."

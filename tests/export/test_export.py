@@ -1,21 +1,37 @@
 import json
+import logging
 import shutil
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 
 import frcnn
 from frcnn.cli.main import main
 from frcnn.config import load_config
 from frcnn.errors import UserError
 from frcnn.export.check import check_export
+from frcnn.export.frame import Form
+from frcnn.inference.runtimes import RUNTIMES, start_session
+from frcnn.models.build import build_detector
 from frcnn.progress import silent
 from frcnn.training.loop import train
-from tests.helpers import ROOT, paint, scenes
+from frcnn.weights.file import read_info, save_weights
+from tests.helpers import RECIPE, ROOT, paint, scenes, write_voc
+from tests.inference.test_tiles import mosaic
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+SURE = "detection.score_threshold=0.3"
+# Supported in the operator table of onnx-tensorrt for TensorRT 10.15. It lacks Compress and Unique.
+TENSORRT_TABLE = """Abs Add And ArgMax AveragePool BatchNormalization Cast CastLike Ceil Clip Concat Constant
+    ConstantOfShape Conv DequantizeLinear Div Equal Erf Exp Expand Floor Gather GatherElements GatherND Gemm
+    Greater GreaterOrEqual Identity IsNaN LayerNormalization Less LessOrEqual MatMul Max MaxPool Min Mod Mul
+    Neg NonMaxSuppression NonZero Not Or Pad Pow QuantizeLinear Range Reciprocal ReduceMax ReduceMean
+    ReduceMin ReduceSum Relu Reshape Resize Round ScatterND Shape Sigmoid Slice Softmax Split Sqrt Squeeze
+    Sub Tile TopK Transpose Unsqueeze Where"""
+IN_TENSORRT = set(TENSORRT_TABLE.split())
 
 
 @pytest.fixture(scope="module")
@@ -24,55 +40,185 @@ def exported(trained, tmp_path_factory):
     earlier = onnx.helper.make_model(onnx.GraphProto())  # with no ledger, as the first release left it
     onnx.helper.set_model_props(earlier, {"classes": "[]", "category_ids": "[]"})
     onnx.save(earlier, weights.replace(".safetensors", ".onnx"))
-    return frcnn.export(weights, "detection.score_threshold=0.3")
+    return frcnn.export(weights, SURE)
 
 
-def test_an_earlier_export_is_kept_under_another_name(exported):
-    assert exported.name == "model.onnx"
-    assert not onnx.load(exported.with_stem("model-earlier")).graph.node
+@pytest.fixture(scope="module")
+def sessions(exported):
+    return {runtime: start_session(exported.read_bytes(), runtime) for runtime in RUNTIMES}
 
 
-@pytest.mark.parametrize("size", [(96, 64), (61, 47), (333, 250), (500, 130), (70, 101)])
-def test_onnx_runtime_gives_pytorchs_detections(exported, trained, size):
-    pixels = np.array(paint(*scenes(2)["im1"]).resize(size))
-    pixels += np.random.default_rng(0).integers(4, size=pixels.shape, dtype=np.uint8) * (pixels < 250)
-    expected = frcnn.load(trained.path, "detection.score_threshold=0.3")(pixels)
-    boxes, scores, labels = onnxruntime.InferenceSession(exported).run(None, {"image": pixels})
+@pytest.fixture(scope="module")
+def batched(trained, tmp_path_factory):
+    """Of an untrained model with the default recipe's parts, which detects much."""
+    folder, info = tmp_path_factory.mktemp("batched"), read_info(trained.weights)
+    config = load_config(trained.config, [*RECIPE, "detection.vote_iou=0.7", "detection.max_detections=500"])
+    torch.manual_seed(0)
+    save_weights(folder / "model.safetensors", build_detector(config, 3), info._replace(config=config))
+    return frcnn.export(folder, "detection.score_threshold=0.08", "runtime=onnxruntime", batched=True)
+
+
+def photo(size, scene="im1"):
+    pixels = np.array(paint(*scenes(3)[scene]).resize(size))
+    return pixels + np.random.default_rng(0).integers(4, size=pixels.shape, dtype=np.uint8) * (pixels < 250)
+
+
+def assert_same(got, expected):
+    boxes, scores, labels = got[:3]
     assert labels.tolist() == expected.labels.tolist() != []
     np.testing.assert_allclose(boxes, expected.boxes, atol=0.01)
     np.testing.assert_allclose(scores, expected.scores, atol=1e-4)
 
 
+def operators(file):
+    nodes = onnx.load(file).graph.node
+    assert not any(each.name == "antialias" and each.i for node in nodes for each in node.attribute)
+    return {node.op_type for node in nodes}
+
+
+def test_an_earlier_export_is_kept_under_another_name(exported):
+    assert exported.name == "model.onnx"
+    assert not onnx.load(exported.with_stem("model-earlier")).graph.node
+    with pytest.raises(UserError, match="does not hold its settings"):
+        frcnn.load(exported.with_stem("model-earlier"))
+
+
+@pytest.mark.parametrize("size", [(96, 64), (61, 47), (333, 250), (500, 130), (70, 101), (1024, 768)])
+def test_each_runtime_gives_pytorchs_detections(sessions, trained, size):
+    expected = frcnn.load(trained.path, SURE)(photo(size))
+    for session in sessions.values():
+        assert_same(session(photo(size)), expected)
+
+
 @pytest.mark.parametrize("size", [(64, 96), (2, 700)])
-def test_an_empty_image_gives_empty_arrays(exported, size):
-    outputs = onnxruntime.InferenceSession(exported).run(None, {"image": np.full((*size, 3), 20, np.uint8)})
-    assert [output.shape for output in outputs] == [(0, 4), (0,), (0,)]
+def test_an_empty_image_gives_empty_arrays(sessions, size):
+    for session in sessions.values():
+        assert [output.shape for output in session(np.full((*size, 3), 20, np.uint8))] == [(0, 4), (0,), (0,)]
 
 
-def test_the_file_names_its_classes_and_no_paths(exported):
-    model = onnx.load(exported)
-    assert json.loads(next(p.value for p in model.metadata_props if p.key == "classes")) == [
-        "blue",
-        "green",
-        "red",
-    ]
-    assert str(ROOT).encode() not in model.SerializeToString()
+def test_the_documented_names_and_tensorrts_operators(exported, batched):
+    for file, names in (
+        (exported, "image boxes scores labels"),
+        (batched, "images boxes scores labels counts"),
+    ):
+        session = onnxruntime.InferenceSession(file)
+        assert [each.name for each in (*session.get_inputs(), *session.get_outputs())] == names.split()
+        assert operators(file) <= IN_TENSORRT
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_batch_gives_each_images_own_detections(batched, runtime):
+    assert batched.name == "model-batched.onnx"
+    session = start_session(batched.read_bytes(), runtime)
+    model = frcnn.load(batched.parent, "detection.score_threshold=0.08")
+    for count in (1, 3):
+        images = np.stack([photo((120, 77), f"im{i}") for i in range(count)])
+        for pixels, boxes, scores, labels, found in zip(images, *session(images), strict=True):
+            expected = model(pixels)
+            assert found == len(expected.scores) < len(scores)
+            np.testing.assert_allclose(scores[:found], expected.scores, atol=1e-4)
+            errors = abs(boxes[:found, None] - expected.boxes).max(-1) + (
+                labels[:found, None] != expected.labels
+            )
+            assert errors.min(0).max() < 0.01  # near-equal scores may change places
+            assert not boxes[found:].any() and not scores[found:].any() and (labels[found:] == -1).all()
+
+
+def test_the_file_names_its_classes_and_no_path_or_image(exported, trained, tmp_path):
+    model, content = onnx.load(exported), exported.read_bytes()
+    classes = next(each.value for each in model.metadata_props if each.key == "classes")
+    assert json.loads(classes) == ["blue", "green", "red"]
+    assert str(ROOT).encode() not in content and str(tmp_path.parent).encode() not in content
+    alone = frcnn.load(shutil.copy(exported, tmp_path))._opened.info.history.trained
+    assert len(alone) == len(read_info(trained.weights).history.trained) and not alone["luma"][:, 1:].any()
 
 
 def test_the_check_catches_a_wrong_graph(exported, trained):
     model = onnx.load(exported)
-    next(each for each in model.graph.initializer if each.name == "frame.short_side").double_data[0] += 4
+    next(each for each in model.graph.initializer if each.name == "frame.half").float_data[0] = 0
     with pytest.raises(UserError, match="Nothing was written"):
-        check_export(model, frcnn.load(trained.path).engine, silent)
+        check_export(model, frcnn.load(trained.path).engine, Form(), [], True, silent)
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_eval_scores_the_file_as_it_scores_the_run(exported, trained, runtime, tmp_path):
+    expected = frcnn.evaluate(trained.path, SURE, out=tmp_path / "run")
+    got = frcnn.evaluate(exported, f"runtime={runtime}")
+    assert (got["ap"], got["images"]) == (pytest.approx(expected["ap"], abs=1e-6), expected["images"])
+
+
+def test_a_file_far_from_its_run_still_knows_its_training_images(exported, devkit, tmp_path):
+    alone = shutil.copy(exported, tmp_path)
+    with pytest.raises(UserError, match=r"Set data\.root"):
+        frcnn.evaluate(alone)
+    assert frcnn.evaluate(alone, f"data.root={devkit}")["trained_on"] == 0
+    write_voc(tmp_path / "mixed", tmp_path / "mixed", scenes(3) | scenes(2, seed=7, prefix="new"))
+    mixed = frcnn.evaluate(alone, f"data.root={tmp_path / 'mixed'}")
+    assert (mixed["images"], mixed["left_out"]) == (2, 3)
+
+
+def test_load_and_predict_take_the_file_with_tiles(exported, trained, tmp_path):
+    pixels = np.array(paint(*mosaic(5)))
+    pixels += np.random.default_rng(0).integers(4, size=pixels.shape, dtype=np.uint8) * (pixels < 250)
+    tiling = ["input.tile=58", "input.tile_zoom=1.1", "detection.score_threshold=0.5"]
+    expected = frcnn.load(trained.path, *tiling)(pixels)
+    assert len(expected.scores) > 20
+    assert_same(frcnn.load(exported, *tiling)(pixels), expected)
+
+    frcnn.load(exported)(pixels).plot(1).save(tmp_path / "big.png")
+    assert (
+        main(["predict", str(exported), str(tmp_path / "big.png"), *tiling, "--out", str(tmp_path / "o")])
+        == 0
+    )
+    rows = json.loads((tmp_path / "o/detections.json").read_text())
+    assert [row["category_name"] for row in rows] == expected.names
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("eval FILE detection.nms_iou=0.3", "has detection.nms_iou built in"),
+        ("eval FILE device=cuda", "on the CPU alone"),
+        ("explain FILE", "Give the run that it came from"),
+        ("export FILE", "Give the run that it came from"),
+        ("export RUN --size 64by48", "such as 640x480"),
+        ("export RUN precision=bf16", "one of fp32, fp16, int8"),
+        ("export RUN input.tile=64 --size 640x480", "--size 64x64"),
+        ("export RUN data.root=nowhere --precision int8", "calibrated and scored on the run's images"),
+        ("export RUN --out WEIGHTS", "model.onnx"),
+    ],
+)
+def test_what_cannot_be_done_is_named(words, message, exported, trained, capsys):
+    paths = {"FILE": exported, "RUN": trained.path, "WEIGHTS": trained.weights}
+    assert main([str(paths.get(word, word)) for word in words.split()]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_damaged_file_is_named(exported, tmp_path):
+    (tmp_path / "cut.onnx").write_bytes(exported.read_bytes()[:5000])
+    with pytest.raises(UserError, match=r"cut\.onnx is damaged"):
+        frcnn.load(tmp_path / "cut.onnx")
+
+
+@pytest.mark.parametrize(("precision", "kind"), [("fp16", "FLOAT16"), ("int8", "INT8")])
+def test_lower_precision_at_one_size_keeps_the_ap_and_shows_it(precision, kind, trained, tmp_path, caplog):
+    with caplog.at_level(logging.INFO, "frcnn"):
+        file = frcnn.export(trained.path, size="96x64", precision=precision, out=tmp_path / "small.onnx")
+    rows = [line.split() for line in caplog.text.splitlines() if line.endswith("×")]
+    usual, *lowered = (float(row[-4]) for row in rows)
+    assert usual > 0.3 and lowered == pytest.approx([usual] * 2, abs=0.1)
+
+    graph = onnx.load(file).graph
+    largest = max(graph.initializer, key=lambda each: np.prod(each.dims) * ("lowered" in each.name))
+    assert onnx.TensorProto.DataType.Name(largest.data_type) == kind
+    assert operators(file) <= IN_TENSORRT - {"Range", "NonZero", "Round"}
+    assert [each.dim_value for each in graph.input[0].type.tensor_type.shape.dim] == [1, 64, 96, 3]
+    with pytest.raises(UserError, match="96×64 alone, and one is 64×80"):
+        frcnn.evaluate(file)  # which has found its run's data
 
 
 def test_a_one_stage_detector_with_torchvisions_resizing_exports_too(trained, tmp_path, capsys):
     variant = ["model.detector=retinanet", "retinanet.depth=1", "input.resize=torchvision", "train.steps=20"]
     run = train(load_config(trained.config, variant), tmp_path / "run")
     assert main(["export", str(run.path), "--out", str(tmp_path / "new/one.onnx")]) == 0
-    assert "matches PyTorch" in capsys.readouterr().out and (tmp_path / "new/one.onnx").exists()
-
-
-def test_the_weights_are_not_taken_for_the_output(trained, capsys):
-    assert main(["export", str(trained.path), "--out", str(trained.weights)]) == 1
-    assert "model.onnx" in capsys.readouterr().err
+    assert capsys.readouterr().out.count("matches PyTorch on 3 of the run's images") == 2

@@ -112,3 +112,10 @@ def test_limits_grow_with_a_tile_larger_than_the_training_size_unless_they_are_g
     config = frcnn.load(trained.path, "input.tile=128", "proposal.post_nms_test=7").config
     assert (config.proposal.pre_nms_test, config.proposal.post_nms_test) == (4 * 100, 7)
     assert frcnn.load(trained.path, "input.tile=48").config.detection.max_detections == 100
+
+
+def test_a_faint_piece_gives_only_the_side_that_no_other_saw():
+    samples = inference_samples([record([], size=(100, 175))], TILED)
+    left = Result(np.array([[20.0, 30, 100, 70]]), np.array([0.9]), np.zeros(1, int))
+    right = Result(np.array([[75.0, 15, 160, 85]]), np.array([0.2]), np.zeros(1, int))
+    assert merge_tiles(samples, [left, right], TILED).boxes.tolist() == [[20, 30, 160, 70]]

@@ -19,7 +19,9 @@ def write_video(path, codec="mp4v", frames=30):
 
 def read(path):
     with closing(VideoReader(path)) as video:
-        return list(video)
+        frames = list(video.frames())
+        video.require_whole()
+        return list(zip(video.times, frames, strict=True))
 
 
 def redrawn(path, rate, times):
@@ -30,9 +32,20 @@ def redrawn(path, rate, times):
     return [(time, round(frame.mean() / 20)) for time, frame in read(path)]
 
 
-def test_a_frame_is_shown_until_the_next_ones_time(tmp_path):
+def test_every_frame_keeps_its_own_time(tmp_path):
     shown = redrawn(tmp_path / "a.mp4", 10, [5.0, 5.1, 5.4, 5.41, 5.6])
-    assert [level for _, level in shown] == [0, 1, 1, 1, 3, 3, 4]
+    assert [level for _, level in shown] == [0, 1, 2, 3, 4]
+    assert [time for time, _ in shown] == pytest.approx([0, 0.1, 0.4, 0.41, 0.6], abs=1e-4)
+
+
+@pytest.mark.parametrize(("size", "rate"), [((48, 64), 25), ((47, 61), 30000 / 1001)])
+def test_the_size_the_rate_and_the_length_are_kept(size, rate, tmp_path):
+    with closing(VideoWriter(tmp_path / "a.mp4", rate)) as writer:
+        for number in range(12):
+            writer.write(number / rate, np.zeros((*size, 3), np.uint8))
+    with closing(VideoReader(tmp_path / "a.mp4")) as video:
+        assert [frame.shape[:2] for frame in video.frames()] == [size] * 12
+        assert (video.rate, video.length) == (pytest.approx(rate), 12)
 
 
 @pytest.mark.parametrize("rate", [0.5, 30000 / 1001, 200 / 3, 120000 / 1001, 1000, 90000])

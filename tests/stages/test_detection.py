@@ -39,3 +39,19 @@ def test_box_voting_by_hand():
     # Another class, a box at IoU 0.54 and one below the score threshold have no vote.
     found = got.detections.boxes[got.detections.valid]
     torch.testing.assert_close(found, torch.tensor([[10.5, 10, 30.5, 30], [11, 10, 31, 30]]))
+
+
+def test_soft_nms_by_hand():
+    spans = [(0, 20), (5, 25), (1, 21), (40, 60), (5, 25), (45, 65)]
+    boxes = torch.tensor([[[x1, 0.0, x2, 10] for x1, x2 in spans]])
+    scores, labels = torch.tensor([[0.9, 0.8, 0.7, 0.6, 0.5, 0.1]]), torch.tensor([[0, 0, 0, 0, 1, 0]])
+    candidates, sizes = Detections(boxes, scores, labels, scores > 0), torch.tensor([[70, 70]])
+    layer = DetectionLayer(nms_iou=0.7, soft_nms_sigma=0.5)
+    got = layer(candidates, sizes)
+    # At IoU 0.6 a score keeps 49%, which takes the last below the threshold. The third is suppressed.
+    assert got.detections.scores[got.detections.valid].tolist() == pytest.approx(
+        [0.9, 0.6, 0.5, 0.3894], abs=1e-4
+    )
+    assert got.survives_nms.tolist() == [[True, True, False, True, True, False]]
+    limited = DetectionLayer(nms_iou=0.7, soft_nms_sigma=0.5, max_detections=2)(candidates, sizes).detections
+    assert limited.boxes[0, :, 0].tolist() == [0, 40]

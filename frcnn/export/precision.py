@@ -1,0 +1,216 @@
+"""A copy of a model whose convolutions and linear layers work in fp16 or int8.
+
+Norms, activations and all arithmetic on boxes stay in fp32. The copy runs in PyTorch too, and so is the
+reference for its own export.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from copy import deepcopy
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from frcnn.models.detector import Detector
+from frcnn.models.fast_conv import FastConv
+from frcnn.models.folding import FoldedConv
+from frcnn.tensors import Batch
+
+Layer = nn.Conv2d | nn.Linear
+MIN_INPUTS = 32  # a narrower layer, such as the first or a depthwise one, gains no time and loses the most
+MAX_WEIGHT = 63  # 7 bits: a CPU without VNNI adds two products in 16 bits, and 8 would overflow them
+
+
+@torch.library.custom_op("frcnn::round_to_uint8", mutates_args=())
+def round_to_uint8(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+    return ((x / scale).round_().add_(zero_point).clamp_(0, 255) - zero_point) * scale
+
+
+@round_to_uint8.register_fake
+def _(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+    return torch.empty_like(x)
+
+
+@torch.library.custom_op("frcnn::from_int8", mutates_args=())
+def from_int8(weight: Tensor, scales: Tensor, zero_points: Tensor, axis: int) -> Tensor:
+    return ((weight.movedim(axis, -1) - zero_points) * scales).movedim(-1, axis).contiguous()
+
+
+@from_int8.register_fake
+def _(weight: Tensor, scales: Tensor, zero_points: Tensor, axis: int) -> Tensor:
+    return scales.new_empty(weight.shape)
+
+
+class Range(NamedTuple):
+    """Of each channel."""
+
+    low: Tensor
+    high: Tensor
+
+
+def in_fp16(model: Detector) -> Detector:
+    lowered = deepcopy(model)
+    for layer in _layers(lowered).values():
+        _run_as(layer, HalfLayer(layer))
+    return lowered
+
+
+def in_int8(model: Detector, batches: Iterable[Batch], exact: Collection[str]) -> Detector:
+    """The ranges are those seen in `batches`. The layers named in `exact` stay in fp32."""
+    lowered = deepcopy(model)
+    layers = [
+        layer
+        for name, layer in _layers(lowered).items()
+        if name not in exact and layer.weight.shape[1] >= MIN_INPUTS and getattr(layer, "groups", 1) == 1
+    ]
+    for layer, (inputs, outputs) in _ranges(lowered, layers, batches).items():
+        _run_as(layer, Int8Product(layer, inputs) if _is_product(layer) else Int8Conv(layer, inputs, outputs))
+    return lowered
+
+
+class HalfLayer(nn.Module):
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        weight, bias = _weight_and_bias(layer)
+        self.weight, self.bias, self.function = (
+            nn.Buffer(weight.half()),
+            nn.Buffer(bias.half()),
+            _function(layer),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x.half(), self.weight, self.bias).float()
+
+
+class Rounding(nn.Module):
+    """To 256 levels, of which 0 is one."""
+
+    def __init__(self, seen: Range) -> None:
+        super().__init__()
+        low, high = seen.low.min().clamp(max=0), seen.high.max().clamp(min=1e-6)
+        self.scale = nn.Buffer((high - low) / 255)
+        self.zero_point = nn.Buffer((-low / self.scale).round().to(torch.uint8))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return round_to_uint8(x, self.scale, self.zero_point)
+
+
+class Int8Weight(nn.Module):
+    """With a scale for each output channel."""
+
+    def __init__(self, weight: Tensor, axis: int) -> None:
+        super().__init__()
+        by_output = weight.movedim(axis, -1)
+        scales = by_output.abs().flatten(0, -2).amax(0).clamp(min=1e-12) / MAX_WEIGHT
+        self.values = nn.Buffer((by_output / scales).round().to(torch.int8).movedim(-1, axis).contiguous())
+        self.scales, self.zero_points = (
+            nn.Buffer(scales),
+            nn.Buffer(torch.zeros_like(scales, dtype=torch.int8)),
+        )
+        self.axis = axis
+
+    def forward(self) -> Tensor:
+        return from_int8(self.values, self.scales, self.zero_points, self.axis)
+
+
+class Int8Product(nn.Module):
+    """A linear layer or a 1×1 convolution, as a matrix product with a result in floats.
+
+    A few input channels may be far larger than the rest. As in SmoothQuant (Xiao et al., 2023), each is
+    scaled down, and its weights up, until the two share the unevenness.
+    """
+
+    def __init__(self, layer: Layer, inputs: Range) -> None:
+        super().__init__()
+        weight, bias = _weight_and_bias(layer)
+        weight, sizes = weight.flatten(1).T, torch.maximum(-inputs.low, inputs.high)
+        factors = (weight.abs().amax(1).clamp(min=1e-5) / sizes.clamp(min=sizes.max() / 100 + 1e-6)).sqrt()
+        self.factors, self.bias = nn.Buffer(factors), nn.Buffer(bias)
+        self.rounding = Rounding(Range(inputs.low * factors, inputs.high * factors))
+        self.weight, self.is_conv = (
+            Int8Weight(weight / factors[:, None], axis=1),
+            isinstance(layer, nn.Conv2d),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.ndim == 2:  # which ONNX Runtime would multiply in floats
+            return self(x[None])[0]
+        x = x.permute(0, 2, 3, 1) if self.is_conv else x
+        y = self.rounding(x * self.factors) @ self.weight() + self.bias
+        return y.permute(0, 3, 1, 2) if self.is_conv else y
+
+
+class Int8Conv(nn.Module):
+    """ONNX Runtime convolves in int8 only when the result is rounded too."""
+
+    def __init__(self, layer: Layer, inputs: Range, outputs: Range) -> None:
+        super().__init__()
+        weight, bias = _weight_and_bias(layer)
+        self.before, self.after, self.function = Rounding(inputs), Rounding(outputs), _function(layer)
+        self.weight, self.bias = Int8Weight(weight, axis=0), nn.Buffer(bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.after(self.function(self.before(x), self.weight(), self.bias))
+
+
+def _layers(model: Detector) -> dict[str, Any]:
+    """The plain ones. A subclass of another library's may compute anything."""
+    return {
+        name: layer
+        for name, layer in model.named_modules()
+        if type(layer) in (nn.Linear, nn.Conv2d, FastConv, FoldedConv)
+        and getattr(layer, "padding_mode", "zeros") == "zeros"
+    }
+
+
+def _run_as(layer: Layer, replacement: nn.Module) -> None:
+    """The layer stays in place, as its parent may read its attributes."""
+    layer.add_module("lowered", replacement)
+    vars(layer)["forward"] = replacement.forward
+
+
+def _is_product(layer: Layer) -> bool:
+    return isinstance(layer, nn.Linear) or (layer.kernel_size, layer.stride, layer.padding) == (
+        (1, 1),
+        (1, 1),
+        (0, 0),
+    )
+
+
+def _function(layer: Layer) -> Callable[..., Tensor]:
+    if isinstance(layer, nn.Linear):
+        return F.linear
+    return partial(
+        F.conv2d, stride=layer.stride, padding=layer.padding, dilation=layer.dilation, groups=layer.groups
+    )
+
+
+@torch.no_grad()
+def _weight_and_bias(layer: Layer) -> tuple[Tensor, Tensor]:
+    weight, bias = layer.folded() if isinstance(layer, FoldedConv) else (layer.weight, layer.bias)
+    return weight.detach().contiguous(), weight.new_zeros(
+        len(weight)
+    ) if bias is None else bias.detach().clone()
+
+
+def _ranges(model: Detector, layers: Iterable[Layer], batches: Iterable[Batch]) -> dict[Layer, list[Range]]:
+    """Of the inputs and the outputs of each layer that runs."""
+    ranges: dict[Layer, list[Range]] = {}
+
+    def note(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        axis = 1 if isinstance(layer, nn.Conv2d) else -1
+        rows = (each.movedim(axis, -1).flatten(0, -2) for each in (inputs[0], output))
+        now = [Range(each.amin(0), each.amax(0)) for each in rows]
+        ranges[layer] = [
+            Range(torch.minimum(a.low, b.low), torch.maximum(a.high, b.high))
+            for a, b in zip(now, ranges.get(layer, now), strict=True)
+        ]
+
+    hooks = [layer.register_forward_hook(note) for layer in layers]
+    for batch in batches:
+        model.detect(batch.images, batch.sizes)
+    for hook in hooks:
+        hook.remove()
+    return ranges

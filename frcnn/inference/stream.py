@@ -1,0 +1,65 @@
+"""Detecting in a long row of loose images: read ahead, in batches, with each failure kept to its image."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from frcnn.data.pictures import as_pixels
+from frcnn.data.read_ahead import read_ahead
+from frcnn.errors import UserError
+from frcnn.evaluation.results import Result
+from frcnn.inference.engine import AnyEngine, batch_size, decoding_threads, detect_images
+from frcnn.inference.memory import within_memory
+from frcnn.progress import Progress, silent
+
+Source = tuple[str, Callable[[], np.ndarray]]  # an image's name for messages, and what gives its pixels
+
+
+class Seen(NamedTuple):
+    pixels: np.ndarray
+    result: Result
+
+
+def detect_files(engine: AnyEngine, files: Sequence[Path], progress: Progress) -> Iterator[Seen | UserError]:
+    threads = decoding_threads(engine.config, engine.runtime)
+    reads = read_ahead(lambda file: as_pixels(file, engine.config.input), files, threads)
+    return detect_stream(engine, zip(map(str, files), reads, strict=True), progress)
+
+
+def detect_stream(
+    engine: AnyEngine, sources: Iterable[Source], progress: Progress = silent
+) -> Iterator[Seen | UserError]:
+    """One outcome for each source, in order."""
+    sources, size = (
+        iter(sources),
+        1 if engine.config.input.tile else batch_size(engine.config, engine.runtime),
+    )
+    while group := [(name, _read(name, read)) for name, read in islice(sources, size)]:
+        yield from _detect(engine, group, progress)
+        del group  # before the next is decoded
+
+
+def _read(name: str, read: Callable[[], np.ndarray]) -> np.ndarray | UserError:
+    try:
+        with within_memory(name):
+            return read()
+    except UserError as error:
+        return error
+
+
+def _detect(
+    engine: AnyEngine, group: Sequence[tuple[str, np.ndarray | UserError]], progress: Progress
+) -> list[Seen | UserError]:
+    """A group that fails is tried again image by image."""
+    images = [pixels for _, pixels in group if isinstance(pixels, np.ndarray)]
+    try:
+        with within_memory(group[0][0]):
+            results = iter(detect_images(engine, images, progress))
+        return [each if isinstance(each, UserError) else Seen(each, next(results)) for _, each in group]
+    except UserError as error:
+        if len(group) == 1:
+            return [error]
+    return [outcome for one in group for outcome in _detect(engine, [one], progress)]

@@ -1,0 +1,33 @@
+"""AP and latency of a run in PyTorch, and of its exports in each runtime. docs/export.md has the figures."""
+
+import argparse
+from pathlib import Path
+
+from frcnn.export.images import some
+from frcnn.inference.engine import AnyEngine
+from frcnn.inference.measuring import measure_in_turns
+from frcnn.inference.opening import open_model
+from frcnn.inference.runtimes import RUNTIMES, usable_runtimes
+from frcnn.inference.trained import open_run
+from frcnn.progress import silent
+from frcnn.reports.tables import precision_table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("exports", type=Path, nargs="+", metavar="FILE.onnx")
+    parser.add_argument("--images", type=int, default=200, help="the most that are scored")
+    args = parser.parse_args()
+    _, engine, dataset = open_run(args.run, ["device=cpu"], silent)
+    engines: dict[str, AnyEngine] = {"PyTorch": engine}
+    for file in args.exports:
+        for runtime in usable_runtimes("auto"):
+            engines[f"{file.name}, {RUNTIMES[runtime]}"] = open_model(file, [f"runtime={runtime}"]).engine
+    records = some(dataset.splits["val"].records, args.images)
+    measured = measure_in_turns(engines, records, len(dataset.classes), silent)
+    print(precision_table(measured, f"{len(records)} images"))
+
+
+if __name__ == "__main__":
+    main()
