@@ -90,12 +90,19 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
         training = in_turns(workers, "train", args.warmup, args.rounds)
         memory = [worker.ask("memory") for worker in workers]
         inference = in_turns(workers, "infer", args.warmup, args.rounds)
+        counts = [worker.ask("counts") for worker in workers]
         profile = workers[0].ask("profile")
     return {
         "settings": {key: value for key, value in vars(args).items() if key not in ("json", "detectron2")},
         "hardware": f"{runtime}, {os.cpu_count()} {torch.backends.cpu.get_cpu_capability()} cores",
         "contenders": {
-            worker.name: {**about[i], "train": training[i], "infer": inference[i], "peak_mb": memory[i]}
+            worker.name: {
+                **about[i],
+                "train": training[i],
+                "infer": inference[i],
+                "peak_mb": memory[i],
+                **counts[i],
+            }
             for i, worker in enumerate(workers)
         },
         "profile": profile,
@@ -120,6 +127,8 @@ def as_text(report: dict[str, Any]) -> str:
             *timing(each, "train"),
             *timing(each, "infer"),
             round(each["peak_mb"]),
+            each["operators"],
+            each["host_waits"],
         ]
         for name, each in report["contenders"].items()
     ]
@@ -132,6 +141,8 @@ def as_text(report: dict[str, Any]) -> str:
         "inference, s",
         "ratio",
         "peak MB",
+        "operators",
+        "host waits",
     ]
     parts = [
         f"{report['hardware']}\n{report['settings']}",

@@ -23,4 +23,5 @@ def test_the_benchmark_gives_both_contenders_the_same_network(tmp_path):
     report = json.loads((tmp_path / "b.json").read_text())
     ours, peer = report["contenders"]["frcnn"], report["contenders"]["torchvision"]
     assert peer["learning"] - ours["learning"] == 4 * 1025  # torchvision also has a box for the background
+    assert ours["operators"] > 500 and ours["host_waits"] == 0 < peer["host_waits"]
     assert "proposal layer" in report["profile"]["stages"]

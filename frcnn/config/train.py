@@ -65,8 +65,8 @@ class Train(Section):
     """Keep a moving average of the weights with this decay, and score and save the average."""
     init_from: UserPath | None = None
     """A run, weights file or torchvision state dict to [fine-tune](fine_tuning.md) from."""
-    compile: bool = False
-    """Run `torch.compile` on the backbone, the pyramid and the heads. The first steps take minutes."""
+    compile: bool | None = None
+    """Use `torch.compile`. `null` does so [in a long run on one GPU](performance.md#on-a-gpu)."""
     checkpoint_epochs: Count = 1
     """Epochs between checkpoints."""
     checkpoint_minutes: Positive = 15

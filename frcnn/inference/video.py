@@ -14,7 +14,7 @@ from frcnn.errors import UserError
 
 log = logging.getLogger(__name__)
 MAX_RATE = 480  # frames per second; a file that states more is usually stating its clock's resolution
-TICK, MAX_SIDE = Fraction(1, 60000), 8191  # near the finest clock, and the largest side, that the codec has
+MAX_TICKS, MAX_SIDE = 65535, 8191  # the finest clock, per second, and the largest side that the codec has
 MATROSKA, MATROSKA_SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 
 
@@ -75,7 +75,9 @@ class VideoWriter:
     """MPEG-4 at the first frame's size, with each frame at its own time."""
 
     def __init__(self, path: Path, rate: float) -> None:
-        self.path, self.rate = path, rate if rate <= MAX_RATE else 60
+        self.path, self.rate = path, Fraction(rate if rate <= MAX_RATE else 60).limit_denominator(1001)
+        # A frame lasts a whole number of ticks, where the clock allows.
+        self.time_base = Fraction(1, MAX_TICKS - MAX_TICKS % self.rate.numerator or 60000)
         self.file: Any = None
         self.tick = -1
 
@@ -86,8 +88,8 @@ class VideoWriter:
             self._open(*frame.shape[:2])
             self.start = time
         picture = av.VideoFrame.from_ndarray(frame, "rgb24")
-        picture.pts = self.tick = max(self.tick + 1, round((time - self.start) / TICK))
-        picture.time_base = TICK
+        picture.pts = self.tick = max(self.tick + 1, round((time - self.start) / self.time_base))
+        picture.time_base = self.time_base
         self._mux(picture)
 
     def close(self) -> None:
@@ -103,13 +105,14 @@ class VideoWriter:
                 f"A video of {width}×{height} cannot be drawn. The limit is {MAX_SIDE} px a side."
             )
         self.file = av.open(str(self.path.absolute()), "w", "mp4")
-        rate = Fraction(self.rate).limit_denominator(1001)
         self.stream = self.file.add_stream(
-            "mpeg4", rate, {"qmin": "3", "qmax": "3"}, width=width, height=height
+            "mpeg4", self.rate, {"qmin": "3", "qmax": "3"}, width=width, height=height
         )
-        self.stream.time_base = self.stream.codec_context.time_base = TICK
+        self.stream.time_base = self.stream.codec_context.time_base = self.time_base
 
     def _mux(self, picture: Any) -> None:
         for packet in self.stream.encode(picture):
-            packet.duration = max(1, round(1 / self.rate / TICK))  # which counts for the last frame alone
+            packet.duration = max(
+                1, round(1 / self.rate / self.time_base)
+            )  # which counts for the last frame alone
             self.file.mux(packet)

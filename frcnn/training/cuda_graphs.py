@@ -42,7 +42,7 @@ class GraphedPass:
     def __call__(self, batch: Batch, num_objects: Tensor) -> Tensor:
         if not self.enabled:
             return self.function(batch, num_objects)
-        inputs = [num_objects, batch.images, batch.sizes, batch.seeds, *_padded(batch.gt)]
+        inputs = [num_objects, batch.images, batch.sizes, batch.seeds, *padded_objects(batch.gt)]
         key = tuple(each.shape for each in inputs)
         self.calls[key] += 1
         if key not in self.graphs:
@@ -103,7 +103,9 @@ class GraphedPass:
         self.graphs.clear()
 
 
-def _padded(gt: GroundTruth) -> GroundTruth:
+def padded_objects(gt: GroundTruth) -> GroundTruth:
+    """To a power of two, which leaves few shapes and changes no loss."""
+
     def pad(tensor: Tensor, at_least: int) -> Tensor:
         missing = max(at_least, 1 << (tensor.shape[1] - 1).bit_length()) - tensor.shape[1]
         return F.pad(tensor, (0, 0) * (tensor.ndim - 2) + (0, missing)) if missing else tensor

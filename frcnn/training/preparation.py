@@ -127,7 +127,11 @@ def _read(
     config = earlier.completed(request.config) if earlier else _with_architecture(request.config, group)
     check_backbone_name(config.model.backbone)
     if request.parts.names():  # a graph would run their Python code once only
-        config = override_config(config, ["train.cuda_graphs=false"], stated=False)
+        config = override_config(
+            config,
+            ["train.cuda_graphs=false", *["train.compile=false"] * (not config.train.compile)],
+            stated=False,
+        )
     if request.data is None:
         group.on_rank_zero(lambda: fetch_missing(archives_for(config.data), progress))
     inherited = (

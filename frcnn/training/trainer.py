@@ -18,6 +18,7 @@ from frcnn.config.schedule import Schedule
 from frcnn.models.detector import Detector
 from frcnn.runtime import Runtime
 from frcnn.tensors import Batch
+from frcnn.training.compiling import CommonShapes, autotuned
 from frcnn.training.cuda_graphs import GraphedPass
 from frcnn.training.distributed import ProcessGroup
 from frcnn.training.memory import is_out_of_memory, release_memory, split_batch
@@ -56,8 +57,18 @@ class Trainer:
         self.forward: Callable[..., Any] = self.parallel or model
         if settings.compile:
             self.forward = torch.compile(self.forward)
-        graphed = settings.cuda_graphs and runtime.device.type == "cuda" and self.parallel is None
+        on_one_gpu = runtime.device.type == "cuda" and self.parallel is None
+        graphed = settings.cuda_graphs and on_one_gpu
+        self.common: CommonShapes | None = None
+        if settings.compile is None and on_one_gpu and not graphed:
+            self.compile_common_shapes()
         self.graphs = GraphedPass(self._backward, runtime.device) if graphed else None
+
+    def compile_common_shapes(self) -> None:
+        calls = self.config.train.accumulate
+        self.forward = self.common = CommonShapes(
+            self.model, lambda: calls * (self.total_steps - self.steps_done)
+        )
 
     @property
     def total_steps(self) -> int:
@@ -81,10 +92,11 @@ class Trainer:
 
         while True:
             try:
-                rows = self._gradients(batches)
+                with autotuned(self.total_steps):
+                    rows = self._gradients(batches)
                 break
-            except RuntimeError as error:
-                if not (is_out_of_memory(error) and self._use_less_memory()):
+            except Exception as error:  # a compiler raises many types
+                if not self._can_try_again(error):
                     raise
             self.optimizer.zero_grad()  # out here, where the error no longer holds the failed pass
             release_memory(self.runtime.device)
@@ -153,6 +165,11 @@ class Trainer:
             with self.parallel.no_sync() if self.parallel and batch is not batches[-1] else nullcontext():
                 rows.append((self.graphs or self._backward)(batch, num_objects))
         return rows
+
+    def _can_try_again(self, error: Exception) -> bool:
+        if self.common and self.common.give_up(error):
+            return True
+        return isinstance(error, RuntimeError) and is_out_of_memory(error) and self._use_less_memory()
 
     def _use_less_memory(self) -> bool:
         """False if nothing is left to try. One rank cannot repeat a pass that the others are waiting in."""

@@ -1,5 +1,6 @@
 """frcnn's own training step and inference pass, and where the step's time goes."""
 
+import math
 import re
 import statistics
 import time
@@ -16,8 +17,10 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_map
 
 from frcnn.config import Config, override_config
+from frcnn.models import fast_conv
 from frcnn.models.build import build_detector
 from frcnn.runtime import choose_runtime
+from frcnn.stages import matching
 from frcnn.stages.anchor_target import AnchorTargetLayer
 from frcnn.tensors import Batch, GroundTruth
 from frcnn.training.trainer import Trainer
@@ -54,6 +57,14 @@ class Contender:
     def train(self) -> None:
         self.model.train()
         self.trainer.step([self.batch.to(self.trainer.runtime.device)])
+
+    def train_as_on_a_gpu(self) -> None:
+        """Without the paths that only a CPU takes."""
+        with (
+            patch.object(fast_conv, "MIN_CHANNELS", math.inf),
+            patch.object(matching, "CPU_PAIRS", matching.GPU_PAIRS),
+        ):
+            self.train()
 
     def infer(self) -> None:
         batch = self.batch.to(self.trainer.runtime.device)

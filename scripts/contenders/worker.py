@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import torch
 
+from scripts.contenders.counting import count
 from scripts.contenders.task import Task
 
 
@@ -40,6 +41,7 @@ def main(name: str, path: str) -> None:
         "train": lambda: seconds(contender.train, task),
         "infer": lambda: seconds(contender.infer, task),
         "memory": lambda: peak_megabytes(task),
+        "counts": lambda: count(getattr(contender, "train_as_on_a_gpu", contender.train)),
         "profile": lambda: contender.profile(),
     }
     for line in sys.stdin:

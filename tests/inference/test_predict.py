@@ -108,3 +108,21 @@ def test_a_mistake_is_named_before_anything_is_written(words, message, tmp_path,
     monkeypatch.chdir(tmp_path)
     assert main(["predict", *words]) == 1
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("size", [(47, 61), (300, 4200)])
+def test_a_drawing_has_its_inputs_size_and_the_speed_is_said(size, predict, tmp_path, capsys):
+    write_images(tmp_path / "in", {"a": (size, [])})
+    predict(tmp_path / "in", out=tmp_path / "out")
+    assert Image.open(tmp_path / "out/a.png.jpg").size == size[::-1]
+    assert "frames per second" in capsys.readouterr().out
+
+
+def test_batches_and_threads_change_no_result_and_a_bad_file_costs_only_itself(predict, tmp_path):
+    write_images(tmp_path / "in", scenes(9))
+    write(tmp_path / "in/im4-bad.png", "not an image")
+    plain = predict(tmp_path / "in", out=tmp_path / "plain", status=1)
+    quick = predict(tmp_path / "in", "eval.batch_size=4", "data.workers=2", out=tmp_path / "quick", status=1)
+    assert [row["image_id"] for row in quick] == [row["image_id"] for row in plain]
+    assert len({row["image_id"] for row in quick}) == 9
+    np.testing.assert_allclose(*([row["bbox"] for row in rows] for rows in (quick, plain)), atol=0.02)

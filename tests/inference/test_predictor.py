@@ -7,7 +7,9 @@ import torch
 from PIL import ExifTags, Image
 
 import frcnn
+from frcnn.config import override_config
 from frcnn.evaluation.results import overlaps
+from frcnn.weights.file import load_model, read_weights, save_weights
 from tests.helpers import TINY, paint
 
 SCENE = (64, 96), [("red", (8, 10, 32, 40)), ("blue", (56, 20, 80, 50))]
@@ -83,3 +85,30 @@ def test_training_from_python_by_a_shipped_name(devkit, tmp_path):
     run = frcnn.train("custom", *TINY, f"data.root={devkit / 'VOC2007'}", "train.steps=1", out=str(tmp_path))
     assert json.loads((run / "metrics.json").read_text())["images"] == 5
     assert frcnn.load(run).classes == ["blue", "green", "red"]
+
+
+def test_weights_run_in_fp32_unless_asked_and_then_the_cost_is_shown(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    info, tensors = read_weights(trained.weights)
+    trained_in_bf16 = info._replace(config=override_config(info.config, ["precision=bf16"]))
+    save_weights(
+        weights := tmp_path / "model.safetensors", load_model(tensors, info.config, 3), trained_in_bf16
+    )
+    assert frcnn.load(weights).runtime.precision == "fp32"
+    assert frcnn.load(weights, "precision=auto").runtime.precision == "bf16"
+    exact = frcnn.evaluate(weights)
+    assert "ap_in_fp32" not in exact
+    assert frcnn.evaluate(weights, "precision=bf16")["ap_in_fp32"] == exact["ap"]
+
+
+def test_a_batch_that_does_not_fit_is_run_image_by_image(trained, monkeypatch):
+    detector, images = frcnn.load(trained.path, "eval.batch_size=3"), [paint(*SCENE)] * 3
+    expected, detect = detector(images[0]), detector.model.detect
+
+    def one_at_most(batch, sizes):
+        if len(batch) > 1:
+            raise RuntimeError("CUDA out of memory")
+        return detect(batch, sizes)
+
+    monkeypatch.setattr(detector.model, "detect", one_at_most)
+    assert [each.boxes.tolist() for each in detector(images)] == [expected.boxes.tolist()] * 3

@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_map
 from frcnn.config.train import Train
 from frcnn.models.build import build_detector
 from frcnn.runtime import Runtime
+from frcnn.training import compiling
 from frcnn.training.optimizer import learning_rate
 from frcnn.training.trainer import SKIPPED, Trainer
 from tests.helpers import random_batch, tiny_config
@@ -104,3 +105,59 @@ def test_fp16_overflow_is_routine_until_the_scale_has_run_out():
     model.rpn_head.predict.weight.register_hook(lambda gradient: gradient * torch.inf)
     assert [scaled.step([batch])[SKIPPED] for _ in range(3)] == [0, 0, 1]
     assert torch.equal(weights(model), after) and not torch.equal(after, before)
+
+
+def compiling_trainer(monkeypatch, compiler):
+    """Shapes are known after 3 calls, and repay from 5 more."""
+    monkeypatch.setattr(torch, "compile", lambda forward, dynamic: compiler(forward))
+    monkeypatch.setattr(compiling, "SEEN_CALLS", 3)
+    monkeypatch.setattr(compiling, "REPAYING_CALLS", 5)
+    config = tiny_config()
+    torch.manual_seed(0)
+    made = Trainer(build_detector(config, 3), config, Runtime(torch.device("cpu"), "fp32"), 12)
+    if compiler:
+        made.compile_common_shapes()
+    return made
+
+
+def test_only_a_shape_that_repays_it_is_compiled_and_the_weights_are_the_same(monkeypatch):
+    shapes = []
+
+    def noting(forward):
+        return lambda batch, count: shapes.append(batch.images.shape[1:3]) or forward(batch, count)
+
+    rare = random_batch(canvas=(96, 96))
+    batches, ends = [random_batch(0), random_batch(1), rare, random_batch(2), rare, random_batch(3)], []
+    for compiler in (noting, None):
+        made = compiling_trainer(monkeypatch, compiler)
+        for batch in batches:
+            made.step([batch])
+        ends.append(weights(made.model))
+    assert shapes == [(64, 96)] * 2
+    torch.testing.assert_close(*ends)
+
+
+@pytest.mark.parametrize("fault", ["forward", "backward", "loss"])
+def test_a_compiled_step_that_fails_gives_way_to_the_plain_one(fault, monkeypatch, caplog):
+    def fail(*_):
+        raise ImportError("no compiler")
+
+    def broken(forward):
+        def run(batch, count):
+            losses = forward(batch, count)
+            if fault == "backward":
+                losses.terms["rpn_box"].register_hook(fail)
+                return losses
+            return losses._replace(terms={name: 2 * loss for name, loss in losses.terms.items()})
+
+        return fail if fault == "forward" else run
+
+    ends = []
+    for compiler in (broken, None):
+        made = compiling_trainer(monkeypatch, compiler)
+        with caplog.at_level("INFO", "frcnn"):
+            for seed in range(5):
+                made.step([random_batch(seed)])
+        ends.append(weights(made.model))
+    assert caplog.text.count("Going on without torch.compile") == 1
+    assert torch.equal(*ends)
