@@ -136,7 +136,7 @@ class Int8Product(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 2:  # which ONNX Runtime would multiply in floats
-            return self(x[None])[0]
+            return self(x[None]).squeeze(0)
         x = x.permute(0, 2, 3, 1) if self.is_conv else x
         y = self.rounding(x * self.factors) @ self.weight() + self.bias
         return y.permute(0, 3, 1, 2) if self.is_conv else y
