@@ -16,6 +16,7 @@ Ladder = list[Changes]  # each rung goes further than the one before, and is tri
 
 USUAL = Config()
 NOTABLE = 0.01  # the share of the objects that a step must lose, for its setting to be tried
+MOST_FOR_SOFT_NMS = 1000  # detections
 INPUT_KEYS = [f"input.{key}" for key in ("short_side", "long_side", "tile", "tile_zoom")]
 
 
@@ -58,13 +59,18 @@ def detection_choices(config: Config, lost: Mapping[str, float], has_objectness:
     values: dict[str, list[Any]] = {
         "score_threshold": [min(0.01, config.detection.score_threshold)] * (lost["score"] >= NOTABLE),
         "max_detections": [*_raised(config, "detection.max_detections").values()],
-        "soft_nms_sigma": [None, 0.25, 0.5],
         "nms_iou": [0.3, 0.4, 0.5, 0.6, 0.7],
         "vote_iou": [None, 0.6, 0.8],
         "objectness_weight": [0, 0.25, 0.5, 0.75]
         * (has_objectness and config.detection.objectness_weight < 1),
     }
-    return [[{f"detection.{key}": value} for value in own] for key, own in values.items()]
+    choices = [[{f"detection.{key}": value} for value in own] for key, own in values.items()]
+    # Soft-NMS pays only with a loose threshold, and its memory grows with the square of the limit.
+    pairs = [(None, 0.5), *[(0.5, 0.7), (0.25, 0.7)] * (config.detection.max_detections <= MOST_FOR_SOFT_NMS)]
+    kinds: list[Changes] = [
+        {"detection.soft_nms_sigma": sigma, "detection.nms_iou": iou} for sigma, iou in pairs
+    ]
+    return [kinds, *choices]
 
 
 def _raised(config: Config, key: str) -> Changes:

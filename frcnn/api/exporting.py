@@ -63,7 +63,7 @@ def export(
         set_aside(file)
     outputs.write(file, exported.content)
     if file.is_file():
-        note_source(file, weights)
+        note_source(file, weights, opened.engine.config.data)
     log.info("%s", exported.agreement)
     if exported.measured:
         log.info("%s", precision_table(exported.measured, exported.measured_on))

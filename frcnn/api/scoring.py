@@ -107,7 +107,8 @@ def _score_files(
         source = as_path(source)
         run = RunFolder(source if source.is_dir() else source.parent)
         info = read_info(run.weights) if run.weights.exists() else None
-        source = run.config if source.is_dir() and (info or run.record.exists()) else source
+        names_run = source.is_dir() or source.suffix in (".onnx", ".safetensors")
+        source = run.config if names_run and (info or run.record.exists()) else source
     config = load_config(source, overrides)
     given = source if isinstance(source, Path) else str(source)
     write_json = json_writer(json, Outputs("eval", [given, detections, str(category_ids), *overrides]))

@@ -80,6 +80,15 @@ def read_image(path: str, orientation: int, pixel_range: PixelRange | None = Non
         return to_rgb(read_values(path, orientation), pixel_range)
 
 
+def stated_pixels(path: Path) -> int:
+    """From the first bytes alone. Where Pillow cannot read those, the file's size stands in."""
+    try:
+        with _as_bad_file(), Image.open(path) as image:
+            return image.width * image.height
+    except BadFile:
+        return path.stat().st_size if path.is_file() else 0
+
+
 def record_pixels(record: Record) -> np.ndarray:
     """The record's image, `[H, W, 3]` uint8 RGB."""
     if record.source is not None:

@@ -58,6 +58,8 @@ def check_export(
     for done, runtime in enumerate(runtimes):
         progress("Checking", done, len(runtimes), RUNTIMES[runtime])
         got = _detect(graph, config, runtime, batches)
+        if any((np.diff(each.scores) > 0).any() for each in got):
+            raise _refusal(runtime, config, "does not give the best detections first")
         agreeing, total, text = (_same_detections if exact else _same_objects)(expected, got)
         if agreeing < (MIN_AGREEING if exact else MIN_FOUND_AGAIN) * total:
             raise _refusal(runtime, config, f"gives only {agreeing} of PyTorch's {total} detections")

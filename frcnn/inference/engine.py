@@ -23,6 +23,8 @@ from frcnn.progress import Progress, silent
 from frcnn.runtime import Runtime
 from frcnn.tensors import Batch, Detections
 
+PIXELS_AT_ONCE = 50_000_000  # of the images that are decoded side by side, or wait for one batch
+
 
 class Engine(NamedTuple):
     """A model with the settings and the device that it runs with. Validation and predict share it."""
@@ -71,6 +73,7 @@ def _detect(
 ) -> Iterator[Found]:
     if isinstance(engine, ExportedEngine):
         for sample in (sample for spec in specs for sample in spec.samples):
+            engine.model.require_size(sample.window, sample.record.path)
             yield sample, engine.model.detect(read(sample.record), sample.window)
         return
     for spec, batch in _batches(engine, specs, read):
@@ -83,9 +86,10 @@ def batch_size(config: Config, runtime: Runtime) -> int:
     return config.eval.batch_size or (8 if runtime.device.type == "cuda" else 1)
 
 
-def decoding_threads(config: Config, runtime: Runtime) -> int:
-    """An image that is cut into tiles takes far longer to detect in, and may fill the memory."""
-    return 0 if config.input.tile else loader_workers(config.data, runtime.device)
+def decoding_threads(config: Config, runtime: Runtime, most_pixels: int) -> int:
+    """Fewer for large images, as each thread holds several. Beside many tiles, decoding takes no time."""
+    room = 0 if config.input.tile else PIXELS_AT_ONCE // max(1, most_pixels)
+    return min(room, loader_workers(config.data, runtime.device))
 
 
 def inference_specs(
@@ -121,7 +125,8 @@ def _reader(engine: AnyEngine, specs: Sequence[BatchSpec]) -> Callable[[Record],
     """To be called once for each of the samples, in their order. An image's tiles share one decoding."""
     records = [sample.record for spec in specs for sample in spec.samples]
     runs = [list(run) for _, run in groupby(records, key=id)]
-    threads = decoding_threads(engine.config, engine.runtime) * may_decode_in_threads(records)
+    most_pixels = max((each.height * each.width for each in records), default=0)
+    threads = decoding_threads(engine.config, engine.runtime, most_pixels) * may_decode_in_threads(records)
     reads = read_ahead(record_pixels, [run[0] for run in runs], threads)
     images = (pixels for run, read in zip(runs, reads, strict=True) for pixels in repeat(read(), len(run)))
     return lambda _: next(images)

@@ -58,6 +58,8 @@ def check_settings(exported: Config, now: Config, has_fixed_size: bool, file: Pa
     changed = [key for key, value in after.items() if value != before.get(key) and not key.startswith(free)]
     if "device" in changed and now.device != "auto":
         raise UserError(f"frcnn runs {file} on the CPU alone. Remove device={now.device}, or give the run.")
+    if "precision" in changed:
+        raise UserError(f"The precision of {file} is built in. Choose it with frcnn export --precision.")
     if fixed := [key for key in changed if key != "device"]:
         raise UserError(
             f"{file} has {' and '.join(fixed)} built in. Give that setting to frcnn export instead."
@@ -77,6 +79,14 @@ class ExportedModel:
         self.takes_batch = graph.graph.input[0].name == "images"
         self.session = start_session(with_settings(graph, config).SerializeToString(), runtime)
 
+    def require_size(self, window: Window, file: str | None) -> None:
+        x1, y1, x2, y2 = window
+        if self.size and (y2 - y1, x2 - x1) != self.size:
+            raise UserError(
+                f"{file}: " * bool(file) + f"The model takes images of {self.size[1]}×{self.size[0]} alone, "
+                f"and this one is {x2 - x1}×{y2 - y1}. Resize it, or export without --size."
+            )
+
     def detect(self, pixels: np.ndarray, window: Window) -> Result:
         """In one window of the image, with the boxes in the image's pixels."""
         x1, y1, x2, y2 = window
@@ -85,11 +95,6 @@ class ExportedModel:
 
     def detect_batch(self, images: np.ndarray) -> list[Result]:
         """`images` is `[B, H, W, 3]` uint8 RGB."""
-        if self.size and images.shape[1:3] != self.size:
-            raise UserError(
-                f"This model was exported for images of {self.size[1]}×{self.size[0]} alone, and one is "
-                f"{images.shape[2]}×{images.shape[1]}. Resize it, or export without --size."
-            )
         images = np.ascontiguousarray(images)
         if not self.takes_batch:
             return [_result(*self.session(image)) for image in images]

@@ -4,14 +4,12 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import cv2
-
 from frcnn.errors import UserError
 
-# PyTorch and OpenCV have no class for it on a CPU, and an error loses its class on the way from a worker.
+# PyTorch, OpenCV and the ONNX runtimes have no class for it on a CPU.
 OUT_OF_MEMORY = re.compile(
     r"out of memory|allocate memory|not enough memory|Insufficient memory|MemoryError|bad_alloc"
-    r"|shared memory|killed by signal: (Killed|Bus error)|exited unexpectedly"
+    r"|Failed to allocate|shared memory|killed by signal: (Killed|Bus error)|exited unexpectedly"
 )
 
 
@@ -19,8 +17,10 @@ OUT_OF_MEMORY = re.compile(
 def within_memory(image: str) -> Iterator[None]:
     try:
         yield
-    except (MemoryError, RuntimeError, cv2.error) as error:
-        if not isinstance(error, MemoryError) and not OUT_OF_MEMORY.search(str(error)):
+    except Exception as error:
+        if isinstance(error, UserError) or not (
+            isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error))
+        ):
             raise
         raise UserError(
             f"There is not enough memory for {image}. Cut it into smaller files. If it is the network that "

@@ -53,11 +53,14 @@ class Opened(NamedTuple, Generic[SomeEngine]):
 
 def open_model(path: Path | None, overrides: Sequence[str], parts: Parts | None = None) -> Opened[AnyEngine]:
     """As `open_weights`, or an exported file."""
-    return (
-        _open_export(find_weights(path), overrides)
-        if path and is_onnx(path)
-        else open_weights(path, overrides, parts)
-    )
+    if path and is_onnx(path):
+        return _open_export(find_weights(path), overrides)
+    opened = open_weights(path, overrides, parts)
+    if (runtime := opened.engine.config.runtime) != opened.info.config.runtime:
+        raise UserError(
+            f"runtime={runtime} is for an exported file. Write one with frcnn export, and name it."
+        )
+    return opened
 
 
 def _open_export(file: Path, overrides: Sequence[str]) -> Opened[ExportedEngine]:

@@ -86,11 +86,13 @@ class Predictor:
         return self._opened.kept(detect_image(self.engine, pixels))
 
     def _predict(self, images: Iterable[object]) -> Iterator[Prediction]:
+        may_be_reused = not isinstance(images, list)  # as by a camera that refills one array
         paths: deque[Path | None] = deque()
 
         def source(image: object) -> Source:
             paths.append(Path(image).expanduser().absolute() if isinstance(image, str | PathLike) else None)
-            return str(paths[-1] or "this image"), partial(as_pixels, image, self.config.input)
+            read = partial(as_pixels, image, self.config.input)
+            return str(paths[-1] or "this image"), (lambda: read().copy()) if may_be_reused else read
 
         for seen in detect_stream(self.engine, map(source, images)):
             if isinstance(seen, UserError):

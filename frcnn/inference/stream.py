@@ -1,17 +1,17 @@
 """Detecting in a long row of loose images: read ahead, in batches, with each failure kept to its image."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from frcnn.data.images import stated_pixels
 from frcnn.data.pictures import as_pixels
 from frcnn.data.read_ahead import read_ahead
 from frcnn.errors import UserError
 from frcnn.evaluation.results import Result
-from frcnn.inference.engine import AnyEngine, batch_size, decoding_threads, detect_images
+from frcnn.inference.engine import PIXELS_AT_ONCE, AnyEngine, batch_size, decoding_threads, detect_images
 from frcnn.inference.memory import within_memory
 from frcnn.progress import Progress, silent
 
@@ -23,8 +23,13 @@ class Seen(NamedTuple):
     result: Result
 
 
-def detect_files(engine: AnyEngine, files: Sequence[Path], progress: Progress) -> Iterator[Seen | UserError]:
-    threads = decoding_threads(engine.config, engine.runtime)
+def threads_for(engine: AnyEngine, files: Sequence[Path]) -> int:
+    return decoding_threads(engine.config, engine.runtime, max(map(stated_pixels, files), default=0))
+
+
+def detect_files(
+    engine: AnyEngine, files: Sequence[Path], threads: int, progress: Progress
+) -> Iterator[Seen | UserError]:
     reads = read_ahead(lambda file: as_pixels(file, engine.config.input), files, threads)
     return detect_stream(engine, zip(map(str, files), reads, strict=True), progress)
 
@@ -33,13 +38,19 @@ def detect_stream(
     engine: AnyEngine, sources: Iterable[Source], progress: Progress = silent
 ) -> Iterator[Seen | UserError]:
     """One outcome for each source, in order."""
-    sources, size = (
-        iter(sources),
-        1 if engine.config.input.tile else batch_size(engine.config, engine.runtime),
-    )
-    while group := [(name, _read(name, read)) for name, read in islice(sources, size)]:
-        yield from _detect(engine, group, progress)
-        del group  # before the next is decoded
+    size = 1 if engine.config.input.tile else batch_size(engine.config, engine.runtime)
+    group: list[tuple[str, np.ndarray | UserError]] = []
+    for name, read in sources:
+        group.append((name, _read(name, read)))
+        pixels = sum(each.size // 3 for _, each in group if isinstance(each, np.ndarray))
+        if len(group) == size or pixels > PIXELS_AT_ONCE:
+            yield from _detect(engine, group, progress)
+            group = []
+    yield from _detect(engine, group, progress) if group else ()
+
+
+def naming(name: str, error: UserError) -> UserError:
+    return error if name in str(error) else UserError(f"{name}: {error}")
 
 
 def _read(name: str, read: Callable[[], np.ndarray]) -> np.ndarray | UserError:
@@ -61,5 +72,5 @@ def _detect(
         return [each if isinstance(each, UserError) else Seen(each, next(results)) for _, each in group]
     except UserError as error:
         if len(group) == 1:
-            return [error]
+            return [naming(group[0][0], error)]
     return [outcome for one in group for outcome in _detect(engine, [one], progress)]

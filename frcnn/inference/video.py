@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,9 @@ class VideoReader:
         self.length = max(0, int(self.capture.get(cv2.CAP_PROP_FRAME_COUNT)))  # an estimate in some formats
         rate = self.capture.get(cv2.CAP_PROP_FPS)
         self.rate = rate if rate > 0 else 25.0
+        self.pixels = int(
+            self.capture.get(cv2.CAP_PROP_FRAME_WIDTH) * self.capture.get(cv2.CAP_PROP_FRAME_HEIGHT)
+        )
         self.times: list[float] = []  # in seconds, of the frames read so far
 
     def frames(self) -> Iterator[np.ndarray]:
@@ -54,6 +58,14 @@ class VideoReader:
                 )
             log.info("%s lasts %.1f seconds, and its last frame is at %.1f.", self.path, duration, time)
 
+    def writer(self, path: Path) -> "VideoWriter":
+        """For a video like this one, whose pixels may not be square."""
+        wide, high = (
+            max(1, int(self.capture.get(key))) for key in (cv2.CAP_PROP_SAR_NUM, cv2.CAP_PROP_SAR_DEN)
+        )
+        is_turned = self.capture.get(cv2.CAP_PROP_ORIENTATION_META) % 180
+        return VideoWriter(path, self.rate, Fraction(high, wide) if is_turned else Fraction(wide, high))
+
     def close(self) -> None:
         self.capture.release()
 
@@ -74,45 +86,54 @@ def _lacks_frames(path: Path) -> bool:
 class VideoWriter:
     """MPEG-4 at the first frame's size, with each frame at its own time."""
 
-    def __init__(self, path: Path, rate: float) -> None:
-        self.path, self.rate = path, Fraction(rate if rate <= MAX_RATE else 60).limit_denominator(1001)
+    def __init__(self, path: Path, rate: float, pixel_aspect: Fraction = Fraction(1)) -> None:
+        self.path, self.pixel_aspect = path, pixel_aspect
+        self.rate = Fraction(rate if rate <= MAX_RATE else 60).limit_denominator(1001)
         # A frame lasts a whole number of ticks, where the clock allows.
         self.time_base = Fraction(1, MAX_TICKS - MAX_TICKS % self.rate.numerator or 60000)
         self.file: Any = None
-        self.tick = -1
+        self.period = max(1, round(1 / self.rate / self.time_base))  # in ticks, between the last two frames
+        self.tick = -self.period
 
     def write(self, time: float, frame: np.ndarray) -> None:
-        import av
-
-        if self.file is None:
-            self._open(*frame.shape[:2])
-            self.start = time
-        picture = av.VideoFrame.from_ndarray(frame, "rgb24")
-        picture.pts = self.tick = max(self.tick + 1, round((time - self.start) / self.time_base))
-        picture.time_base = self.time_base
-        self._mux(picture)
+        with _encoding() as av:
+            if self.file is None:
+                self._open(av, *frame.shape[:2])
+                self.start = time
+            picture = av.VideoFrame.from_ndarray(frame, "rgb24")
+            self.period = max(1, round((time - self.start) / self.time_base) - self.tick)
+            picture.pts = self.tick = self.tick + self.period
+            picture.time_base = self.time_base
+            self._mux(picture)
 
     def close(self) -> None:
         if self.file is not None:
-            self._mux(None)
-            self.file.close()
+            with _encoding(), self.file:
+                self._mux(None)
 
-    def _open(self, height: int, width: int) -> None:
-        import av
-
+    def _open(self, av: Any, height: int, width: int) -> None:
         if max(height, width) > MAX_SIDE:
-            raise UserError(
-                f"A video of {width}×{height} cannot be drawn. The limit is {MAX_SIDE} px a side."
-            )
+            raise UserError(f"It is {width}×{height}, and a video can be drawn up to {MAX_SIDE} px a side.")
         self.file = av.open(str(self.path.absolute()), "w", "mp4")
-        self.stream = self.file.add_stream(
-            "mpeg4", self.rate, {"qmin": "3", "qmax": "3"}, width=width, height=height
-        )
+        quality = {"qmin": "3", "qmax": "3"}
+        self.stream = self.file.add_stream("mpeg4", self.rate, quality, width=width, height=height)
         self.stream.time_base = self.stream.codec_context.time_base = self.time_base
+        self.stream.codec_context.sample_aspect_ratio = self.pixel_aspect
 
     def _mux(self, picture: Any) -> None:
         for packet in self.stream.encode(picture):
-            packet.duration = max(
-                1, round(1 / self.rate / self.time_base)
-            )  # which counts for the last frame alone
+            packet.duration = self.period  # which counts for the last frame alone
             self.file.mux(packet)
+
+
+@contextmanager
+def _encoding() -> Iterator[Any]:
+    """Gives PyAV, which only a video needs."""
+    import av
+
+    try:
+        yield av
+    except av.FFmpegError as error:
+        raise UserError(
+            f"Its drawing cannot be written ({error}). Check its timestamps and the disk."
+        ) from error

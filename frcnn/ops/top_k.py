@@ -10,9 +10,9 @@ def top_k(scores: Tensor, eligible: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
     Returns their indices and a validity mask, both `[B, min(k, N)]`. NaN is never eligible.
     """
+    if torch.compiler.is_exporting():  # OpenVINO gets IsNaN wrong where it fuses it with other operators
+        return _exported(scores, eligible & (scores > -torch.inf), k)
     eligible = eligible & ~scores.isnan()
-    if torch.compiler.is_exporting():
-        return _exported(scores, eligible, k)
     # A float's bits, with a negative one's reversed, sort as the float does. The index breaks ties.
     bits = (scores.float() + 0.0).view(torch.int32).long()  # adding 0 turns -0.0 into 0.0
     rank = torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits).masked_fill(~eligible, -(2**31) + 1)

@@ -21,8 +21,8 @@ from frcnn.inference.memory import within_memory
 from frcnn.inference.opening import Opened
 from frcnn.inference.predictor import DRAW_FROM
 from frcnn.inference.result_files import coco_rows
-from frcnn.inference.stream import Seen, detect_files, detect_stream
-from frcnn.inference.video import VideoReader, VideoWriter
+from frcnn.inference.stream import Seen, detect_files, detect_stream, naming, threads_for
+from frcnn.inference.video import VideoReader
 from frcnn.outputs import Outputs
 from frcnn.progress import Progress
 from frcnn.reports.drawing import draw_prediction
@@ -48,7 +48,7 @@ def predict_media(
     confident = np.nan_to_num(opened.class_thresholds, nan=opened.info.threshold or DRAW_FROM).min()
     full: list[str] = []  # the images in which the limit may have cut confident detections
     results: dict[Path, Result] = {}
-    threads, frames, started = decoding_threads(config, opened.engine.runtime), 0, time.perf_counter()
+    frames, started = 0, time.perf_counter()
 
     def draw(seen: Seen | UserError) -> tuple[Result, Image.Image]:
         if isinstance(seen, UserError):
@@ -63,7 +63,8 @@ def predict_media(
         return [fields | row for row in coco_rows(opened.kept(result), opened.info.category_ids, classes)]
 
     images = [file.path for file in media if not file.is_video]
-    drawn_images = read_ahead(draw, detect_files(opened.engine, images, progress), threads)
+    threads = threads_for(opened.engine, images)
+    drawn_images = read_ahead(draw, detect_files(opened.engine, images, threads, progress), threads)
 
     def in_image(file: Media, scratch: Path) -> Iterator[Rows]:
         results[file.path], drawing = next(drawn_images)()
@@ -71,17 +72,16 @@ def predict_media(
         yield rows_of(results[file.path], {"image_id": file.name, "file_name": str(file.path)})
 
     def in_video(file: Media, scratch: Path) -> Iterator[Rows]:
-        with closing(VideoReader(file.path)) as video, closing(VideoWriter(scratch, video.rate)) as writer:
+        with closing(VideoReader(file.path)) as video, closing(video.writer(scratch)) as writer:
             sources = ((str(file.path), partial(np.asarray, pixels)) for pixels in video.frames())
-            for frame, drawn in enumerate(
-                read_ahead(draw, detect_stream(opened.engine, sources, progress), threads)
-            ):
+            seen = detect_stream(opened.engine, sources, progress)
+            drawing_threads = decoding_threads(config, opened.engine.runtime, video.pixels)
+            for frame, drawn in enumerate(read_ahead(draw, seen, drawing_threads)):
                 result, drawing = drawn()
                 writer.write(video.times[frame], np.asarray(drawing))
                 progress(file.name, frame + 1, max(video.length, frame + 2))
-                yield rows_of(
-                    result, {"image_id": f"{file.name}#{frame}", "file_name": str(file.path), "frame": frame}
-                )
+                fields = {"image_id": f"{file.name}#{frame}", "file_name": str(file.path), "frame": frame}
+                yield rows_of(result, fields)
             video.require_whole()
             progress(file.name, len(video.times), len(video.times))
 
@@ -101,7 +101,7 @@ def predict_media(
                             stream.write(f"{',' * (found > 0)}\n{json.dumps(row)}")
                             found += 1
             except UserError as error:
-                log.warning("%s", error)
+                log.warning("%s", naming(str(file.path), error))
                 failed += 1
             progress("Predicting", done, len(media))
     seconds = time.perf_counter() - started

@@ -19,7 +19,7 @@ from frcnn.errors import UserError
 from frcnn.evaluation.results import Result
 from frcnn.inference.engine import AnyEngine
 from frcnn.inference.opening import Opened
-from frcnn.inference.stream import detect_files
+from frcnn.inference.stream import detect_files, threads_for
 from frcnn.outputs import PRELABEL, RANKING, Outputs, numbered, written_by
 from frcnn.progress import Progress
 from frcnn.text import CONTROL_CODES, printable
@@ -90,7 +90,8 @@ def write_prelabels(
     images: dict[Path, Prelabelled] = {}
     taken: set[str] = set()
     outputs.write(folder / RANKING, ranking_csv([]))  # first, so that no dataset takes the copies for its own
-    outcomes = zip(wanted.items(), detect_files(engine, list(wanted), progress), strict=True)
+    seen_files = detect_files(engine, list(wanted), threads_for(engine, list(wanted)), progress)
+    outcomes = zip(wanted.items(), seen_files, strict=True)
     for done, ((file, relative), seen) in enumerate(outcomes, start=1):
         try:
             if isinstance(seen, UserError):

@@ -35,6 +35,11 @@ class Budget:
     def spent(self) -> float:
         return now() - self.started
 
+    def leave_out(self, since: float) -> None:
+        """The time from `since` went to work that says nothing of the steps' speed, such as compiling."""
+        if self.window is not None:
+            self.window = self.window[0], self.window[1] + now() - since
+
     def new_length(self, step: int, drawn: int, length: int, interval: int) -> int | None:
         """Called after each step. The batches of the first `drawn` steps are being loaded, and must stay.
 
@@ -66,7 +71,5 @@ class Budget:
         """Its time is no part of the steps', and is what the final scoring will take at today's speed."""
         since = now()
         yield
-        seconds = now() - since
-        self.timing = self.timing._replace(step=self.step_seconds, scoring=seconds)
-        if self.window is not None:
-            self.window = self.window[0], self.window[1] + seconds
+        self.timing = self.timing._replace(step=self.step_seconds, scoring=now() - since)
+        self.leave_out(since)

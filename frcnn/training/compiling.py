@@ -30,21 +30,21 @@ class CommonShapes:
         self.compiled: Forward | None = None
         self.calls: Counter[tuple[torch.Size, ...]] = Counter()
         self.chosen: set[tuple[torch.Size, ...]] = set()
-        self.enabled, self.last_was_compiled = True, False
+        self.enabled = True
 
     def __call__(self, batch: Batch, num_objects: Tensor) -> Losses:
         padded = batch._replace(gt=padded_objects(batch.gt))
         shape = batch.images.shape, padded.gt.boxes.shape, padded.gt.ignore_boxes.shape
         self.calls[shape] += 1
-        self.last_was_compiled = self.enabled and (shape in self.chosen or self._would_repay(shape))
-        if not self.last_was_compiled:
+        if not (self.enabled and (shape in self.chosen or self._would_repay(shape))):
             return self.plain(batch, num_objects)
-        self.compiled = self.compiled or torch.compile(self.plain, dynamic=False)
-        if shape in self.chosen:
+        if self.compiled is not None and shape in self.chosen:
             return self.compiled(padded, num_objects)
 
         log.info("Compiling the step for images of %d×%d, which takes minutes.", shape[0][2], shape[0][1])
         self.chosen.add(shape)
+        if self.compiled is None:
+            self.compiled = torch.compile(self.plain, dynamic=False)
         with torch.no_grad():
             expected = _total(self.plain(batch, num_objects))
         losses = self.compiled(padded, num_objects)
@@ -54,10 +54,10 @@ class CommonShapes:
 
     def give_up(self, error: Exception) -> bool:
         """Whether compiled code may have caused `error`. If so, none runs again."""
-        if not (self.enabled and self.last_was_compiled):
+        if not (self.enabled and self.chosen):
             return False
         reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        log.info("Going on without torch.compile, as it failed (%.200s). Only the speed is affected.", reason)
+        log.info("Going on as with train.compile=false, since compiled code failed (%.200s).", reason)
         self.enabled = False
         return True
 
@@ -68,10 +68,10 @@ class CommonShapes:
 
 
 @contextmanager
-def autotuned(steps: int) -> Iterator[None]:
-    """`cudnn.benchmark`, for a run of so many steps. Validation has too many shapes for it."""
+def autotuned(on: bool) -> Iterator[None]:
+    """`cudnn.benchmark`, for the steps alone. Validation has too many shapes for it."""
     before = torch.backends.cudnn.benchmark
-    torch.backends.cudnn.benchmark = before or steps >= AUTOTUNED_STEPS
+    torch.backends.cudnn.benchmark = before or on
     try:
         yield
     finally:

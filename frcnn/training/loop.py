@@ -114,7 +114,10 @@ def _run_steps(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Pr
     )
     with closing(batches):
         while trainer.steps_done < trainer.total_steps:
+            since = budget.now()
             metrics = trainer.step(map(runner.batch, islice(batches, accumulate)))
+            if job.budget and trainer.was_warming_up:
+                job.budget.leave_out(since)
 
             step = trainer.steps_done
             signal, fixed = group.highest([stop.signal, drawn])

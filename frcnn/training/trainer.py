@@ -18,7 +18,7 @@ from frcnn.config.schedule import Schedule
 from frcnn.models.detector import Detector
 from frcnn.runtime import Runtime
 from frcnn.tensors import Batch
-from frcnn.training.compiling import CommonShapes, autotuned
+from frcnn.training.compiling import AUTOTUNED_STEPS, CommonShapes, autotuned
 from frcnn.training.cuda_graphs import GraphedPass
 from frcnn.training.distributed import ProcessGroup
 from frcnn.training.memory import is_out_of_memory, release_memory, split_batch
@@ -60,6 +60,10 @@ class Trainer:
         on_one_gpu = runtime.device.type == "cuda" and self.parallel is None
         graphed = settings.cuda_graphs and on_one_gpu
         self.common: CommonShapes | None = None
+        may_tune = runtime.device.type == "cuda" and settings.compile is not False and not graphed
+        self.autotunes = may_tune and total_steps >= AUTOTUNED_STEPS
+        self.canvases: set[torch.Size] = set()
+        self.was_warming_up = False  # whether the last step compiled, or tried kernels
         if settings.compile is None and on_one_gpu and not graphed:
             self.compile_common_shapes()
         self.graphs = GraphedPass(self._backward, runtime.device) if graphed else None
@@ -90,10 +94,14 @@ class Trainer:
             parameters["lr"] = self.lr * factor
         statistics = [buffer.clone() for buffer in self.statistics]
 
+        known = self._shapes_known()
+        self.canvases.update(batch.images.shape for batch in batches if self.autotunes)
         while True:
             try:
-                with autotuned(self.total_steps):
+                with autotuned(self.autotunes):
                     rows = self._gradients(batches)
+                if self._shapes_known()[1] > known[1]:
+                    self._check_compiled_gradients()
                 break
             except Exception as error:  # a compiler raises many types
                 if not self._can_try_again(error):
@@ -102,6 +110,7 @@ class Trainer:
             release_memory(self.runtime.device)
             for buffer, before in zip(self.statistics, statistics, strict=True):
                 buffer.copy_(before)
+        self.was_warming_up = self._shapes_known() != known
         metrics = dict(zip(self.tags, self.group.mean(torch.stack(rows).mean(0)), strict=True))
 
         self.scaler.unscale_(self.optimizer)
@@ -165,6 +174,16 @@ class Trainer:
             with self.parallel.no_sync() if self.parallel and batch is not batches[-1] else nullcontext():
                 rows.append((self.graphs or self._backward)(batch, num_objects))
         return rows
+
+    def _shapes_known(self) -> tuple[int, int]:
+        """How many cuDNN has tried its kernels on, and how many are compiled."""
+        return len(self.canvases), len(self.common.chosen) if self.common else 0
+
+    def _check_compiled_gradients(self) -> None:
+        """Every later step would be skipped. In fp16, an overflow is routine."""
+        norm = nn.utils.get_total_norm([each.grad for each in self.parameters if each.grad is not None])
+        if self.common and self.common.enabled and not self.scaler.is_enabled() and not norm.isfinite():
+            raise RuntimeError("its gradient is not finite")
 
     def _can_try_again(self, error: Exception) -> bool:
         if self.common and self.common.give_up(error):

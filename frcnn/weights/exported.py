@@ -7,13 +7,13 @@ alone. The weights themselves say more, and are asked where they can be found.
 import hashlib
 import json
 import os
-from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from frcnn.atomic import write_atomically
 from frcnn.config import override_config
+from frcnn.config.data import Data
 from frcnn.data.signatures import without_thumbnails
 from frcnn.errors import UserError
 from frcnn.weights.file import WeightsInfo, from_metadata, read_weights, to_metadata
@@ -25,7 +25,7 @@ PATH_KEYS = ("data.root", "model.pretrained_file", "train.init_from")
 
 
 def is_onnx(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx"
+    return path.suffix.lower() == ".onnx" and not path.is_dir()
 
 
 def is_export(file: Path) -> bool:
@@ -48,10 +48,10 @@ def export_metadata(weights: Path, info: WeightsInfo, precision: str) -> dict[st
     return metadata | {"precision": precision, "weights_sha256": _hash(weights)} | last
 
 
-def note_source(file: Path, weights: Path) -> None:
-    """For a file that is written away from its weights, a hidden one beside it says where they are."""
-    if file.resolve().parent != weights.resolve().parent or weights.suffix != ".safetensors":
-        write_atomically(_note(file), json.dumps(str(weights.resolve())).encode())
+def note_source(file: Path, weights: Path, data: Data) -> None:
+    """A hidden file beside the export says where its weights and its data are on this machine."""
+    places = {"weights": str(weights.resolve()), "data": data.resolved().model_dump(mode="json")["root"]}
+    write_atomically(_note(file), json.dumps(places))
 
 
 def read_export(file: Path) -> tuple[WeightsInfo, "onnx.ModelProto", str]:
@@ -70,17 +70,22 @@ def read_export(file: Path) -> tuple[WeightsInfo, "onnx.ModelProto", str]:
         cause = "does not hold its settings" if "category_ids" in metadata else "was not written by frcnn"
         raise UserError(f"{file} {cause}. Write one with: frcnn export RUN")
     info = from_metadata(metadata, file)
-    if weights := next((each for each in _sources(file) if _hash(each) == metadata["weights_sha256"]), None):
+    noted, root = _read_note(file)
+    candidates = filter(os.path.isfile, [*noted, *sorted(file.parent.glob("*.safetensors"))])
+    if weights := next((each for each in candidates if _hash(each) == metadata["weights_sha256"]), None):
         whole = read_weights(weights)[0]
-        data = info.config.data.model_copy(update={"root": whole.config.data.root})
+        data = info.config.data.model_copy(update={"root": root or whole.config.data.root})
         config = info.config.model_copy(update={"data": data})
         info = info._replace(config=config, history=whole.history, held_out=whole.held_out)
     return info, graph, metadata["precision"]
 
 
-def _sources(file: Path) -> Iterator[Path]:
-    noted = [Path(json.loads(_note(file).read_bytes()))] if _note(file).is_file() else []
-    return filter(os.path.isfile, [*noted, *sorted(file.parent.glob("*.safetensors"))])
+def _read_note(file: Path) -> tuple[list[Path], tuple[Path, ...] | Path | None]:
+    try:
+        places = json.loads(_note(file).read_bytes())
+        return [Path(places["weights"])], Data(root=places["data"]).root
+    except (OSError, ValueError, KeyError, TypeError):
+        return [], None
 
 
 def _note(file: Path) -> Path:

@@ -1,6 +1,7 @@
 import json
 import logging
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,10 +15,12 @@ from frcnn.config import load_config
 from frcnn.errors import UserError
 from frcnn.export.check import check_export
 from frcnn.export.frame import Form
+from frcnn.inference.exported import with_settings
 from frcnn.inference.runtimes import RUNTIMES, start_session
 from frcnn.models.build import build_detector
 from frcnn.progress import silent
 from frcnn.training.loop import train
+from frcnn.weights.exported import note_source
 from frcnn.weights.file import read_info, save_weights
 from tests.helpers import RECIPE, ROOT, paint, scenes, write_voc
 from tests.inference.test_tiles import mosaic
@@ -27,7 +30,7 @@ SURE = "detection.score_threshold=0.3"
 # Supported in the operator table of onnx-tensorrt for TensorRT 10.15. It lacks Compress and Unique.
 TENSORRT_TABLE = """Abs Add And ArgMax AveragePool BatchNormalization Cast CastLike Ceil Clip Concat Constant
     ConstantOfShape Conv DequantizeLinear Div Equal Erf Exp Expand Floor Gather GatherElements GatherND Gemm
-    Greater GreaterOrEqual Identity IsNaN LayerNormalization Less LessOrEqual MatMul Max MaxPool Min Mod Mul
+    Greater GreaterOrEqual Identity LayerNormalization Less LessOrEqual MatMul Max MaxPool Min Mod Mul
     Neg NonMaxSuppression NonZero Not Or Pad Pow QuantizeLinear Range Reciprocal ReduceMax ReduceMean
     ReduceMin ReduceSum Relu Reshape Resize Round ScatterND Shape Sigmoid Slice Softmax Split Sqrt Squeeze
     Sub Tile TopK Transpose Unsqueeze Where"""
@@ -52,10 +55,10 @@ def sessions(exported):
 def batched(trained, tmp_path_factory):
     """Of an untrained model with the default recipe's parts, which detects much."""
     folder, info = tmp_path_factory.mktemp("batched"), read_info(trained.weights)
-    config = load_config(trained.config, [*RECIPE, "detection.vote_iou=0.7", "detection.max_detections=500"])
+    config = load_config(trained.config, [*RECIPE, "detection.vote_iou=0.7", "detection.max_detections=30"])
     torch.manual_seed(0)
     save_weights(folder / "model.safetensors", build_detector(config, 3), info._replace(config=config))
-    return frcnn.export(folder, "detection.score_threshold=0.08", "runtime=onnxruntime", batched=True)
+    return frcnn.export(folder, batched=True)
 
 
 def photo(size, scene="im1"):
@@ -109,18 +112,20 @@ def test_the_documented_names_and_tensorrts_operators(exported, batched):
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_a_batch_gives_each_images_own_detections(batched, runtime):
     assert batched.name == "model-batched.onnx"
-    session = start_session(batched.read_bytes(), runtime)
-    model = frcnn.load(batched.parent, "detection.score_threshold=0.08")
-    for count in (1, 3):
+    tenth = frcnn.load(batched.parent)(photo((120, 77), "im0")).scores[9:11].mean()
+    for count, threshold in ((1, 0.05), (3, 0.05), (2, tenth)):  # the limit binds, and then the threshold
+        model = frcnn.load(batched.parent, f"detection.score_threshold={threshold}")
+        graph = with_settings(onnx.load(batched), model.config)
+        session = start_session(graph.SerializeToString(), runtime)
         images = np.stack([photo((120, 77), f"im{i}") for i in range(count)])
         for pixels, boxes, scores, labels, found in zip(images, *session(images), strict=True):
             expected = model(pixels)
-            assert found == len(expected.scores) < len(scores)
+            assert found == len(expected.scores) and (found == 30) == (threshold == 0.05)
             np.testing.assert_allclose(scores[:found], expected.scores, atol=1e-4)
             errors = abs(boxes[:found, None] - expected.boxes).max(-1) + (
                 labels[:found, None] != expected.labels
             )
-            assert errors.min(0).max() < 0.01  # near-equal scores may change places
+            assert errors.min(0, initial=1).max(initial=0) < 0.01  # near-equal scores may change places
             assert not boxes[found:].any() and not scores[found:].any() and (labels[found:] == -1).all()
 
 
@@ -179,6 +184,8 @@ def test_load_and_predict_take_the_file_with_tiles(exported, trained, tmp_path):
     [
         ("eval FILE detection.nms_iou=0.3", "has detection.nms_iou built in"),
         ("eval FILE device=cuda", "on the CPU alone"),
+        ("eval FILE precision=auto", "frcnn export --precision"),
+        ("eval RUN runtime=openvino", "is for an exported file"),
         ("explain FILE", "Give the run that it came from"),
         ("export FILE", "Give the run that it came from"),
         ("export RUN --size 64by48", "such as 640x480"),
@@ -213,7 +220,7 @@ def test_lower_precision_at_one_size_keeps_the_ap_and_shows_it(precision, kind, 
     assert onnx.TensorProto.DataType.Name(largest.data_type) == kind
     assert operators(file) <= IN_TENSORRT - {"Range", "NonZero", "Round"}
     assert [each.dim_value for each in graph.input[0].type.tensor_type.shape.dim] == [1, 64, 96, 3]
-    with pytest.raises(UserError, match="96×64 alone, and one is 64×80"):
+    with pytest.raises(UserError, match=r"test0\.png: .* 96×64 alone, and this one is 64×80"):
         frcnn.evaluate(file)  # which has found its run's data
 
 
@@ -222,3 +229,21 @@ def test_a_one_stage_detector_with_torchvisions_resizing_exports_too(trained, tm
     run = train(load_config(trained.config, variant), tmp_path / "run")
     assert main(["export", str(run.path), "--out", str(tmp_path / "new/one.onnx")]) == 0
     assert capsys.readouterr().out.count("matches PyTorch on 3 of the run's images") == 2
+
+
+def test_a_runtime_that_runs_out_of_memory_names_the_image(exported):
+    def fail(_):
+        raise Exception("Failed to allocate memory for requested buffer")
+
+    detector = frcnn.load(exported)
+    detector.model.session = fail
+    with pytest.raises(UserError, match="not enough memory for this image"):
+        detector(photo((96, 64)))
+
+
+def test_the_data_that_it_was_exported_with_is_remembered(exported, trained, devkit, tmp_path):
+    file, moved = Path(shutil.copy(exported, tmp_path)), shutil.copytree(devkit, tmp_path / "moved")
+    note_source(file, trained.weights, load_config(trained.config, [f"data.root={moved}"]).data)
+    assert frcnn.load(file).config.data.root == moved
+    (tmp_path / ".model.onnx.source").write_text("/edited/by/hand")
+    assert frcnn.load(file).config.data.root is None

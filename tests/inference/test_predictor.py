@@ -112,3 +112,16 @@ def test_a_batch_that_does_not_fit_is_run_image_by_image(trained, monkeypatch):
 
     monkeypatch.setattr(detector.model, "detect", one_at_most)
     assert [each.boxes.tolist() for each in detector(images)] == [expected.boxes.tolist()] * 3
+
+
+def test_frames_that_come_in_one_array_are_each_their_own(trained):
+    frames = [np.array(paint((64, 96), [("red", (x, 10, x + 24, 40))])) for x in (8, 30, 60)]
+
+    def camera():
+        buffer = np.zeros_like(frames[0])
+        for frame in frames:
+            buffer[:] = frame
+            yield buffer
+
+    found = frcnn.load(trained.path, "eval.batch_size=8")(camera())
+    assert [each.boxes[0, 0] for each in found] == pytest.approx([8, 30, 60], abs=5)

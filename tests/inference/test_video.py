@@ -1,6 +1,8 @@
 import struct
 from contextlib import closing
+from fractions import Fraction
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -67,3 +69,21 @@ def test_a_video_that_was_cut_short_is_named(name, codec, tmp_path):
     path.write_bytes(data[: len(data) // 2])
     with pytest.raises(UserError, match=r"cut short: only 0.\d of its 1.0 seconds"):
         read(path)
+
+
+def test_pixels_that_are_not_square_stay_so(tmp_path):
+    frame = np.zeros((48, 64, 3), np.uint8)
+    with closing(VideoWriter(tmp_path / "a.mp4", 25, Fraction(4, 3))) as writer:
+        writer.write(0, frame)
+    with (
+        closing(VideoReader(tmp_path / "a.mp4")) as video,
+        closing(video.writer(tmp_path / "b.mp4")) as writer,
+    ):
+        writer.write(0, frame)
+    with av.open(tmp_path / "b.mp4") as drawn:
+        assert drawn.streams.video[0].sample_aspect_ratio == Fraction(4, 3)
+
+
+def test_what_the_encoder_refuses_is_a_users_error(tmp_path):
+    with pytest.raises(UserError, match="cannot be written"):
+        redrawn(tmp_path / "a.mp4", 25, [0, 0.04, 90000])

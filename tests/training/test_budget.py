@@ -130,3 +130,17 @@ def test_a_dry_run_times_the_machine_and_writes_only_its_json(devkit, tmp_path, 
     assert plan["minutes"] == pytest.approx(30, rel=0.05)
     assert all(choice["reason"] in said and choice["overrides"][0] in said for choice in plan["choices"])
     assert main(["train", str(devkit / "VOC2007"), "--json", "other.json"]) == 1
+
+
+def test_time_spent_compiling_is_not_taken_for_a_slow_machine(monkeypatch):
+    clock = Clock(monkeypatch)
+    allowed, length = budget.Budget(20, 0, 0, Timing(0.1, 10, 0, 1), None), 11_000
+    step = 0
+    while step < length:
+        since, step = clock.time, step + 1
+        clock.time += 120 if step in (200, 203) else 0.1
+        if step in (200, 203):
+            allowed.leave_out(since)
+        length = allowed.new_length(step, step + 2, length, 0) or length
+        assert length > 9000
+    assert clock.time == pytest.approx(0.98 * 1200 - 10, abs=25)

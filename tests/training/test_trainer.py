@@ -121,23 +121,28 @@ def compiling_trainer(monkeypatch, compiler):
 
 
 def test_only_a_shape_that_repays_it_is_compiled_and_the_weights_are_the_same(monkeypatch):
-    shapes = []
+    shapes, real = [], torch.compile
 
     def noting(forward):
-        return lambda batch, count: shapes.append(batch.images.shape[1:3]) or forward(batch, count)
+        """What `torch.compile` returns, which here has nothing to trace."""
+        compiled = real(forward, backend="eager")
+        compiled.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].images.shape[1:3]))
+        return compiled
 
     rare = random_batch(canvas=(96, 96))
     batches, ends = [random_batch(0), random_batch(1), rare, random_batch(2), rare, random_batch(3)], []
     for compiler in (noting, None):
         made = compiling_trainer(monkeypatch, compiler)
-        for batch in batches:
-            made.step([batch])
+        for step, batch in enumerate(batches):
+            with torch.compiler.set_stance("force_eager"):
+                made.step([batch])
+            assert made.was_warming_up == (compiler is noting and step == 3)
         ends.append(weights(made.model))
     assert shapes == [(64, 96)] * 2
     torch.testing.assert_close(*ends)
 
 
-@pytest.mark.parametrize("fault", ["forward", "backward", "loss"])
+@pytest.mark.parametrize("fault", ["forward", "backward", "gradient", "loss"])
 def test_a_compiled_step_that_fails_gives_way_to_the_plain_one(fault, monkeypatch, caplog):
     def fail(*_):
         raise ImportError("no compiler")
@@ -145,8 +150,10 @@ def test_a_compiled_step_that_fails_gives_way_to_the_plain_one(fault, monkeypatc
     def broken(forward):
         def run(batch, count):
             losses = forward(batch, count)
-            if fault == "backward":
-                losses.terms["rpn_box"].register_hook(fail)
+            if fault != "loss":
+                losses.terms["rpn_box"].register_hook(
+                    fail if fault == "backward" else lambda g: g * torch.nan
+                )
                 return losses
             return losses._replace(terms={name: 2 * loss for name, loss in losses.terms.items()})
 
@@ -159,5 +166,5 @@ def test_a_compiled_step_that_fails_gives_way_to_the_plain_one(fault, monkeypatc
             for seed in range(5):
                 made.step([random_batch(seed)])
         ends.append(weights(made.model))
-    assert caplog.text.count("Going on without torch.compile") == 1
+    assert caplog.text.count("Going on as with train.compile=false") == 1
     assert torch.equal(*ends)
