@@ -133,7 +133,7 @@ def _encoding() -> Iterator[Any]:
 
     try:
         yield av
-    except av.FFmpegError as error:
+    except (av.FFmpegError, OverflowError) as error:
         raise UserError(
             f"Its drawing cannot be written ({error}). Check its timestamps and the disk."
         ) from error
