@@ -1,8 +1,9 @@
-"""A drop-in `Conv2d` that takes Winograd's route where that is faster."""
+"""A drop-in `Conv2d` that takes a faster route on a CPU, where there is one."""
 
 import torch
 from torch import Tensor, nn
 
+from frcnn.ops.depthwise import depthwise_conv
 from frcnn.ops.winograd import winograd_conv
 
 MIN_CHANNELS, MIN_PIXELS = 64, 600  # below these, transforming costs more than it saves
@@ -10,22 +11,37 @@ MIN_CHANNELS, MIN_PIXELS = 64, 600  # below these, transforming costs more than 
 
 class FastConv(nn.Conv2d):
     def _conv_forward(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not torch.compiler.is_compiling() and x.device.type == "cpu" and self._keeps_size():
+            if self._suits_winograd(x):
+                return winograd_conv(x, weight, bias)
+            if self._is_wide_depthwise() and weight.requires_grad and torch.is_grad_enabled():
+                return depthwise_conv(x, weight, bias)
+        return super()._conv_forward(x, weight, bias)
+
+    def _keeps_size(self) -> bool:
+        reach = self.kernel_size[0] // 2
         return (
-            winograd_conv(x, weight, bias)
-            if self._suits_winograd(x)
-            else super()._conv_forward(x, weight, bias)
+            self.kernel_size == (2 * reach + 1,) * 2
+            and (self.padding, self.padding_mode) == ((reach, reach), "zeros")
+            and self.stride == self.dilation == (1, 1)
         )
 
     def _suits_winograd(self, x: Tensor) -> bool:
-        if torch.compiler.is_compiling() or x.device.type != "cpu" or torch.is_autocast_enabled("cpu"):
-            return False
         height, width = x.shape[2:]
         return (
             x.dtype == torch.float32
-            and (self.kernel_size, self.groups, self.padding_mode) == ((3, 3), 1, "zeros")
-            and self.stride == self.padding == self.dilation == (1, 1)
+            and not torch.is_autocast_enabled("cpu")
+            and (self.kernel_size[0], self.groups) == (3, 1)
             and min(self.in_channels, self.out_channels) >= MIN_CHANNELS
             and height * width >= MIN_PIXELS
+        )
+
+    def _is_wide_depthwise(self) -> bool:
+        """On x86, where PyTorch convolves with oneDNN."""
+        return (
+            self.groups == self.in_channels == self.out_channels
+            and self.kernel_size[0] > 3
+            and torch.backends.cpu.get_cpu_capability().startswith("AVX")
         )
 
 
