@@ -36,7 +36,7 @@ from frcnn.training.trainer import Trainer
 log = logging.getLogger(__name__)
 TASK = "Timing this machine"
 BATCHES_SEEN = 15  # for the usual canvas
-ENOUGH_SECONDS, MAX_REPEATS = 0.5, 5
+ENOUGH_SECONDS, MAX_CALLS, SETTLED = 0.5, 6, 0.85
 SCORING_FACTOR, SCORING_SECONDS = 1.1, 2.0  # for the metrics, the pictures and the files
 ASSUMED_IMAGE_SECONDS = 0.05  # on a GPU that could not be timed
 
@@ -117,12 +117,16 @@ def largest_batch(batch: Batch, records: Sequence[Record], config: Config) -> Ba
 
 
 def _seconds(work: Callable[[], object], device: torch.device) -> float:
-    """The median of a few calls after the first, which chooses kernels and allocates memory."""
+    """The fastest of a few calls. The first ones choose kernels, and touch memory that is new to the process."""
     times: list[float] = []
-    while len(times) < 2 or (sum(times[1:]) < ENOUGH_SECONDS and len(times) <= MAX_REPEATS):
+    while len(times) < 2 or (len(times) < MAX_CALLS and not _has_settled(times)):
         since = time.perf_counter()
         work()
         if device.type != "cpu":
             torch.accelerator.synchronize()
         times.append(time.perf_counter() - since)
-    return sorted(times[1:])[(len(times) - 2) // 2]
+    return min(times)
+
+
+def _has_settled(times: Sequence[float]) -> bool:
+    return sum(times[1:]) >= ENOUGH_SECONDS and times[-1] > SETTLED * times[-2]
