@@ -19,20 +19,21 @@ part() { # name, seconds, arguments of python
   timeout --kill-after=3 "$limit" "$python" "$@" 2>&1 | tee "$out/$name.txt" || failed+=("$name")
 }
 
-part tests 100 -m pytest -q tests/test_cuda.py
+part tests 90 -m pytest -q tests/test_cuda.py
 part data 15 scripts/draw_demo_data.py "$out/data"
 for precision in bf16 fp16; do
-  part "train-$precision" 70 tools/train.py configs/demo.yaml "data.root=$out/data" device=cuda \
+  part "train-$precision" 65 tools/train.py configs/demo.yaml "data.root=$out/data" device=cuda \
     "precision=$precision" model.pretrained=false train.batch_size=16 train.steps=600 train.optimizer=adamw \
     train.lr=0.001 train.checkpoint_epochs=100 eval.every=0 --out "$out/run-$precision"
 done
-for batch in 2 16; do
-  for graphs in false true; do
-    name="benchmark-$batch-graphs-$graphs"
-    part "$name" 70 scripts/benchmark.py "train.cuda_graphs=$graphs" --device cuda --batch "$batch" \
-      --height 800 --width 1333 --warmup 5 --rounds 20 --json "$out/$name.json"
-  done
-done
+benchmark() { # name, seconds, batch, settings
+  part "$1" "$2" scripts/benchmark.py "${@:4}" --device cuda --batch "$3" \
+    --height 800 --width 1333 --warmup 5 --rounds 20 --json "$out/$1.json"
+}
+benchmark benchmark-2 60 2
+benchmark benchmark-16 70 16
+benchmark benchmark-2-graphs 60 2 train.cuda_graphs=true
+benchmark benchmark-2-compiled 150 2 train.compile=true
 
 echo "The results are in $out. Failed: ${failed[*]:-nothing}"
 [ ${#failed[@]} -eq 0 ]

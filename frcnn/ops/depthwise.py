@@ -1,6 +1,6 @@
 """A depthwise convolution whose kernel's gradient is computed by a forward convolution.
 
-oneDNN's own backward pass is fast only up to 3×3, and takes 10 to 50 times the forward pass for a ConvNeXt's 7×7.
+For a ConvNeXt's 7×7 kernels, oneDNN's own backward pass takes 10 to 50 times as long as the forward pass.
 """
 
 from typing import Any
@@ -34,7 +34,9 @@ class _DepthwiseConv(torch.autograd.Function):
         if ctx.needs_input_grad[1]:  # each image is convolved with its own output's gradient, as the kernel
             padded = F.pad(x, [padding] * 4).contiguous(memory_format=torch.channels_last)
             pairs = zip(padded.split(1), gradient[:, :, None], strict=True)
-            of_weight = torch.cat([F.conv2d(image, by, groups=channels) for image, by in pairs]).sum(0)[:, None]
+            of_weight = torch.cat([F.conv2d(image, by, groups=channels) for image, by in pairs]).sum(0)[
+                :, None
+            ]
         if ctx.needs_input_grad[2]:
             of_bias = gradient.sum((0, 2, 3))
         return of_x, of_weight, of_bias

@@ -117,7 +117,7 @@ def largest_batch(batch: Batch, records: Sequence[Record], config: Config) -> Ba
 
 
 def _seconds(work: Callable[[], object], device: torch.device) -> float:
-    """The fastest of a few calls. The first ones choose kernels, and touch memory that is new to the process."""
+    """The fastest of a few calls. The first ones choose kernels, and touch new memory."""
     times: list[float] = []
     while len(times) < 2 or (len(times) < MAX_CALLS and not _has_settled(times)):
         since = time.perf_counter()

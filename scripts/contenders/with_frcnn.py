@@ -59,8 +59,9 @@ class Contender:
         self.trainer.step([self.batch.to(self.trainer.runtime.device)])
 
     def train_as_on_a_gpu(self) -> None:
-        """Without the paths that only a CPU takes."""
+        """Uncompiled, and without the paths that only a CPU takes."""
         with (
+            torch.compiler.set_stance("force_eager"),
             patch.object(fast_conv, "MIN_CHANNELS", math.inf),
             patch.object(matching, "CPU_PAIRS", matching.GPU_PAIRS),
         ):
