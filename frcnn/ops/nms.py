@@ -10,8 +10,9 @@ from functools import cache
 from itertools import accumulate
 
 import torch
-import torchvision
 from torch import Tensor
+
+from frcnn.ops.sweep_nms import sweep_nms
 
 BOXES_PER_CALL = 1 << 15  # the CUDA kernel keeps one bit for each pair: 128 MiB at this many
 MAX_SORTED = 1 << 14  # boxes in one group
@@ -92,7 +93,7 @@ def suppress(
     keep = torch.zeros(valid.numel(), dtype=torch.bool, device=valid.device)
     for span, count in _calls(counts.tolist(), boxes_per_call):
         apart = boxes[span] if count == 1 else _moved_apart(boxes[span], group[span], count)
-        keep.index_fill_(0, index[span][torchvision.ops.nms(apart, scores[span], iou_threshold)], True)
+        keep.index_fill_(0, index[span][sweep_nms(apart, scores[span], iou_threshold)], True)
     return keep.view(valid.shape)
 
 

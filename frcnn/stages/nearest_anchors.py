@@ -15,7 +15,7 @@ from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid
 from frcnn.ops.top_k import top_k
 from frcnn.stages.anchor_target import AnchorTargets, usable_anchors
-from frcnn.stages.matching import chunks, in_ignored_region, objects_of
+from frcnn.stages.matching import in_ignored_region, objects_of
 from frcnn.stages.sampling import KEY_RANGE, random_keys
 from frcnn.tensors import GroundTruth
 
@@ -43,7 +43,7 @@ class NearestAnchorTargetLayer:
     ) -> AnchorTargets:
         """`logits` `[B, N]` are the RPN's. The negatives that it scores highest are the ones sampled."""
         usable = usable_anchors(grid, image_sizes, self.border)
-        indices, positive, taken = nearest_anchors(grid.boxes, usable, gt, self.nearest)
+        indices, positive, taken = nearest_anchors(grid, usable, gt, self.nearest)
         negative = usable & ~taken & ~in_ignored_region(grid.boxes, usable, gt, self.ignore_overlap)
 
         # Where the positives do not all fit, each object's nearest come first.
@@ -78,28 +78,50 @@ class NearestAnchorTargetLayer:
         )
 
 
-def nearest_anchors(anchors: Tensor, usable: Tensor, gt: GroundTruth, count: int) -> Nearest:
+def nearest_anchors(grid: AnchorGrid, usable: Tensor, gt: GroundTruth, count: int) -> Nearest:
     """The distance is the length of the deltas from the object to the anchor, which needs no overlap."""
-    count = min(count, len(anchors))
-    (centres, sizes), (gt_centres, gt_sizes) = boxes.centre_form(anchors), boxes.centre_form(gt.boxes)
-    gt_sizes = gt_sizes.clamp(min=boxes.TINY)
-    points = torch.cat([centres, sizes.log()], dim=-1).T.contiguous()  # [4, N]
-    scales = torch.cat([SHIFT_WEIGHT / gt_sizes, torch.ones_like(gt_sizes)], dim=-1)[..., None]
-    origins = torch.cat([gt_centres, gt_sizes.log()], dim=-1)[..., None] * -scales  # [B, G, 4, 1]
-    unusable = torch.where(usable, 0.0, torch.inf)[:, None]
-
-    distances = anchors.new_empty(*gt.valid.shape, count)
-    indices = torch.empty_like(distances, dtype=torch.long)
-    for span in chunks(gt.boxes, usable):
-        squares = unusable
-        for axis in range(4):
-            delta = torch.addcmul(origins[:, span, axis], scales[:, span, axis], points[axis])
-            squares = torch.addcmul(squares, delta, delta)
-        distances[:, span], indices[:, span] = squares.topk(count, largest=False)
+    centres, sizes = boxes.centre_form(gt.boxes)
+    sizes, start, found = sizes.clamp(min=boxes.TINY), 0, []
+    for level in grid.levels:
+        span, cells = slice(start, start + level.size), (level.rows, level.columns, level.shapes)
+        squares, index = _candidates(
+            grid.boxes[span].unflatten(0, cells), usable[:, span].unflatten(1, cells), centres, sizes, count
+        )
+        found.append((squares, index + start))
+        start = span.stop
+    squares, indices = (torch.cat(each, dim=2) for each in zip(*found, strict=True))
+    distances, nearest = squares.topk(min(count, start), largest=False)
+    indices = indices.gather(2, nearest)
 
     distances = distances.masked_fill(~gt.valid[..., None], torch.inf).flatten(1)
-    least = torch.full_like(unusable[:, 0], torch.inf).scatter_reduce(
+    least = distances.new_full(usable.shape, torch.inf).scatter_reduce(
         1, indices.flatten(1), distances, "amin"
     )
     positive = (distances == least.gather(1, indices.flatten(1))) & distances.isfinite()
     return Nearest(indices, positive.view_as(indices), least.isfinite())
+
+
+def _candidates(
+    anchors: Tensor, usable: Tensor, centres: Tensor, sizes: Tensor, count: int
+) -> tuple[Tensor, Tensor]:
+    """The squared distances and the indices of the anchors of one level that may be an object's nearest.
+
+    `anchors` is `[rows, columns, A, 4]` and `usable` `[B, rows, columns, A]`. For one shape, the squared
+    distance is a term for the row plus one for the column, and the usable cells form a rectangle. So its
+    nearest anchors lie in its `count` nearest rows and columns.
+    """
+
+    def along(axis: int, line: Tensor, in_use: Tensor) -> tuple[Tensor, Tensor]:
+        """Both `[B, G, A, count]`. The term for the shape's side along this axis is included."""
+        line_centres, line_sizes = (each[..., axis].T for each in boxes.centre_form(line))
+        centre, size = centres[..., axis, None, None], sizes[..., axis, None, None]
+        shifts = (line_centres - centre).abs().masked_fill(~in_use.transpose(1, 2)[:, None], torch.inf)
+        shifts, cells = shifts.topk(min(count, len(line)), largest=False)
+        return (SHIFT_WEIGHT * shifts / size).square() + (line_sizes[:, :1] / size).log().square(), cells
+
+    x, column = along(0, anchors[0], usable.any(1))
+    y, row = along(1, anchors[:, 0], usable.any(2))
+    _, columns, shapes, _ = anchors.shape
+    shape = torch.arange(shapes, device=anchors.device)[:, None]
+    index = (row * (columns * shapes))[..., None] + (column * shapes + shape)[..., None, :]
+    return (y[..., None] + x[..., None, :]).flatten(2), index.flatten(2)

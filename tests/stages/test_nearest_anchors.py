@@ -6,6 +6,7 @@ import torch
 
 from frcnn.anchors.grid import grid_for_image
 from frcnn.config.anchors import Anchors
+from frcnn.stages.anchor_target import usable_anchors
 from frcnn.stages.nearest_anchors import NearestAnchorTargetLayer
 from tests import references
 from tests.helpers import ground_truth, random_boxes
@@ -19,18 +20,19 @@ def distance(box, anchor):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_agrees_with_a_loop_over_each_image(seed, monkeypatch):
-    monkeypatch.setattr("frcnn.stages.matching.CPU_PAIRS", 4 * len(GRID.boxes))  # two objects at a time
+@pytest.mark.parametrize("border", [None, 3])
+def test_agrees_with_a_loop_over_each_image(seed, border):
     rng, sizes = np.random.default_rng(seed), torch.tensor([[64, 96], [40, 50]])
     objects = [random_boxes(rng, count, 39, 49) + torch.rand(count, 1) for count in (7, seed % 3)]
     crowds = [torch.tensor([[50.0, 0, 96, 64]]), torch.zeros(0, 4)]
-    logits, layer = torch.randn(2, len(GRID.boxes)), NearestAnchorTargetLayer(nearest=4, samples=64)
+    logits = torch.randn(2, len(GRID.boxes))
+    layer = NearestAnchorTargetLayer(nearest=4, samples=64, border=border)
 
     got = layer(GRID, logits, ground_truth(objects, ignored=crowds), sizes, torch.arange(2))
 
     anchors = GRID.boxes.tolist()
     for image, own in enumerate(objects):
-        usable = GRID.over_image(sizes)[image].nonzero()[:, 0].tolist()
+        usable = usable_anchors(GRID, sizes, border)[image].nonzero()[:, 0].tolist()
         claims = [
             claim
             for box in own.tolist()
