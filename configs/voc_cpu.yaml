@@ -1,5 +1,5 @@
 # All of VOC 2007 on two CPU cores: a small ConvNeXt at a small size, official train to official val.
-# Its score is not comparable with trainval-to-test figures. docs/performance.md has it.
+# Its score is not comparable with trainval-to-test figures. docs/recipe.md has it.
 
 data:
   root: data/VOCdevkit  # downloaded when absent
