@@ -81,6 +81,7 @@ def larger_than(boxes: Tensor, side: float) -> Tensor:
 
 def take(rows: Tensor, index: Tensor) -> Tensor:
     """Pick `index` `[B, K]` from each image's `rows` `[B, N, D]`, or from shared `rows` `[N, D]`."""
+    rows = rows[None] if rows.ndim == 2 else rows  # OpenVINO drops an `expand` that only adds an axis
     return rows.expand(index.shape[0], -1, -1).gather(1, index[..., None].expand(-1, -1, rows.shape[-1]))
 
 
