@@ -135,10 +135,10 @@ class Int8Product(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim == 2:  # which ONNX Runtime would multiply in floats
-            return self(x[None]).squeeze(0)
         x = x.permute(0, 2, 3, 1) if self.is_conv else x
-        y = self.rounding(x * self.factors) @ self.weight() + self.bias
+        product = self.rounding(x * self.factors) @ self.weight()
+        # Without the extra axis, ONNX Runtime joins the product and the sum into a Gemm in floats.
+        y = (product[None] + self.bias).squeeze(0)
         return y.permute(0, 3, 1, 2) if self.is_conv else y
 
 

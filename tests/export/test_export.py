@@ -223,6 +223,15 @@ def test_lower_precision_at_one_size_keeps_the_ap_and_shows_it(precision, kind, 
     with pytest.raises(UserError, match=r"test0\.png: .* 96×64 alone, and this one is 64×80"):
         frcnn.evaluate(file)  # which has found its run's data
 
+    if precision == "int8":
+        options = onnxruntime.SessionOptions()
+        options.optimized_model_filepath = str(tmp_path / "as_run.onnx")
+        onnxruntime.InferenceSession(file, options)
+        nodes = onnx.load(tmp_path / "as_run.onnx").graph.node
+        assert any(node.op_type == "MatMulIntegerToFloat" for node in nodes)
+        widened = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+        assert not [node.name for node in nodes if node.op_type == "Gemm" and node.input[1] in widened]
+
 
 def test_a_one_stage_detector_with_torchvisions_resizing_exports_too(trained, tmp_path, capsys):
     variant = ["model.detector=retinanet", "retinanet.depth=1", "input.resize=torchvision", "train.steps=20"]
