@@ -7,6 +7,8 @@ import torch
 from frcnn.training.loop import train
 from tests.helpers import scenes, tiny_config, write_devkit
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import ONNX Runtime themselves, and none may go online
+
 
 @pytest.fixture(autouse=True)
 def seeded():

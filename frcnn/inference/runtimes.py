@@ -27,6 +27,7 @@ def start_session(graph: bytes, runtime: str) -> Session:
 
 
 def _onnxruntime(graph: bytes) -> Session:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it sends usage reports to Microsoft
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
