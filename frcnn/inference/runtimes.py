@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib.util import find_spec
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -37,11 +39,17 @@ def _onnxruntime(graph: bytes) -> Session:
     return lambda images: session.run(None, {name: images})
 
 
-def _openvino(graph: bytes) -> Session:
+@cache
+def _openvino_core() -> Any:
+    """Each core installs its own signal stack. Once two are freed out of turn, any signal is a segfault."""
     with patch.dict(os.environ, CI="true"):  # without which the import sends a usage report to Intel
         import openvino
 
-    core = openvino.Core()
+    return openvino.Core()
+
+
+def _openvino(graph: bytes) -> Session:
+    core = _openvino_core()
     # Left to itself, OpenVINO computes in half precision wherever the CPU has that.
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
     compiled = core.compile_model(core.read_model(graph), "CPU", settings)
