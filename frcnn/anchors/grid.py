@@ -28,6 +28,14 @@ class AnchorGrid(NamedTuple):
     boxes: Tensor  # [N, 4]
     levels: tuple[GridLevel, ...]
 
+    def spans(self) -> list[slice]:
+        """Where each level's anchors lie among the N."""
+        spans, start = [], 0
+        for level in self.levels:
+            spans.append(slice(start, start + level.size))
+            start = start + level.size
+        return spans
+
     def over_image(self, image_sizes: Tensor) -> Tensor:
         """`[B, N]`: False for the anchors of cells that lie in a batch's padding."""
         masks = []

@@ -81,16 +81,15 @@ class NearestAnchorTargetLayer:
 def nearest_anchors(grid: AnchorGrid, usable: Tensor, gt: GroundTruth, count: int) -> Nearest:
     """The distance is the length of the deltas from the object to the anchor, which needs no overlap."""
     centres, sizes = boxes.centre_form(gt.boxes)
-    sizes, start, found = sizes.clamp(min=boxes.TINY), 0, []
-    for level in grid.levels:
-        span, cells = slice(start, start + level.size), (level.rows, level.columns, level.shapes)
+    sizes, found = sizes.clamp(min=boxes.TINY), []
+    for level, span in zip(grid.levels, grid.spans(), strict=True):
+        cells = (level.rows, level.columns, level.shapes)
         squares, index = _candidates(
             grid.boxes[span].unflatten(0, cells), usable[:, span].unflatten(1, cells), centres, sizes, count
         )
-        found.append((squares, index + start))
-        start = span.stop
+        found.append((squares, index + span.start))
     squares, indices = (torch.cat(each, dim=2) for each in zip(*found, strict=True))
-    distances, nearest = squares.topk(min(count, start), largest=False)
+    distances, nearest = squares.topk(min(count, len(grid.boxes)), largest=False)
     indices = indices.gather(2, nearest)
 
     distances = distances.masked_fill(~gt.valid[..., None], torch.inf).flatten(1)

@@ -82,12 +82,9 @@ def top_k_by_level(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The index, level and validity of each level's best `k` anchors, all `[B, K]`."""
     indices, levels, valids = [], [], []
-    start = 0
-    for number, level in enumerate(grid.levels):
-        span = slice(start, start + level.size)
+    for number, span in enumerate(grid.spans()):
         index, valid = top_k(logits[:, span], eligible[:, span], k)
-        indices.append(index + start)
+        indices.append(index + span.start)
         levels.append(torch.full_like(index, number))
         valids.append(valid)
-        start = span.stop
     return torch.cat(indices, 1), torch.cat(levels, 1), torch.cat(valids, 1)
