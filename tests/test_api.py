@@ -52,7 +52,8 @@ def test_a_prediction_draws_and_saves_itself(trained, tmp_path):
     changed = (np.array(found.plot(scores[0])) != np.array(found.plot(1))).any(axis=2)
     rows, columns = np.nonzero(changed)
     assert changed.shape[::-1] == Image.open(photo).size
-    assert np.array([columns.max(), rows.max()]) == pytest.approx(boxes[0, 2:], abs=1)
+    last_centre = np.array([columns.max(), rows.max()]) + 0.5
+    assert last_centre == pytest.approx(boxes[0, 2:], abs=0.5)
 
     assert found.save(tmp_path / "a.png", 1) == found.save(tmp_path / "a.png")
     assert Image.open(tmp_path / "a.png").tobytes() == found.plot().tobytes()
