@@ -1,16 +1,24 @@
 """Faster R-CNN training. docs/python.md describes these functions, and docs/architecture.md the package."""
 
-from importlib import import_module
+from typing import TYPE_CHECKING
 
-# Python binds a subpackage to its name when it is first imported. So the two that share a function's name
-# are imported before the functions are, and never replace them.
-import_module("frcnn.anchors")
-import_module("frcnn.export")
+from frcnn import api
+from frcnn.api import check, dataset, evaluate, load, train
+from frcnn.data.samples import Data, Sample
+from frcnn.models.parts import Parts
+from frcnn.utils.callable_package import callable_package
+from frcnn.utils.errors import UserError
 
-from frcnn.api import anchors, check, dataset, evaluate, explain, export, load, predict, train  # noqa: E402
-from frcnn.data.samples import Data, Sample  # noqa: E402
-from frcnn.errors import UserError  # noqa: E402
-from frcnn.models.parts import Parts  # noqa: E402
+__version__ = "0.3.0"
+
+# Each of these four names is both a public function and a subpackage.
+if TYPE_CHECKING:
+    from frcnn.api import anchors, explain, export, predict
+else:
+    anchors = callable_package("frcnn.anchors", api.anchors)
+    explain = callable_package("frcnn.explain", api.explain)
+    export = callable_package("frcnn.export", api.export)
+    predict = callable_package("frcnn.predict", api.predict)
 
 __all__ = [
     "Data",

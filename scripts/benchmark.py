@@ -19,9 +19,9 @@ import timm
 import torch
 
 from frcnn.config import Config, override_config
-from frcnn.errors import UserError
-from frcnn.reports.tables import table
-from frcnn.runtime import choose_runtime
+from frcnn.utils.errors import UserError
+from frcnn.utils.runtime import choose_runtime
+from frcnn.utils.tables import table
 
 ROOT = Path(__file__).resolve().parents[1]
 CLASSES, OBJECTS = 20, 8

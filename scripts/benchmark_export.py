@@ -4,13 +4,12 @@ import argparse
 from pathlib import Path
 
 from frcnn.export.images import some
+from frcnn.export.measuring import measure_in_turns, precision_table
 from frcnn.inference.engine import AnyEngine
-from frcnn.inference.measuring import measure_in_turns
 from frcnn.inference.opening import open_model
 from frcnn.inference.runtimes import RUNTIMES, usable_runtimes
 from frcnn.inference.trained import open_run
-from frcnn.progress import silent
-from frcnn.reports.tables import precision_table
+from frcnn.utils.progress import silent
 
 
 def main() -> None:

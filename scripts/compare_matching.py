@@ -15,21 +15,21 @@ from typing import Any
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from frcnn.analysis.autoconfig import with_anchors_for
+from frcnn.autoconfig.anchors_and_limits import with_anchors_for
 from frcnn.cli.terminal import open_terminal
 from frcnn.config import Config, load_config, override_config
-from frcnn.data.batch_sampler import training_batches
-from frcnn.data.batches import make_batch
 from frcnn.data.dataset import load_for_training
+from frcnn.data.loader.batch_sampler import training_batches
+from frcnn.data.loader.batches import make_batch
 from frcnn.data.records import Record
-from frcnn.errors import UserError
-from frcnn.progress import Progress
-from frcnn.reports.tables import table
-from frcnn.run_folder import RunFolder
-from frcnn.runtime import choose_runtime
 from frcnn.training.loop import train
 from frcnn.training.trainer import TOTAL, Trainer
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import Progress
+from frcnn.utils.runtime import choose_runtime
+from frcnn.utils.tables import table
 from frcnn.weights.file import load_model, read_weights
+from frcnn.weights.run_folder import RunFolder
 
 TIMED_STEPS = 8
 

@@ -11,14 +11,14 @@ from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
 from frcnn.config import load_config
-from frcnn.data.batch_sampler import steps_per_epoch, training_batches
-from frcnn.data.batches import load_batches
 from frcnn.data.dataset import load_for_training
-from frcnn.data.pictures import as_pixels
+from frcnn.data.images.pictures import as_pixels
+from frcnn.data.loader.batch_sampler import steps_per_epoch, training_batches
+from frcnn.data.loader.batches import load_batches
 from frcnn.evaluation.metrics import score
 from frcnn.evaluation.results import Result
-from frcnn.runtime import choose_runtime
 from frcnn.training.optimizer import learning_rate
+from frcnn.utils.runtime import choose_runtime
 
 
 def main() -> None:

@@ -15,13 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
-from frcnn.analysis.suspects import find_suspects
 from frcnn.data.records import Objects, Record
 from frcnn.evaluation.results import Result, overlaps
+from frcnn.explain.suspects import find_suspects
 from frcnn.inference.engine import detect_records
 from frcnn.inference.trained import open_run
-from frcnn.progress import silent
-from frcnn.reports.tables import table
+from frcnn.utils.progress import silent
+from frcnn.utils.tables import table
 
 SHARE = 0.05
 OBJECTLAB = {"wrong_class": "swap", "missing": "overlooked", "loose": "badloc"}

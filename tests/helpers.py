@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from frcnn.config import Config, override_config
 from frcnn.data.records import Objects, Record
-from frcnn.tensors import Batch, GroundTruth
+from frcnn.structures.batch import Batch, GroundTruth
 
 ROOT = Path(__file__).resolve().parents[1]
 TINY = [

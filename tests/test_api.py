@@ -1,3 +1,4 @@
+import inspect
 import json
 import pickle
 
@@ -12,12 +13,15 @@ from tests.helpers import TINY, paint, scenes, write, write_images
 SCENE = (64, 96), [("red", (8, 10, 32, 40)), ("blue", (56, 20, 80, 50))]
 
 
-def test_functions_win_over_the_packages_of_their_names():
-    from frcnn.anchors import grid
-    from frcnn.export import frame
+def test_a_function_and_a_package_can_share_a_name():
+    import frcnn.anchors.grid as grid
+    import frcnn.explain.funnel as funnel
 
-    assert (frcnn.export, frcnn.anchors) == (frcnn.api.export, frcnn.api.anchors)
-    assert (frame.__name__, grid.__name__) == ("frcnn.export.frame", "frcnn.anchors.grid")
+    assert (grid, funnel) == (frcnn.anchors.grid, frcnn.explain.funnel)
+    for name in ("anchors", "explain", "export", "predict"):
+        public, function = getattr(frcnn, name), getattr(frcnn.api, name)
+        assert (inspect.signature(public), public.__doc__) == (inspect.signature(function), function.__doc__)
+        assert pickle.loads(pickle.dumps(public)) is public
 
 
 def test_a_datasets_path_or_a_dict_serves_as_a_config_and_nothing_is_printed(
@@ -66,7 +70,7 @@ def test_a_prediction_draws_and_saves_itself(trained, tmp_path):
 @pytest.mark.parametrize("allocate", [np.empty, torch.empty])
 def test_an_image_too_large_for_memory_is_named(allocate, trained, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("frcnn.inference.engine.to_results", lambda *_: allocate(1 << 58))
-    monkeypatch.setattr("frcnn.analysis.funnel.to_results", lambda *_: allocate(1 << 58))
+    monkeypatch.setattr("frcnn.explain.funnel.to_results", lambda *_: allocate(1 << 58))
     for function in (frcnn.evaluate, frcnn.explain):
         with pytest.raises(frcnn.UserError, match=r"not enough memory .*test\d.*input.tile"):
             function(trained.path, out=tmp_path / "out")

@@ -11,10 +11,10 @@ from frcnn.models.build import build_detector
 from frcnn.ops.nms import nms
 from frcnn.ops.roi_align import roi_align
 from frcnn.ops.table import make_table
-from frcnn.runtime import choose_runtime
 from frcnn.stages.sampling import random_keys
 from frcnn.training.loop import train
 from frcnn.training.trainer import Trainer
+from frcnn.utils.runtime import choose_runtime
 from tests.helpers import RECIPE, random_batch, random_boxes, settings, tiny_config
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 from torchvision.tv_tensors import BoundingBoxes
 
 import frcnn
-from frcnn.data.images import record_pixels
+from frcnn.data.images.decoding import record_pixels
 from frcnn.data.own_data import for_training
 from frcnn.data.sample_records import in_memory, transformed
-from frcnn.progress import silent
+from frcnn.utils.progress import silent
 from tests.helpers import COLORS, ROOT, TINY, paint, record, scenes, write_images, write_voc
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)

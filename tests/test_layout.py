@@ -9,8 +9,9 @@ LAYERS = [
     ["__init__"],
     ["api"],
     ["training"],
-    ["reports"],
-    ["analysis"],
+    ["autoconfig"],
+    ["explain"],
+    ["predict"],
     ["export"],
     ["inference"],
     ["weights"],
@@ -18,10 +19,9 @@ LAYERS = [
     ["models", "data"],
     ["stages"],
     ["anchors", "ops"],
-    ["boxes", "runtime", "run_folder", "outputs"],
     ["config"],
-    ["gpu_check", "mps_check", "tensors", "atomic", "progress"],
-    ["errors", "text"],
+    ["structures"],
+    ["utils"],
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 
@@ -63,3 +63,9 @@ def test_only_the_builder_reads_the_config():
 def test_a_stage_knows_nothing_of_files_logging_or_the_network():
     used = {name.split(".")[0] for path, name in edges() if path.parts[0] == "stages"}
     assert used == {"collections", "dataclasses", "frcnn", "torch", "typing"}
+
+
+def test_every_module_is_in_a_package_that_states_its_job():
+    assert [path.name for path in (ROOT / "frcnn").glob("*.py")] == ["__init__.py"]
+    for folder in {path.parent for path in (ROOT / "frcnn").rglob("*.py")}:
+        assert ast.get_docstring(ast.parse((folder / "__init__.py").read_text(encoding="utf-8"))), folder

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from frcnn.config.anchors import Anchors
-from frcnn.tensors import constant
+from frcnn.structures.batch import constant
 
 
 class GridLevel(NamedTuple):

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from frcnn.data.samples import Data
 from frcnn.models.parts import Parts
-from frcnn.outputs import Outputs
-from frcnn.progress import Progress
+from frcnn.utils.outputs import Outputs
+from frcnn.utils.progress import Progress
 
 if TYPE_CHECKING:
     from frcnn.data.records import Split
@@ -36,7 +36,7 @@ def opener_and_inputs(
     progress: Progress,
 ) -> tuple[Callable[[], "Trained[SomeEngine]"], list[str]]:
     """A function that opens the model with its data, and the words that tell this call from others."""
-    from frcnn.data.holdout import record_checksum
+    from frcnn.data.splits.holdout import record_checksum
     from frcnn.inference.trained import with_data
 
     opened = cache(lambda: with_data(open_it(), data, progress))

@@ -12,10 +12,10 @@ from frcnn.api.common import (
 )
 from frcnn.config import Config, ConfigSource, load_config
 from frcnn.data.samples import Data
-from frcnn.errors import UserError
-from frcnn.outputs import Outputs
-from frcnn.progress import Progress, silent
-from frcnn.run_folder import RUNS
+from frcnn.utils.errors import UserError
+from frcnn.utils.outputs import Outputs
+from frcnn.utils.progress import Progress, silent
+from frcnn.weights.run_folder import RUNS
 
 log = logging.getLogger(__name__)
 MAX_CLUSTERS = 1000
@@ -41,10 +41,9 @@ def check(
     """Audit a dataset and draw a contact sheet. Problems are returned, not raised, even `fatal` ones."""
     settings, outputs = load_config(config, overrides), Outputs("check")
 
-    from frcnn.data.audit import audit
     from frcnn.data.dataset import load_for_audit
-    from frcnn.reports.contact_sheet import SHEET, contact_sheet
-    from frcnn.reports.tables import audit_text
+    from frcnn.data.labels.audit import audit, audit_text
+    from frcnn.explain.contact_sheet import SHEET, contact_sheet
     from frcnn.weights.history import inherited_history
 
     write_json, folder = json_writer(json, outputs), _report_folder(out, outputs, settings, [SHEET])
@@ -74,7 +73,7 @@ def anchors(
         raise UserError(f"--clusters takes a number from 1 to {MAX_CLUSTERS}.")
 
     from frcnn.data.dataset import load_annotations
-    from frcnn.reports.anchor_report import PLOTS, anchor_report
+    from frcnn.explain.anchors.report import PLOTS, anchor_report
 
     write_json, folder = json_writer(json, outputs), _report_folder(out, outputs, settings, PLOTS)
     figures, text, plots = anchor_report(load_annotations(settings, progress), settings, clusters, normalised)

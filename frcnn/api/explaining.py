@@ -13,9 +13,9 @@ from frcnn.api.common import (
 )
 from frcnn.data.samples import Data
 from frcnn.models.parts import Parts, as_parts
-from frcnn.outputs import Outputs
-from frcnn.progress import Progress, silent
-from frcnn.run_folder import find_weights
+from frcnn.utils.outputs import Outputs
+from frcnn.utils.progress import Progress, silent
+from frcnn.weights.run_folder import find_weights
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +35,12 @@ def explain(
 
     `against` is another run to compare with. `quick` tries no other settings, and skips the training split.
     """
-    from frcnn.analysis.advice import Subject
-    from frcnn.analysis.comparison import open_other
-    from frcnn.analysis.findings import examine
+    from frcnn.explain.advice import Subject
+    from frcnn.explain.comparison import open_other
+    from frcnn.explain.findings import examine
+    from frcnn.explain.report.page import PAGE, explain_page
+    from frcnn.explain.report.text import SUSPECTS, add_commands, explain_text, suspects_csv
     from frcnn.inference.opening import open_weights
-    from frcnn.reports.explain_page import PAGE, explain_page
-    from frcnn.reports.explain_text import SUSPECTS, add_commands, explain_text, suspects_csv
     from frcnn.weights.file import read_weights
 
     weights = find_weights(optional_path(run))

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from frcnn.api.common import AnyPath, optional_path
 from frcnn.data.samples import Data
-from frcnn.errors import UserError
 from frcnn.models.parts import Parts
-from frcnn.outputs import Outputs, set_aside
-from frcnn.progress import Progress, silent
-from frcnn.run_folder import find_weights
+from frcnn.utils.errors import UserError
+from frcnn.utils.outputs import Outputs, set_aside
+from frcnn.utils.progress import Progress, silent
+from frcnn.weights.run_folder import find_weights
 
 if TYPE_CHECKING:
     from frcnn.export.frame import Form
@@ -45,8 +45,8 @@ def export(
 
     from frcnn.export.exporter import export_onnx
     from frcnn.export.frame import Form
+    from frcnn.export.measuring import precision_table
     from frcnn.inference.opening import open_weights
-    from frcnn.reports.tables import precision_table
     from frcnn.weights.exported import is_export, note_source
 
     weights, form = find_weights(optional_path(run)), Form(batched, _height_and_width(size))

@@ -8,22 +8,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from frcnn.api.common import AnyPath, as_path, open_model, optional_path
-from frcnn.errors import UserError
 from frcnn.models.parts import Parts
-from frcnn.outputs import RANKING, Outputs, set_aside, written_by_old_predict
-from frcnn.progress import Progress, silent
-from frcnn.run_folder import RUNS, find_weights
+from frcnn.utils.errors import UserError
+from frcnn.utils.outputs import RANKING, Outputs, set_aside, written_by_old_predict
+from frcnn.utils.progress import Progress, silent
+from frcnn.weights.run_folder import RUNS, find_weights
 
 if TYPE_CHECKING:
-    from frcnn.inference.predictor import Predictor
+    from frcnn.predict.predictor import Predictor
 
 log = logging.getLogger(__name__)
 
 
 def load(run: AnyPath | None, *overrides: str, parts: Parts | None = None) -> "Predictor":
     """Open a run, to call on images."""
-    from frcnn.inference.predictor import Predictor
-    from frcnn.reports.drawing import draw_prediction
+    from frcnn.predict.drawing import draw_prediction
+    from frcnn.predict.predictor import Predictor
 
     return Predictor(open_model(run, overrides, parts), draw_prediction)
 
@@ -43,10 +43,10 @@ def predict(
 
     With `format`, the folder is a dataset for a labelling tool, with the detections from `threshold` up.
     """
-    from frcnn.analysis.ranking import rank_images, ranking_csv
-    from frcnn.inference.media import LOOKED_AT, find_media, plan_drawings
-    from frcnn.reports.predictions import DETECTIONS, predict_media
-    from frcnn.reports.prelabelling import claim_dataset, write_prelabels
+    from frcnn.predict.media import LOOKED_AT, find_media, plan_drawings
+    from frcnn.predict.predictions import DETECTIONS, predict_media
+    from frcnn.predict.prelabelling import claim_dataset, write_prelabels
+    from frcnn.predict.ranking import rank_images, ranking_csv
 
     paths = [as_path(each) for each in ([inputs] if isinstance(inputs, str | PathLike) else inputs)]
     folder = optional_path(out) or RUNS / "predict" / f"{datetime.now():%Y%m%d-%H%M%S-%f}"[:-3]

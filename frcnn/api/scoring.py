@@ -18,11 +18,11 @@ from frcnn.api.common import (
 )
 from frcnn.config import ConfigSource, load_config
 from frcnn.data.samples import Data
-from frcnn.errors import UserError
 from frcnn.models.parts import Parts
-from frcnn.outputs import Outputs, shortened
-from frcnn.progress import Progress, silent
-from frcnn.run_folder import RunFolder, find_weights
+from frcnn.utils.errors import UserError
+from frcnn.utils.outputs import Outputs, shortened
+from frcnn.utils.progress import Progress, silent
+from frcnn.weights.run_folder import RunFolder, find_weights
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +43,9 @@ def evaluate(
     With `detections`, score that results file or devkit folder. `run` may then be a config or a dataset.
     """
     from frcnn.evaluation.metrics import score
+    from frcnn.evaluation.summary import metrics_table
+    from frcnn.explain.eval_files import EVAL_FILES, write_eval_files
     from frcnn.inference.engine import Engine, detect_records, detection_limit
-    from frcnn.reports.eval_files import EVAL_FILES, write_eval_files
-    from frcnn.reports.tables import metrics_table
     from frcnn.weights.exported import is_onnx
 
     if detections is not None and run is not None and out is None and data is None:
@@ -93,13 +93,13 @@ def _score_files(
     json: AnyPath | None,
     progress: Progress,
 ) -> Figures:
-    from frcnn.analysis.autoconfig import with_limits_for
+    from frcnn.autoconfig.anchors_and_limits import with_limits_for
     from frcnn.data.dataset import load_for_scoring
     from frcnn.evaluation.metrics import score
+    from frcnn.evaluation.result_reader import read_results
+    from frcnn.evaluation.summary import metrics_table
     from frcnn.inference.engine import detection_limit
-    from frcnn.inference.result_reader import read_results
     from frcnn.inference.trained import load_for_run
-    from frcnn.reports.tables import metrics_table
     from frcnn.weights.file import read_info
 
     info = None

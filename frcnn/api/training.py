@@ -9,11 +9,11 @@ from frcnn.api.common import AnyPath, Figures, as_path, json_writer, optional_pa
 from frcnn.config import Config, ConfigSource, load_config, override_config
 from frcnn.config.loading import Layer, from_layers
 from frcnn.data.samples import Data, Transform
-from frcnn.errors import UserError
 from frcnn.models.parts import Parts
-from frcnn.outputs import Outputs
-from frcnn.progress import Progress, silent
-from frcnn.run_folder import STAMP, RunFolder, find_weights
+from frcnn.utils.errors import UserError
+from frcnn.utils.outputs import Outputs
+from frcnn.utils.progress import Progress, silent
+from frcnn.weights.run_folder import STAMP, RunFolder, find_weights
 
 
 def train(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from frcnn import api
 from frcnn.cli.arguments import add_config, add_json
-from frcnn.errors import UserError
-from frcnn.progress import Progress
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import Progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from frcnn import api
 from frcnn.cli.arguments import add_json, add_run, run_and_overrides
-from frcnn.progress import Progress
+from frcnn.utils.progress import Progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:

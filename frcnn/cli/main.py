@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from frcnn.cli import anchors, check, evaluate, explain, export, predict, train
 from frcnn.cli.terminal import open_terminal
-from frcnn.errors import RunStopped, UserError
-from frcnn.text import printable
+from frcnn.utils.errors import RunStopped, UserError
+from frcnn.utils.text import printable
 
 COMMANDS = {
     "train": train,

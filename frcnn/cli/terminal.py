@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from frcnn.text import printable
+from frcnn.utils.text import printable
 
 LINE_SECONDS = 20  # between progress lines, where the output is not a terminal
 

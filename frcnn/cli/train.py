@@ -10,8 +10,8 @@ from pathlib import Path
 from frcnn import api
 from frcnn.api.training import plan
 from frcnn.cli.arguments import add_config, add_json
-from frcnn.errors import RunStopped, UserError
-from frcnn.progress import Progress
+from frcnn.utils.errors import RunStopped, UserError
+from frcnn.utils.progress import Progress
 
 log = logging.getLogger(__name__)
 

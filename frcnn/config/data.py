@@ -32,7 +32,7 @@ FormatName = Literal[
 ]
 
 
-class Data(Section):
+class DataSection(Section):
     """Where the dataset is. See [datasets](datasets.md)."""
 
     root: Annotated[tuple[UserPath, ...], Field(min_length=1)] | UserPath | None = None
@@ -43,6 +43,8 @@ class Data(Section):
     """New names for classes, such as `{kitten: cat}`. Classes that get one name are merged."""
     drop: Many[ClassName] = ()
     """Classes to leave out, by their names in the labels. Their objects count as background."""
+    ignore: Many[ClassName] = ()
+    """Classes that mark regions to ignore. In training and scoring they are neither object nor background."""
     class_attribute: str | None = None
     """Which of VIA's region attributes, or of a CSV file's columns, is the class. `null` finds it."""
     train: Some[SplitName] | None = None
@@ -51,6 +53,8 @@ class Data(Section):
     """The split, or list of splits, to score. `null` finds it by name, or else holds images out."""
     holdout: OpenFraction = 0.2
     """The share of the training images held out when there is no validation split."""
+    group: str | None = None
+    """A regular expression. Images whose paths give the same match stay on one side of a holdout."""
     difficult: Literal["ignore", "train"] = "ignore"
     """Whether training ignores VOC's difficult objects or learns them. Scoring always ignores them."""
     on_size_mismatch: Literal["stop", "keep", "rescale"] = "stop"
@@ -70,7 +74,7 @@ class Data(Section):
     def roots(self) -> tuple[Path, ...]:
         return (self.root,) if isinstance(self.root, Path) else self.root or ()
 
-    def resolved(self) -> "Data":
+    def resolved(self) -> "DataSection":
         """With roots that hold from any working directory."""
         roots = tuple(root.resolve() for root in self.roots)
         return self.model_copy(update={"root": roots[0] if len(roots) == 1 else roots or None})

@@ -1,5 +1,6 @@
 """From YAML files and `key=value` overrides to a `Config`, and back."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
@@ -13,7 +14,7 @@ from pydantic_core import ErrorDetails
 from frcnn.config.anchors import SHAPE_KEYS
 from frcnn.config.presets import presets
 from frcnn.config.schema import Config, Tree
-from frcnn.errors import UserError, did_you_mean
+from frcnn.utils.errors import UserError, did_you_mean
 
 ConfigSource = str | PathLike[str] | Mapping[str, Any]
 
@@ -63,8 +64,25 @@ def parse_config(text: str, source: str) -> Config:
 
 
 def override_config(config: Config, overrides: Sequence[str], stated: bool = True) -> Config:
-    """Values that frcnn chooses are not `stated`."""
+    """Return `config` with the `key=value` strings that a user typed."""
     return from_layers([*layers_of(config), Layer(_parse_overrides(overrides), stated)], "the command line")
+
+
+def with_settings(config: Config, settings: Mapping[str, Any], stated: bool = False) -> Config:
+    """Return `config` with new values, given by dotted key, as in `{"train.batch_size": 2}`.
+
+    The values count as frcnn's own choices. With `stated`, they count as set by the user, so that the
+    automatic settings leave them alone.
+    """
+    return from_layers([*layers_of(config), Layer(_as_tree(settings), stated)], "this run")
+
+
+def as_overrides(settings: Mapping[str, Any]) -> list[str]:
+    """Return values by dotted key as `key=value` strings, to show to a user who may type them."""
+    return [
+        f"{key}={value if isinstance(value, str | Path) else json.dumps(value, separators=(',', ':'))}"
+        for key, value in settings.items()
+    ]
 
 
 def layers_of(config: Config) -> list[Layer]:

@@ -101,7 +101,7 @@ class RoiHead(Section):
     """Smooth-L1's β. 0 is plain L1."""
 
 
-class RetinaNet(Section):
+class RetinaNetSection(Section):
     """The one-stage head, and its losses under IoU matching."""
 
     depth: Whole = 4

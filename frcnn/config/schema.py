@@ -9,13 +9,13 @@ from typing import Any, Literal, Self
 from pydantic import PrivateAttr, field_validator, model_validator
 
 from frcnn.config.anchors import Anchors
-from frcnn.config.data import Data
+from frcnn.config.data import DataSection
 from frcnn.config.fields import (
     Section,
     Whole,
 )
 from frcnn.config.input import Augment, Input
-from frcnn.config.model import Model, RetinaNet, RoiHead, Rpn
+from frcnn.config.model import Model, RetinaNetSection, RoiHead, Rpn
 from frcnn.config.stages import AnchorTarget, Detection, FreeAnchor, Proposal, ProposalTarget
 from frcnn.config.train import Eval, Train
 
@@ -36,14 +36,14 @@ class Config(Section):
     Trained weights run in fp32, unless [you give this again](inference.md#precision)."""
     runtime: Literal["auto", "onnxruntime", "openvino"] = "auto"
     """Runs an [exported model](export.md). `auto` is ONNX Runtime, and in `export` each that is there."""
-    data: Data = Data()
+    data: DataSection = DataSection()
     input: Input = Input()
     augment: Augment = Augment()
     model: Model = Model()
     anchors: Anchors = Anchors()
     rpn: Rpn = Rpn()
     roi_head: RoiHead = RoiHead()
-    retinanet: RetinaNet = RetinaNet()
+    retinanet: RetinaNetSection = RetinaNetSection()
     proposal: Proposal = Proposal()
     anchor_target: AnchorTarget = AnchorTarget()
     free_anchor: FreeAnchor = FreeAnchor()

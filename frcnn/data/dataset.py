@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 
 from frcnn.config import Config, override_config
-from frcnn.config.data import Data
-from frcnn.data.ambiguities import ambiguities, unused_images
-from frcnn.data.discovery import find_format
-from frcnn.data.folder import Folder
-from frcnn.data.formats.entries import Entry, Source
-from frcnn.data.history import UNKNOWN, UNTRAINED, History
-from frcnn.data.holdout import HeldOut
-from frcnn.data.leaks import Division, Gated, gate_scoring, gate_training
-from frcnn.data.loading import open_folder, read_splits
-from frcnn.data.pixel_range import with_pixel_range
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.find_format import find_format
+from frcnn.data.discovery.folder import Folder
+from frcnn.data.discovery.roles import role
+from frcnn.data.formats.entries import ImageEntry, SplitSource
+from frcnn.data.images.pixel_range import with_pixel_range
+from frcnn.data.labels.ambiguities import ambiguities, unused_images
+from frcnn.data.labels.reading import open_folder, read_splits
+from frcnn.data.labels.repairs import make_record
 from frcnn.data.problems import Problem, summarise
 from frcnn.data.records import Dataset, Split
-from frcnn.data.repairs import make_record
-from frcnn.data.roles import role
-from frcnn.data.splits import choose_splits
-from frcnn.errors import UserError
-from frcnn.progress import Progress, silent
+from frcnn.data.splits.history import UNKNOWN, UNTRAINED, History
+from frcnn.data.splits.holdout import HeldOut
+from frcnn.data.splits.leaks import Division, Gated, gate_scoring, gate_training
+from frcnn.data.splits.selection import choose_splits
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import Progress, silent
 
 
 def load_for_training(config: Config, progress: Progress = silent, inherited: History = UNTRAINED) -> Dataset:
@@ -75,7 +75,7 @@ def load_for_scoring(
     classes: Sequence[str] = (),
     held_out: HeldOut | None = None,
     history: History = UNKNOWN,
-    trained_with: Data | None = None,
+    trained_with: DataSection | None = None,
 ) -> Dataset:
     """The split "val" alone, less the images in `history`. Class indices start with `classes`, a model's.
 
@@ -87,7 +87,7 @@ def load_for_scoring(
     choice = choose_splits(folder, sources, config.data, need_train=False)
     newly_named = bool(config.data.val) and (trained_with is None or config.data.val != trained_with.val)
 
-    def load(chosen: list[Source], held_out: HeldOut) -> Dataset:
+    def load(chosen: list[SplitSource], held_out: HeldOut) -> Dataset:
         dataset = read_splits(folder, format_name, {"val": chosen}, config, progress, open_images, classes)
         val = _without_fatal_problems(dataset).splits["val"]
         if not val.records:
@@ -151,7 +151,7 @@ def _read(
     return dataset, folder
 
 
-def _with_refusals(gated: Gated, config: Data) -> Gated:
+def _with_refusals(gated: Gated, config: DataSection) -> Gated:
     """Adds a fatal problem if there is nothing to learn or to score, unless others explain that."""
     dataset = gated.dataset
     val = dataset.splits["val"]
@@ -172,16 +172,16 @@ def _with_refusals(gated: Gated, config: Data) -> Gated:
     return gated._replace(dataset=dataset._replace(problems=[*dataset.problems, problem]))
 
 
-def _add_negatives(dataset: Dataset, folder: Folder, config: Data) -> None:
+def _add_negatives(dataset: Dataset, folder: Folder, config: DataSection) -> None:
     """Images that no reader claimed, as in a folder of negatives, join the split that their path names."""
     for path in unused_images(dataset, folder):
-        entry = Entry(folder.relative(path), path, path, None, None)
+        entry = ImageEntry(folder.relative(path), path, path, None, None)
         if record := make_record(entry, {}, config, True, dataset.problems):
             use = "val" if folder.role_of(path) in ("val", "test") and "val" in dataset.splits else "train"
             dataset.splits[use].records.append(record)
 
 
-def _nothing_to_learn(dataset: Dataset, config: Data) -> str | None:
+def _nothing_to_learn(dataset: Dataset, config: DataSection) -> str | None:
     train = dataset.splits["train"]
     if any(record.learnt(config.difficult == "train").any() for record in train.records):
         return None

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from frcnn.config import Config, override_config
-from frcnn.data.pixel_range import with_pixel_range
+from frcnn.data.images.pixel_range import with_pixel_range
 from frcnn.data.problems import Problem
 from frcnn.data.records import Dataset, Record, Split
 from frcnn.data.sample_records import RecordSamples, SampleSource, index_sample
 from frcnn.data.samples import Data, Sample
-from frcnn.errors import UserError
-from frcnn.progress import Progress
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import Progress
 
 
 def as_data(dataset: Dataset, config: Config) -> Data:

@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from frcnn.data.orientation import stored_boxes
-from frcnn.data.pixels import PixelRange
+from frcnn.data.images.orientation import stored_boxes
+from frcnn.data.images.pixels import PixelRange
 from frcnn.data.problems import Problem
 
 ImageId = int | str
@@ -39,7 +39,7 @@ class TrainingBoxes(NamedTuple):
     ignore_boxes: np.ndarray  # [I, 4]
 
 
-class Source(Protocol):
+class PixelSource(Protocol):
     """Where the pixels of a record without a file are."""
 
     @property
@@ -62,7 +62,7 @@ class Record:
     pixel_range: PixelRange | None = None  # for more than 8 bits; None scales the image by its own values
     bit_depth: int = 8
     labelled_as_stored: bool = False  # the label file's boxes are on the image without its EXIF rotation
-    source: Source | None = None  # of a caller's own sample
+    source: PixelSource | None = None  # of a caller's own sample
 
     def in_label_frame(self, boxes: np.ndarray) -> np.ndarray:
         """Boxes on the upright image, as the label file would give them."""

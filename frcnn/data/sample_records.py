@@ -13,11 +13,11 @@ from torchvision.transforms.v2.functional import convert_bounding_box_format
 from torchvision.tv_tensors import BoundingBoxes, BoundingBoxFormat
 
 from frcnn.config.input import Input
-from frcnn.data.images import record_pixels
-from frcnn.data.pictures import as_pixels, as_values
+from frcnn.data.images.decoding import record_pixels
+from frcnn.data.images.pictures import as_pixels, as_values
 from frcnn.data.records import NO_OBJECTS, Objects, Record
 from frcnn.data.samples import Sample, Transform
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from frcnn import boxes
+from frcnn.structures import boxes
 
 PAIRS = 1 << 22
 

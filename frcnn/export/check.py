@@ -8,14 +8,14 @@ import numpy as np
 import onnx
 
 from frcnn.config import Config, override_config
-from frcnn.errors import UserError
 from frcnn.evaluation.results import Result, overlaps
 from frcnn.export.frame import Form
 from frcnn.export.graph import scoring_above
 from frcnn.inference.engine import Engine, detect_image
 from frcnn.inference.exported import ExportedModel
 from frcnn.inference.runtimes import RUNTIMES, usable_runtimes
-from frcnn.progress import Progress
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import Progress
 
 SHAPES = ((1.0, 1.0), (0.45, 0.8), (1.7, 1.15))  # of the input size: kept, enlarged and reduced
 MAX_PIXEL_ERROR, MAX_SCORE_ERROR = 0.05, 1e-3

@@ -10,21 +10,21 @@ from frcnn.data.dataset import read_training_split
 from frcnn.data.own_data import for_scoring
 from frcnn.data.records import Dataset, Record
 from frcnn.data.samples import Data
-from frcnn.errors import UserError
 from frcnn.export.check import check_export
 from frcnn.export.frame import Form
 from frcnn.export.graph import to_onnx
 from frcnn.export.images import at_size, calibration_batches, photos_to_check, some
+from frcnn.export.measuring import Measured, measure_in_turns
 from frcnn.export.precision import in_fp16, in_int8
 from frcnn.inference.engine import AnyEngine, Engine, ExportedEngine
 from frcnn.inference.exported import ExportedModel
-from frcnn.inference.measuring import Measured, measure_in_turns
 from frcnn.inference.opening import Opened
 from frcnn.inference.runtimes import RUNTIMES, usable_runtimes
 from frcnn.inference.trained import scoring_data
 from frcnn.models.build import output_layers
 from frcnn.models.detector import Detector
-from frcnn.progress import Progress
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import Progress
 from frcnn.weights.exported import export_metadata
 
 log = logging.getLogger(__name__)

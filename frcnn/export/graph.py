@@ -13,11 +13,11 @@ from onnxscript import ir, optimizer
 from torch import Tensor, nn
 
 from frcnn.config import Config
-from frcnn.data.transforms import input_size
-from frcnn.errors import UserError
+from frcnn.data.loader.transforms import input_size
 from frcnn.export.frame import INPUTS, OUTPUTS, Form, put_in_frame
 from frcnn.export.operators import OPSET, translations
 from frcnn.models.detector import Detector
+from frcnn.utils.errors import UserError
 
 
 def to_onnx(model: Detector, config: Config, form: Form) -> onnx.ModelProto:

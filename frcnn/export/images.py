@@ -7,15 +7,15 @@ import cv2
 import numpy as np
 
 from frcnn.config import Config
-from frcnn.data.batch_sampler import group_by_canvas
-from frcnn.data.batches import make_batch
-from frcnn.data.images import record_pixels
+from frcnn.data.images.decoding import record_pixels
+from frcnn.data.loader.batch_sampler import group_by_canvas
+from frcnn.data.loader.batches import make_batch
+from frcnn.data.loader.tiles import centred_in
+from frcnn.data.loader.transforms import TransformedSample, inference_samples
 from frcnn.data.records import Record
 from frcnn.data.sample_records import Pixels
-from frcnn.data.tiles import centred_in
-from frcnn.data.transforms import TransformedSample, inference_samples
-from frcnn.progress import Progress
-from frcnn.tensors import Batch
+from frcnn.structures.batch import Batch
+from frcnn.utils.progress import Progress
 
 CHECKED, CALIBRATING = 3, 32  # images or tiles
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from frcnn.models.detector import Detector
 from frcnn.models.fast_conv import FastConv
 from frcnn.models.folding import FoldedConv
-from frcnn.tensors import Batch
+from frcnn.structures.batch import Batch
 
 Layer = nn.Conv2d | nn.Linear
 MIN_INPUTS = 32  # a narrower layer, such as the first or a depthwise one, gains no time and loses the most

@@ -8,20 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from frcnn.config import Config
-from frcnn.data.batch_sampler import BatchSpec, group_by_canvas
-from frcnn.data.batches import loader_workers, make_batch
-from frcnn.data.images import record_pixels
-from frcnn.data.read_ahead import may_decode_in_threads, read_ahead
+from frcnn.data.images.decoding import record_pixels
+from frcnn.data.images.read_ahead import may_decode_in_threads, read_ahead
+from frcnn.data.loader.batch_sampler import BatchSpec, group_by_canvas
+from frcnn.data.loader.batches import loader_workers, make_batch
+from frcnn.data.loader.tiles import tiles
+from frcnn.data.loader.transforms import TransformedSample, inference_samples
 from frcnn.data.records import NO_OBJECTS, ImageId, Record
-from frcnn.data.tiles import tiles
-from frcnn.data.transforms import TransformedSample, inference_samples
 from frcnn.evaluation.results import Result
 from frcnn.inference.exported import ExportedModel
 from frcnn.inference.tile_merging import merge_tiles
 from frcnn.models.detector import Detector
-from frcnn.progress import Progress, silent
-from frcnn.runtime import Runtime
-from frcnn.tensors import Batch, Detections
+from frcnn.structures.batch import Batch, Detections
+from frcnn.utils.progress import Progress, silent
+from frcnn.utils.runtime import Runtime
 
 PIXELS_AT_ONCE = 50_000_000  # of the images that are decoded side by side, or wait for one batch
 

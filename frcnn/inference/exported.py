@@ -8,10 +8,10 @@ import numpy as np
 
 from frcnn.config import Config
 from frcnn.config.loading import flatten
-from frcnn.data.tiles import Window
-from frcnn.errors import UserError
+from frcnn.data.loader.tiles import Window
 from frcnn.evaluation.results import Result
 from frcnn.inference.runtimes import RUNTIMES, start_session
+from frcnn.utils.errors import UserError
 
 if TYPE_CHECKING:
     import onnx

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 
 # PyTorch, OpenCV and the ONNX runtimes have no class for it on a CPU.
 OUT_OF_MEMORY = re.compile(

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 
 from frcnn.config import Config, override_config
-from frcnn.errors import UserError, did_you_mean
 from frcnn.evaluation.results import Result
 from frcnn.inference.engine import AnyEngine, Engine, ExportedEngine
 from frcnn.inference.exported import ExportedModel, check_settings, fixed_size
 from frcnn.inference.runtimes import usable_runtimes
 from frcnn.models.parts import Parts, as_parts
-from frcnn.run_folder import RunFolder, find_weights
-from frcnn.runtime import Runtime, choose_runtime
+from frcnn.utils.errors import UserError, did_you_mean
+from frcnn.utils.runtime import Runtime, choose_runtime
 from frcnn.weights.exported import is_onnx, read_export
 from frcnn.weights.file import WeightsInfo, load_model, read_weights
+from frcnn.weights.run_folder import RunFolder, find_weights
 
 log = logging.getLogger(__name__)
 SomeEngine = TypeVar("SomeEngine", bound=AnyEngine, covariant=True)

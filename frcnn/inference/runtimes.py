@@ -10,7 +10,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 
 Session = Callable[[np.ndarray], Sequence[np.ndarray]]  # from the one input to the outputs
 RUNTIMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}  # by package

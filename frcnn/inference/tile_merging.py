@@ -6,8 +6,8 @@ from itertools import accumulate
 import numpy as np
 
 from frcnn.config.input import Input
-from frcnn.data.tiles import centred_in
-from frcnn.data.transforms import TransformedSample
+from frcnn.data.loader.tiles import centred_in
+from frcnn.data.loader.transforms import TransformedSample
 from frcnn.evaluation.results import Result, overlaps
 
 SAME_IOU = 0.5

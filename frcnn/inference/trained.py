@@ -8,21 +8,21 @@ from typing import Generic, NamedTuple
 
 from frcnn.config import Config, override_config
 from frcnn.data.dataset import load_for_scoring
-from frcnn.data.leaks import gate_scoring
+from frcnn.data.images.pictures import as_pixels
 from frcnn.data.own_data import for_scoring
-from frcnn.data.pictures import as_pixels
 from frcnn.data.records import Dataset
 from frcnn.data.samples import Data
-from frcnn.data.splits import NoSuchSplit
-from frcnn.errors import UserError
+from frcnn.data.splits.leaks import gate_scoring
+from frcnn.data.splits.selection import NoSuchSplit
 from frcnn.inference.engine import AnyEngine, Engine
 from frcnn.inference.opening import Opened, SomeEngine, open_weights
 from frcnn.models.parts import Parts
-from frcnn.progress import Progress
-from frcnn.run_folder import RunFolder
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import Progress
 from frcnn.weights.exported import is_onnx
 from frcnn.weights.file import WeightsInfo
 from frcnn.weights.history import history_of
+from frcnn.weights.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

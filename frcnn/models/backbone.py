@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from frcnn.errors import UserError
 from frcnn.models.cell_norm import CellNorm
 from frcnn.models.graph import parameters_behind
+from frcnn.utils.errors import UserError
 
 PROBE_SIZE = (128, 192)
 PYRAMID_STRIDES = (4, 8, 16, 32)

@@ -11,7 +11,6 @@ from torch import nn
 from frcnn.anchors.grid import AnchorGenerator
 from frcnn.config import Config
 from frcnn.config.fields import Section
-from frcnn.errors import UserError
 from frcnn.models import trunks
 from frcnn.models.backbone import PROBE_SIZE, Backbone
 from frcnn.models.cascade import CascadeHead
@@ -36,6 +35,7 @@ from frcnn.stages.nearest_anchors import NearestAnchorTargetLayer
 from frcnn.stages.proposal import ProposalLayer
 from frcnn.stages.proposal_target import ProposalTargetLayer
 from frcnn.stages.sampling import sample_by_object, sample_randomly
+from frcnn.utils.errors import UserError
 
 T = TypeVar("T")
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from frcnn import boxes
 from frcnn.models.losses import Losses
 from frcnn.models.roi_head import BoxHead, Candidates, Features
 from frcnn.stages.proposal import Proposals
-from frcnn.tensors import Batch
+from frcnn.structures import boxes
+from frcnn.structures.batch import Batch
 
 
 class CascadeHead(BoxHead):

@@ -12,7 +12,7 @@ from frcnn.models.losses import Losses
 from frcnn.models.matching import Dense, Matching
 from frcnn.stages.detection import DetectionLayer
 from frcnn.stages.trace import Trace
-from frcnn.tensors import Batch, Detections
+from frcnn.structures.batch import Batch, Detections
 
 
 class Detector(nn.Module, ABC):

@@ -15,7 +15,7 @@ from frcnn.models.rpn_head import RpnHead
 from frcnn.ops.table import make_table
 from frcnn.stages.proposal import ProposalLayer
 from frcnn.stages.trace import Trace
-from frcnn.tensors import Batch
+from frcnn.structures.batch import Batch
 
 
 class FasterRCNN(Detector):

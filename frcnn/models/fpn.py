@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 
 
 class FeaturePyramid(nn.Module):

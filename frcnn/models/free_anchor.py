@@ -12,11 +12,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from frcnn import boxes
 from frcnn.models.losses import Losses
 from frcnn.models.matching import Dense
 from frcnn.stages.anchor_bags import AnchorBagLayer, Bags
-from frcnn.tensors import Batch, constant
+from frcnn.structures import boxes
+from frcnn.structures.batch import Batch, constant
 
 EMPTY = -1e30  # the log of nothing; -inf would make NaN of an empty bag's gradient
 

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from frcnn import boxes
-from frcnn.tensors import constant
+from frcnn.structures import boxes
+from frcnn.structures.batch import constant
 
 
 class Losses(NamedTuple):

@@ -11,14 +11,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid
 from frcnn.models.losses import BoxLoss, Losses, Regression, average
 from frcnn.stages.anchor_target import AnchorTargetLayer, AnchorTargets
 from frcnn.stages.nearest_anchors import NearestAnchorTargetLayer
 from frcnn.stages.proposal import ANCHOR_BOX_WEIGHTS, predicted_boxes
 from frcnn.stages.trace import Survivors
-from frcnn.tensors import Batch
+from frcnn.structures import boxes
+from frcnn.structures.batch import Batch
 
 
 class Dense(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 
 if TYPE_CHECKING:  # `import frcnn` does not import PyTorch
     from torch import nn

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid
 from frcnn.models.detector import Detector
 from frcnn.models.losses import Losses
@@ -13,7 +12,8 @@ from frcnn.models.matching import Dense
 from frcnn.models.towers import Towers
 from frcnn.stages.proposal import predicted_boxes, top_k_by_level
 from frcnn.stages.trace import Survivors, Trace
-from frcnn.tensors import Batch, Detections
+from frcnn.structures import boxes
+from frcnn.structures.batch import Batch, Detections
 
 
 class RetinaNet(Detector):

@@ -12,13 +12,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from frcnn import boxes
 from frcnn.models.losses import BoxLoss, Losses, Regression, average
 from frcnn.ops.roi_align import roi_align
 from frcnn.ops.table import FeatureTable, make_table
 from frcnn.stages.proposal import Proposals
 from frcnn.stages.proposal_target import ProposalTargetLayer, RoiTargets
-from frcnn.tensors import Batch, Detections
+from frcnn.structures import boxes
+from frcnn.structures.batch import Batch, Detections
 
 
 class Features(NamedTuple):

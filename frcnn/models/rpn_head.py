@@ -11,10 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from frcnn.anchors.grid import AnchorGrid
-from frcnn.boxes import take
 from frcnn.ops.gather import weighted_gather
 from frcnn.ops.table import FeatureTable
-from frcnn.tensors import constant
+from frcnn.structures.batch import constant
+from frcnn.structures.boxes import take
 
 
 class RpnHead(nn.Module):

@@ -9,7 +9,7 @@ from typing import Any
 import timm
 from torch import nn
 
-from frcnn.errors import UserError, did_you_mean
+from frcnn.utils.errors import UserError, did_you_mean
 
 # What the families of models that are built for one image size call the option to accept any.
 ANY_SIZE_OPTIONS = ({"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False})

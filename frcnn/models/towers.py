@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from frcnn.anchors.grid import AnchorGrid
-from frcnn.tensors import constant
+from frcnn.structures.batch import constant
 
 
 class Towers(nn.Module):

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from frcnn.boxes import area
 from frcnn.ops.gather import weighted_gather
 from frcnn.ops.table import FeatureTable
-from frcnn.tensors import constant
+from frcnn.structures.batch import constant
+from frcnn.structures.boxes import area
 
 CANONICAL_SIZE, CANONICAL_STRIDE = 224, 16  # the FPN paper pools an ImageNet-sized box at stride 16
 

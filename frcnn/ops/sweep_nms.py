@@ -4,7 +4,7 @@ import torch
 import torchvision
 from torch import Tensor
 
-from frcnn.boxes import iou
+from frcnn.structures.boxes import iou
 
 MIN_BOXES = 1500  # fewer are quicker to compare all with all
 BAND = 128  # boxes that are compared at once with those in their reach

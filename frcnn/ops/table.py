@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from frcnn.tensors import constant
+from frcnn.structures.batch import constant
 
 
 class TableLevel(NamedTuple):

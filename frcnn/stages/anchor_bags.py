@@ -10,12 +10,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid
 from frcnn.stages.anchor_target import usable_anchors
 from frcnn.stages.matching import chunks, in_ignored_region
 from frcnn.stages.proposal import ANCHOR_BOX_WEIGHTS
-from frcnn.tensors import GroundTruth
+from frcnn.structures import boxes
+from frcnn.structures.batch import GroundTruth
 
 
 class Bags(NamedTuple):

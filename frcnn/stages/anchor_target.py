@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid
 from frcnn.stages.matching import Match, match, objects_of
 from frcnn.stages.sampling import Sampler, random_keys, sample_randomly
-from frcnn.tensors import GroundTruth
+from frcnn.structures import boxes
+from frcnn.structures.batch import GroundTruth
 
 
 class AnchorLabels(NamedTuple):

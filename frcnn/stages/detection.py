@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from frcnn import boxes
 from frcnn.ops.nms import nms
 from frcnn.ops.top_k import top_k
 from frcnn.stages.trace import Filtered
-from frcnn.tensors import Detections
+from frcnn.structures import boxes
+from frcnn.structures.batch import Detections
 
 MIN_SIDE = 0.01  # a box clipped to a sliver is no detection
 VOTERS = 10  # the best candidates vote: this many for each detection

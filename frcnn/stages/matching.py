@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from frcnn import boxes
-from frcnn.tensors import GroundTruth
+from frcnn.structures import boxes
+from frcnn.structures.batch import GroundTruth
 
 # Pairs compared at once: few enough for a CPU's cache, and enough to keep a GPU busy.
 CPU_PAIRS, GPU_PAIRS = 1 << 20, 1 << 24

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid
 from frcnn.ops.top_k import top_k
 from frcnn.stages.anchor_target import AnchorTargets, usable_anchors
 from frcnn.stages.matching import in_ignored_region, objects_of
 from frcnn.stages.sampling import KEY_RANGE, random_keys
-from frcnn.tensors import GroundTruth
+from frcnn.structures import boxes
+from frcnn.structures.batch import GroundTruth
 
 SHIFT_WEIGHT = 2  # a shift by a share of the box costs twice the IoU that a change of size by it does
 

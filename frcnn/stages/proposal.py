@@ -9,11 +9,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from frcnn import boxes
 from frcnn.anchors.grid import AnchorGrid
 from frcnn.ops.nms import nms, sorted_nms
 from frcnn.ops.top_k import top_k
 from frcnn.stages.trace import Survivors
+from frcnn.structures import boxes
 
 ANCHOR_BOX_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
 

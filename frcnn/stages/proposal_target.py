@@ -9,11 +9,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from frcnn import boxes
 from frcnn.stages.matching import Match, match, objects_of
 from frcnn.stages.proposal import Proposals
 from frcnn.stages.sampling import KEY_RANGE, Sampler, random_keys, sample_randomly
-from frcnn.tensors import GroundTruth
+from frcnn.structures import boxes
+from frcnn.structures.batch import GroundTruth
 
 FIRST_OBJECT = 1 << 31  # above every anchor's index
 JITTER = 0.2  # a side of a jittered copy moves by up to this share of the box

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from frcnn.tensors import Detections
+from frcnn.structures.batch import Detections
 
 
 class Survivors(NamedTuple):

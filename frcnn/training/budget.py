@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from frcnn.analysis.planning import MIN_TRAINING_SHARE, Timing
+from frcnn.autoconfig.planning import MIN_TRAINING_SHARE, Timing
 
 log = logging.getLogger(__name__)
 # Shares of the budget:

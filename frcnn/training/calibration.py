@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from frcnn.config.input import Input
-from frcnn.data.images import record_pixels
+from frcnn.data.images.decoding import record_pixels
+from frcnn.data.loader.transforms import inference_samples, sample_pixels
 from frcnn.data.records import Record
-from frcnn.data.transforms import inference_samples, sample_pixels
 from frcnn.models.cell_norm import CellNorm
 from frcnn.models.detector import Detector
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from frcnn.atomic import write_atomically
-from frcnn.errors import UserError
+from frcnn.utils.atomic import write_atomically
+from frcnn.utils.errors import UserError
 
 log = logging.getLogger(__name__)
 FORMAT_VERSION = 1

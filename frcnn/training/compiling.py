@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from frcnn.models.losses import Losses
-from frcnn.tensors import Batch
+from frcnn.structures.batch import Batch
 from frcnn.training.cuda_graphs import padded_objects
 
 log = logging.getLogger(__name__)

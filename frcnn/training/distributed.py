@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from frcnn.errors import UserError
 from frcnn.training.network import choose_gloo_interface
+from frcnn.utils.errors import UserError
 
 T = TypeVar("T")
 STEP_TIMEOUT = timedelta(minutes=10)  # for a peer that has gone silent; one that died is noticed at once

@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from frcnn.run_folder import RunFolder
+from frcnn.weights.run_folder import RunFolder
 
 
 def ending(run: RunFolder, from_python: bool) -> str:

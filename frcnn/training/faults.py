@@ -10,9 +10,9 @@ from pathlib import Path
 
 import torch
 
-from frcnn.errors import RunStopped, UserError
 from frcnn.training.callbacks.dispatch import CallbackFailed
 from frcnn.training.memory import is_out_of_memory
+from frcnn.utils.errors import RunStopped, UserError
 
 
 class Diverged(UserError):

@@ -2,18 +2,18 @@
 
 from typing import Any, NamedTuple
 
-from frcnn.analysis.autoconfig import most_objects, with_anchors_for, with_bags_for, with_limits_for
-from frcnn.analysis.choices import Choice, with_choices
-from frcnn.analysis.planning import Machine, Timing, choose_length, choose_recipe, needs_timing
+from frcnn.autoconfig.anchors_and_limits import most_objects, with_anchors_for, with_bags_for, with_limits_for
+from frcnn.autoconfig.choices import Choice, with_choices
+from frcnn.autoconfig.planning import Machine, Timing, choose_length, choose_recipe, needs_timing
 from frcnn.config import Config
-from frcnn.data.batch_sampler import steps_per_epoch
-from frcnn.data.batches import loader_workers
+from frcnn.data.loader.batch_sampler import steps_per_epoch
+from frcnn.data.loader.batches import loader_workers
 from frcnn.data.records import Dataset
-from frcnn.progress import Progress
-from frcnn.runtime import Runtime
 from frcnn.training import budget
 from frcnn.training.job import Request
 from frcnn.training.timing import measure
+from frcnn.utils.progress import Progress
+from frcnn.utils.runtime import Runtime
 
 
 class Fitted(NamedTuple):

@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from frcnn.config import Config
-from frcnn.data.history import History
-from frcnn.data.holdout import HeldOut
 from frcnn.data.records import Dataset
 from frcnn.data.samples import Data, Transform
+from frcnn.data.splits.history import History
+from frcnn.data.splits.holdout import HeldOut
 from frcnn.models.parts import Parts
-from frcnn.run_folder import RunFolder
 from frcnn.training.budget import Budget
 from frcnn.training.trainer import Trainer
 from frcnn.weights.file import WeightsInfo
+from frcnn.weights.run_folder import RunFolder
 
 
 class Request(NamedTuple):

@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from frcnn.config import Config
-from frcnn.data.batch_sampler import training_batches
-from frcnn.data.batches import load_batches
+from frcnn.data.loader.batch_sampler import training_batches
+from frcnn.data.loader.batches import load_batches
 from frcnn.data.samples import Data, Transform
 from frcnn.models.parts import Parts, as_parts
-from frcnn.progress import Progress, silent
-from frcnn.run_folder import RunFolder
 from frcnn.training import budget
 from frcnn.training.callbacks.dispatch import check_callbacks
 from frcnn.training.callbacks.runner import CallbackRunner
@@ -24,6 +22,8 @@ from frcnn.training.job import Job, Request
 from frcnn.training.preparation import dry_run, prepare
 from frcnn.training.trial import working_runtime
 from frcnn.training.validation import detect_on_all_ranks
+from frcnn.utils.progress import Progress, silent
+from frcnn.weights.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import gc
 
 import torch
 
-from frcnn.tensors import Batch, GroundTruth
+from frcnn.structures.batch import Batch, GroundTruth
 
 
 def is_out_of_memory(error: BaseException) -> bool:

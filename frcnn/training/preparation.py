@@ -8,26 +8,21 @@ from typing import Any, NamedTuple
 
 import torch
 
-from frcnn.analysis.choices import is_stated
-from frcnn.analysis.planning import Timing
-from frcnn.atomic import write_atomically
+from frcnn.autoconfig.choices import is_stated
+from frcnn.autoconfig.planning import Timing
 from frcnn.config import Config, dump_config, override_config
-from frcnn.data.batch_sampler import steps_per_epoch
 from frcnn.data.dataset import load_gated
-from frcnn.data.download import archives_for, fetch_coco_weights, fetch_missing
-from frcnn.data.history import History
-from frcnn.data.holdout import remember
-from frcnn.data.leaks import Gated
+from frcnn.data.discovery.download import archives_for, fetch_coco_weights, fetch_missing
+from frcnn.data.loader.batch_sampler import steps_per_epoch
 from frcnn.data.own_data import for_training
 from frcnn.data.problems import summarise
 from frcnn.data.records import Dataset
-from frcnn.errors import UserError
+from frcnn.data.splits.history import History
+from frcnn.data.splits.holdout import remember
+from frcnn.data.splits.leaks import Gated
 from frcnn.models.build import build_detector
 from frcnn.models.parts import Parts
 from frcnn.models.timm_models import check_backbone_name
-from frcnn.progress import Progress
-from frcnn.run_folder import RunFolder, find_resumable, find_weights, require_free
-from frcnn.runtime import Runtime
 from frcnn.training.budget import Budget
 from frcnn.training.calibration import calibrate
 from frcnn.training.checkpoints import load_newest_checkpoint
@@ -36,10 +31,15 @@ from frcnn.training.fitting import Fitted, fit, with_counts
 from frcnn.training.job import Job, Request
 from frcnn.training.resume import Earlier, check_changes, fingerprint
 from frcnn.training.trainer import Trainer
+from frcnn.utils.atomic import write_atomically
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import Progress
+from frcnn.utils.runtime import Runtime
 from frcnn.weights.file import is_torchvision, read_info, read_weights
 from frcnn.weights.fine_tune import inherit, start_from
 from frcnn.weights.history import inherited_history
 from frcnn.weights.migrations import RECORD_VERSION
+from frcnn.weights.run_folder import RunFolder, find_resumable, find_weights, require_free
 
 log = logging.getLogger(__name__)
 

@@ -3,18 +3,18 @@
 import json
 from typing import Any, NamedTuple
 
-from frcnn.analysis.choices import is_stated, length_is_stated
+from frcnn.autoconfig.choices import is_stated, length_is_stated
 from frcnn.config import Config, load_config, override_config
 from frcnn.config.loading import Layer, flatten, from_layers
-from frcnn.data.history import History
-from frcnn.data.holdout import record_checksum
-from frcnn.data.leaks import Division
 from frcnn.data.records import Dataset
-from frcnn.errors import UserError
-from frcnn.run_folder import RunFolder
+from frcnn.data.splits.history import History
+from frcnn.data.splits.holdout import record_checksum
+from frcnn.data.splits.leaks import Division
+from frcnn.utils.errors import UserError
 from frcnn.weights.fine_tune import inherit
 from frcnn.weights.history import starts_from_run
 from frcnn.weights.migrations import read_record, with_frozen_stages
+from frcnn.weights.run_folder import RunFolder
 
 # Keys, and sections ending in a dot, that cannot change what is learnt. The fingerprint covers the data's.
 HARMLESS = (

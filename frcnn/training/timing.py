@@ -11,27 +11,27 @@ import psutil
 import torch
 import torch.nn.functional as F
 
-from frcnn.analysis.autoconfig import most_objects
-from frcnn.analysis.funnel import follow_objects
-from frcnn.analysis.planning import Timing
+from frcnn.autoconfig.anchors_and_limits import most_objects
+from frcnn.autoconfig.planning import Timing
 from frcnn.config import Config, override_config
 from frcnn.config.input import Input
-from frcnn.data.batch_sampler import images_per_epoch, training_batches
-from frcnn.data.batches import loader_workers, make_batch
-from frcnn.data.images import record_pixels
+from frcnn.data.images.decoding import record_pixels
+from frcnn.data.loader.batch_sampler import images_per_epoch, training_batches
+from frcnn.data.loader.batches import loader_workers, make_batch
+from frcnn.data.loader.tiles import centred_in, tiles
+from frcnn.data.loader.transforms import inference_samples
 from frcnn.data.records import Dataset, Record
 from frcnn.data.sample_records import Pixels
-from frcnn.data.tiles import centred_in, tiles
-from frcnn.data.transforms import inference_samples
-from frcnn.errors import UserError
+from frcnn.explain.funnel import follow_objects
 from frcnn.inference.engine import Engine
 from frcnn.models.build import build_detector
 from frcnn.models.parts import Parts
-from frcnn.progress import Progress
-from frcnn.runtime import Runtime
-from frcnn.tensors import Batch, GroundTruth
+from frcnn.structures.batch import Batch, GroundTruth
 from frcnn.training.memory import is_out_of_memory, release_memory, split_batch
 from frcnn.training.trainer import Trainer
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import Progress
+from frcnn.utils.runtime import Runtime
 
 log = logging.getLogger(__name__)
 TASK = "Timing this machine"

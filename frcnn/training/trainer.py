@@ -16,13 +16,13 @@ from torch.nn.parallel import DistributedDataParallel
 from frcnn.config import Config
 from frcnn.config.schedule import Schedule
 from frcnn.models.detector import Detector
-from frcnn.runtime import Runtime
-from frcnn.tensors import Batch
+from frcnn.structures.batch import Batch
 from frcnn.training.compiling import AUTOTUNED_STEPS, CommonShapes, autotuned
 from frcnn.training.cuda_graphs import GraphedPass
 from frcnn.training.distributed import ProcessGroup
 from frcnn.training.memory import is_out_of_memory, release_memory, split_batch
 from frcnn.training.optimizer import Ema, learning_rate, make_optimizer, step_unless
+from frcnn.utils.runtime import Runtime
 
 log = logging.getLogger(__name__)
 TOTAL, SKIPPED, GRAD_NORM = "loss/total", "train/skipped", "train/grad_norm"

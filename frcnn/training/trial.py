@@ -5,11 +5,11 @@ import logging
 import torch
 
 from frcnn.config import Config, override_config
-from frcnn.errors import UserError
 from frcnn.models.build import build_detector
-from frcnn.runtime import Runtime, choose_runtime
-from frcnn.tensors import Batch, GroundTruth
+from frcnn.structures.batch import Batch, GroundTruth
 from frcnn.training.trainer import SKIPPED, Trainer
+from frcnn.utils.errors import UserError
+from frcnn.utils.runtime import Runtime, choose_runtime
 
 log = logging.getLogger(__name__)
 SIDE = 128

@@ -5,17 +5,17 @@ from functools import partial
 
 import torch
 
-from frcnn.analysis.errors import Threshold
-from frcnn.analysis.funnel import Followed, collect_funnel, follow_objects
 from frcnn.config import override_config
 from frcnn.data.records import Record
 from frcnn.evaluation.metrics import score
+from frcnn.explain.errors import Threshold
+from frcnn.explain.funnel import Followed, collect_funnel, follow_objects
 from frcnn.inference.engine import Engine, detection_limit
-from frcnn.progress import Progress
-from frcnn.reports.drawing import draw_examples
+from frcnn.predict.drawing import draw_examples
 from frcnn.training.callbacks.events import Event
 from frcnn.training.job import Job
 from frcnn.training.memory import is_out_of_memory, release_memory
+from frcnn.utils.progress import Progress
 
 
 def detect_on_all_ranks(job: Job, progress: Progress) -> list[Followed]:

@@ -11,11 +11,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from frcnn.atomic import write_atomically
 from frcnn.config import override_config
-from frcnn.config.data import Data
-from frcnn.data.signatures import without_thumbnails
-from frcnn.errors import UserError
+from frcnn.config.data import DataSection
+from frcnn.data.splits.signatures import without_thumbnails
+from frcnn.utils.atomic import write_atomically
+from frcnn.utils.errors import UserError
 from frcnn.weights.file import WeightsInfo, from_metadata, read_weights, to_metadata
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def export_metadata(weights: Path, info: WeightsInfo, precision: str) -> dict[st
     return metadata | {"precision": precision, "weights_sha256": _hash(weights)} | last
 
 
-def note_source(file: Path, weights: Path, data: Data) -> None:
+def note_source(file: Path, weights: Path, data: DataSection) -> None:
     """A hidden file beside the export says where its weights and its data are on this machine."""
     places = {"weights": str(weights.resolve()), "data": data.resolved().model_dump(mode="json")["root"]}
     write_atomically(_note(file), json.dumps(places))
@@ -83,7 +83,7 @@ def read_export(file: Path) -> tuple[WeightsInfo, "onnx.ModelProto", str]:
 def _read_note(file: Path) -> tuple[list[Path], tuple[Path, ...] | Path | None]:
     try:
         places = json.loads(_note(file).read_bytes())
-        return [Path(places["weights"])], Data(root=places["data"]).root
+        return [Path(places["weights"])], DataSection(root=places["data"]).root
     except (OSError, ValueError, KeyError, TypeError):
         return [], None
 

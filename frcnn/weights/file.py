@@ -11,15 +11,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from frcnn.atomic import write_atomically
 from frcnn.config import Config, dump_config, parse_config
-from frcnn.data.history import UNTRAINED, History
-from frcnn.errors import UserError
+from frcnn.data.splits.history import UNTRAINED, History
 from frcnn.models.build import build_detector
 from frcnn.models.detector import Detector
 from frcnn.models.parts import Parts
-from frcnn.run_folder import RunFolder
+from frcnn.utils.atomic import write_atomically
+from frcnn.utils.errors import UserError
 from frcnn.weights.migrations import WEIGHTS_VERSION, migrate_metadata
+from frcnn.weights.run_folder import RunFolder
 from frcnn.weights.torchvision import read_torchvision
 
 PLAIN = ("classes", "category_ids", "step", "total_steps", "held_out", "parts", "picked_on")  # kept as JSON

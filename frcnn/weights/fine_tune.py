@@ -9,9 +9,9 @@ from typing import NamedTuple
 from frcnn.config import Config
 from frcnn.config.anchors import Anchors
 from frcnn.config.loading import Layer, flatten, from_layers, layers_of
-from frcnn.errors import UserError
 from frcnn.models.build import OutputRows, output_layers
 from frcnn.models.detector import Detector
+from frcnn.utils.errors import UserError
 from frcnn.weights.file import read_weights
 
 SHIFTING = (

@@ -5,17 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from frcnn.config import Config
-from frcnn.config.data import Data
+from frcnn.config.data import DataSection
 from frcnn.data.dataset import read_training_split
-from frcnn.data.history import UNKNOWN, UNTRAINED, History
-from frcnn.data.holdout import recognise, record_checksum
 from frcnn.data.records import Split
-from frcnn.data.signatures import sign
-from frcnn.errors import UserError
-from frcnn.progress import Progress, silent
-from frcnn.run_folder import RunFolder, find_weights
+from frcnn.data.splits.history import UNKNOWN, UNTRAINED, History
+from frcnn.data.splits.holdout import recognise, record_checksum
+from frcnn.data.splits.signatures import sign
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import Progress, silent
 from frcnn.weights.file import WeightsInfo, is_torchvision, read_info
 from frcnn.weights.migrations import read_record
+from frcnn.weights.run_folder import RunFolder, find_weights
 
 
 def inherited_history(config: Config, progress: Progress = silent) -> History:
@@ -30,7 +30,7 @@ def starts_from_run(config: Config) -> bool:
     return config.train.init_from is not None and not is_torchvision(config.train.init_from)
 
 
-def history_of(weights: Path, info: WeightsInfo, now: Data | None, progress: Progress) -> History:
+def history_of(weights: Path, info: WeightsInfo, now: DataSection | None, progress: Progress) -> History:
     """Format 1 recorded no images, so they are looked for where the run read them, then as `now` says."""
     if info.history.complete or len(info.history.trained):
         return info.history

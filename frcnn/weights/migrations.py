@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from frcnn.config import Config, override_config
-from frcnn.data.history import UNKNOWN, UNTRAINED
-from frcnn.errors import UserError
+from frcnn.data.splits.history import UNKNOWN, UNTRAINED
 from frcnn.models.timm_models import TimmModel
-from frcnn.run_folder import RunFolder
+from frcnn.utils.errors import UserError
+from frcnn.weights.run_folder import RunFolder
 
 WEIGHTS_VERSION = 2  # of model.safetensors
 RECORD_VERSION = 2  # of run.json

@@ -14,7 +14,7 @@ from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
 from frcnn.config import Config
 from frcnn.config.loading import load_config, shipped_configs
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 
 COCO = FasterRCNN_ResNet50_FPN_Weights.COCO_V1
 WRAPPERS = ("model", "state_dict", "model_state_dict")  # where training scripts put the weights

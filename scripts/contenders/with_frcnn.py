@@ -19,11 +19,11 @@ from torch.utils._pytree import tree_map
 from frcnn.config import Config, override_config
 from frcnn.models import fast_conv
 from frcnn.models.build import build_detector
-from frcnn.runtime import choose_runtime
 from frcnn.stages import matching
 from frcnn.stages.anchor_target import AnchorTargetLayer
-from frcnn.tensors import Batch, GroundTruth
+from frcnn.structures.batch import Batch, GroundTruth
 from frcnn.training.trainer import Trainer
+from frcnn.utils.runtime import choose_runtime
 from scripts.contenders.task import BACKGROUND_BIAS, RATE, Task
 
 LAUNCH = re.compile(r"cu(da)?(LaunchKernel|GraphLaunch|Memcpy|Memset)")

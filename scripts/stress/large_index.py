@@ -13,9 +13,9 @@ import torch
 from PIL import Image
 
 from frcnn.config import Config, override_config
-from frcnn.data.batch_sampler import steps_per_epoch, training_batches
-from frcnn.data.batches import load_batches
 from frcnn.data.dataset import load_for_training
+from frcnn.data.loader.batch_sampler import steps_per_epoch, training_batches
+from frcnn.data.loader.batches import load_batches
 from scripts.stress.common import megabytes, reset_peak
 
 IMAGES, BOXES, SIDE = 118_000, 860_000, 32

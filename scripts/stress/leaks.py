@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from frcnn.data.duplicates import Images, groups, matches
-from frcnn.data.history import UNTRAINED
 from frcnn.data.records import Objects, Record
-from frcnn.data.signatures import sign
+from frcnn.data.splits.duplicates import Images, groups, matches
+from frcnn.data.splits.history import UNTRAINED
+from frcnn.data.splits.signatures import sign
 from scripts.stress.common import megabytes
 
 WIDTH, HEIGHT, COPY_EVERY = 128, 96, 100

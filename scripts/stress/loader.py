@@ -12,11 +12,11 @@ import cv2
 import torch
 
 from frcnn.config import load_config
-from frcnn.data.batch_sampler import group_by_canvas, training_batches
-from frcnn.data.batches import make_batch
 from frcnn.data.dataset import load_for_training
-from frcnn.data.images import record_pixels
-from frcnn.data.transforms import inference_samples
+from frcnn.data.images.decoding import record_pixels
+from frcnn.data.loader.batch_sampler import group_by_canvas, training_batches
+from frcnn.data.loader.batches import make_batch
+from frcnn.data.loader.transforms import inference_samples
 
 IMAGES = 200
 

@@ -8,7 +8,7 @@ import torch
 from frcnn.anchors.grid import grid_for_image
 from frcnn.config import Config
 from frcnn.stages.anchor_target import AnchorTargetLayer
-from frcnn.tensors import GroundTruth
+from frcnn.structures.batch import GroundTruth
 from scripts.stress.common import megabytes, reset_peak
 
 OBJECTS, LIMIT_MB = 3000, 500

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 import frcnn
-from frcnn.data.images import record_pixels
+from frcnn.data.images.decoding import record_pixels
 from frcnn.data.records import Objects
 from frcnn.evaluation.metrics import score
 from frcnn.inference.engine import detect_records, detection_limit
 from frcnn.inference.trained import open_run
-from frcnn.progress import silent
+from frcnn.utils.progress import silent
 from scripts.stress.common import megabytes, reset_peak
 
 TOLERANCE = 0.03

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from frcnn.analysis.errors import best_threshold, count_errors
 from frcnn.data.records import Objects, Record, Split
 from frcnn.evaluation.metrics import score
+from frcnn.evaluation.result_reader import read_results
 from frcnn.evaluation.results import Result
-from frcnn.inference.result_reader import read_results
-from frcnn.outputs import Outputs
-from frcnn.reports.eval_files import write_eval_files
+from frcnn.explain.errors import best_threshold, count_errors
+from frcnn.explain.eval_files import write_eval_files
+from frcnn.utils.outputs import Outputs
 from scripts.stress.common import megabytes, reset_peak
 
 IMAGES, CLASSES, DETECTIONS, OBJECTS, LIMIT_MB = 20_000, 1200, 300, 12, 3000

@@ -5,7 +5,6 @@ import pytest
 import torch
 from torchvision.ops import box_iou
 
-from frcnn.analysis.anchor_audit import audit_anchors
 from frcnn.anchors.clustering import centred_ious, cluster
 from frcnn.anchors.fit import fit_anchors, size_advice
 from frcnn.anchors.grid import grid_for_image
@@ -14,8 +13,9 @@ from frcnn.cli.main import main
 from frcnn.config import load_config
 from frcnn.config.input import Input
 from frcnn.config.presets import presets
-from frcnn.errors import UserError
+from frcnn.explain.anchors.audit import audit_anchors
 from frcnn.training.loop import train
+from frcnn.utils.errors import UserError
 from frcnn.weights.file import read_info
 from tests.helpers import ROOT, random_boxes, settings, tiny_config, write
 

@@ -7,7 +7,7 @@ import pytest
 
 import frcnn
 from frcnn.cli.main import main
-from frcnn.outputs import written_by_frcnn
+from frcnn.utils.outputs import written_by_frcnn
 from tests.helpers import scenes, write, write_images, write_voc
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from frcnn.config import Config, dump_config, load_config, override_config, parse_config
 from frcnn.config.loading import config_keys, flatten
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 from scripts import config_reference
 from tests.helpers import ROOT, settings, write
 

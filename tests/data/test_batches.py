@@ -4,11 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from frcnn.data.batch_sampler import BatchSpec, augment_at, epoch_batches, group_by_canvas, training_batches
-from frcnn.data.batches import load_batches, make_batch
 from frcnn.data.dataset import load_for_training
-from frcnn.data.transforms import TransformedSample, inference_samples, input_size, sample_boxes
-from frcnn.errors import UserError
+from frcnn.data.loader.batch_sampler import (
+    BatchSpec,
+    augment_at,
+    epoch_batches,
+    group_by_canvas,
+    training_batches,
+)
+from frcnn.data.loader.batches import load_batches, make_batch
+from frcnn.data.loader.transforms import TransformedSample, inference_samples, input_size, sample_boxes
+from frcnn.utils.errors import UserError
 from tests.helpers import record, settings, tiny_config
 
 AUGMENT = ["augment.vertical_flip=0.5", "augment.multi_scale=[1,1.5]", "augment.scale_jitter=[0.7,1.8]"]

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from frcnn.config import load_config
-from frcnn.data import transfer
-from frcnn.data.download import Archive, archives_for, fetch_coco_weights, fetch_missing
-from frcnn.data.transfer import Checksum
-from frcnn.errors import UserError
-from frcnn.progress import silent
+from frcnn.data.discovery import transfer
+from frcnn.data.discovery.download import Archive, archives_for, fetch_coco_weights, fetch_missing
+from frcnn.data.discovery.transfer import Checksum
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import silent
 from tests.helpers import ROOT, write
 
 

@@ -8,10 +8,10 @@ import tifffile
 from PIL import Image, ImageOps
 
 from frcnn.config.input import Input
-from frcnn.data.images import read_header, read_image, record_pixels
-from frcnn.data.pictures import as_pixels
+from frcnn.data.images.decoding import read_header, read_image, record_pixels
+from frcnn.data.images.pictures import as_pixels
 from frcnn.data.problems import BadFile
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 from tests.helpers import paint, scenes, voc_xml, write, write_devkit
 
 SIZE, BOX = (40, 60), (4, 8, 24, 20)

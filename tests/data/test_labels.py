@@ -7,10 +7,10 @@ import unicodedata
 
 import pytest
 
-from frcnn.config.data import Data
+from frcnn.config.data import DataSection
 from frcnn.data.dataset import load_for_scoring
 from frcnn.data.formats.table import FORMATS
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 from tests.helpers import (
     as_scenes,
     coco_document,
@@ -53,7 +53,7 @@ def coco(root, change=lambda row: row, categories=None):
 
 
 def test_the_config_offers_the_tables_formats():
-    choices, _ = typing.get_args(Data.model_fields["format"].annotation)
+    choices, _ = typing.get_args(DataSection.model_fields["format"].annotation)
     assert set(typing.get_args(choices)) == set(FORMATS)
 
 

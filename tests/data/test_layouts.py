@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 from tests.helpers import (
     COLORS,
     as_scenes,

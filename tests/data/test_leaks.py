@@ -7,12 +7,12 @@ import pytest
 from PIL import Image, ImageDraw, ImageOps
 
 from frcnn.cli.main import main
-from frcnn.data import nearest
-from frcnn.data.audit import audit
 from frcnn.data.dataset import load_for_audit
-from frcnn.data.duplicates import Images, groups, matches
-from frcnn.data.signatures import sign
-from frcnn.errors import UserError
+from frcnn.data.labels.audit import audit
+from frcnn.data.splits import nearest
+from frcnn.data.splits.duplicates import Images, groups, matches
+from frcnn.data.splits.signatures import sign
+from frcnn.utils.errors import UserError
 from tests.helpers import COLORS, as_scenes, record, scenes, settings, voc_xml, write, write_voc
 
 BOX = (20, 24, 68, 72)

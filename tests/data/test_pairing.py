@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 from tests.helpers import (
     as_scenes,
     coco_document,

@@ -7,10 +7,10 @@ import tifffile
 import frcnn
 from frcnn.config import dump_config, override_config, parse_config
 from frcnn.data.dataset import load_for_scoring
-from frcnn.data.images import record_pixels
-from frcnn.data.pictures import as_pixels
-from frcnn.errors import UserError
+from frcnn.data.images.decoding import record_pixels
+from frcnn.data.images.pictures import as_pixels
 from frcnn.training.loop import train
+from frcnn.utils.errors import UserError
 from tests.helpers import settings, tiny_config, voc_xml, write
 
 

@@ -4,8 +4,8 @@ import os
 import pytest
 
 from frcnn.cli.main import main
-from frcnn.data import files
-from frcnn.errors import UserError
+from frcnn.data.discovery import files
+from frcnn.utils.errors import UserError
 from tests.helpers import (
     ROOT,
     as_scenes,

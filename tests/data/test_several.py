@@ -6,7 +6,7 @@ import pytest
 
 import frcnn
 from frcnn.config import dump_config, load_config, override_config, parse_config
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 from tests.data.exports import cvat, labelme
 from tests.helpers import (
     TINY,

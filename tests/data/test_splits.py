@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from frcnn.data.roles import roles
-from frcnn.errors import UserError
-from frcnn.outputs import Outputs
+from frcnn.data.discovery.roles import roles
+from frcnn.utils.errors import UserError
+from frcnn.utils.outputs import Outputs
 from tests.helpers import as_scenes, coco_document, scenes, write, write_images, write_voc, write_yolo
 
 TRAIN, VAL = scenes(4), scenes(3, seed=1)

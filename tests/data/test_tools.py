@@ -8,12 +8,12 @@ import zipfile
 import numpy as np
 import pytest
 
-from frcnn.data import cache
 from frcnn.data.dataset import load_for_training
-from frcnn.errors import UserError
+from frcnn.data.discovery import cache
 from frcnn.evaluation.coco import coco_scores
 from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import judge
+from frcnn.utils.errors import UserError
 from tests.data.exports import EXPORTS, cvat, labelme, labelstudio_task, tf_csv
 from tests.helpers import (
     as_scenes,

@@ -10,9 +10,9 @@ from frcnn.data.dataset import load_for_scoring
 from frcnn.data.records import Split
 from frcnn.evaluation import coco
 from frcnn.evaluation.metrics import score
+from frcnn.evaluation.result_reader import read_results
 from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import judge
-from frcnn.inference.result_reader import read_results
 from tests import references
 from tests.helpers import coco_document, random_boxes, record, scenes, settings, write
 

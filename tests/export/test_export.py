@@ -12,14 +12,14 @@ import torch
 import frcnn
 from frcnn.cli.main import main
 from frcnn.config import load_config
-from frcnn.errors import UserError
 from frcnn.export.check import check_export
 from frcnn.export.frame import Form
 from frcnn.inference.exported import with_settings
 from frcnn.inference.runtimes import RUNTIMES, start_session
 from frcnn.models.build import build_detector
-from frcnn.progress import silent
 from frcnn.training.loop import train
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import silent
 from frcnn.weights.exported import note_source
 from frcnn.weights.file import read_info, save_weights
 from tests.helpers import RECIPE, ROOT, paint, scenes, write_voc

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx.utils import Extractor
 
-from frcnn.data.transforms import inference_samples, sample_pixels
+from frcnn.data.loader.transforms import inference_samples, sample_pixels
 from frcnn.export.frame import Form, _frame_text
 from frcnn.inference.runtimes import RUNTIMES, start_session
 from tests.helpers import record, settings

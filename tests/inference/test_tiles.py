@@ -5,9 +5,9 @@ import pytest
 
 import frcnn
 from frcnn.cli.main import main
-from frcnn.data.batch_sampler import steps_per_epoch, training_batches
-from frcnn.data.tiles import centred_in, tiles
-from frcnn.data.transforms import inference_samples, sample_boxes
+from frcnn.data.loader.batch_sampler import steps_per_epoch, training_batches
+from frcnn.data.loader.tiles import centred_in, tiles
+from frcnn.data.loader.transforms import inference_samples, sample_boxes
 from frcnn.evaluation.results import Result
 from frcnn.inference.tile_merging import merge_tiles
 from frcnn.training.loop import train

@@ -3,9 +3,9 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from frcnn.errors import UserError
 from frcnn.models import timm_models
 from frcnn.models.build import build_detector
+from frcnn.utils.errors import UserError
 from tests.helpers import random_batch, tiny_config
 
 C4 = ["model.fpn=false", "anchors.strides=[16]", "anchors.scales=[2,4]"]

@@ -6,9 +6,7 @@ from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.roi_heads import fastrcnn_loss
 
 from frcnn.anchors.grid import AnchorGenerator, AnchorGrid
-from frcnn.boxes import take
 from frcnn.config.anchors import Anchors
-from frcnn.errors import UserError
 from frcnn.models.build import build_detector
 from frcnn.models.losses import SmoothL1
 from frcnn.models.matching import Dense, SampledMatching
@@ -16,6 +14,8 @@ from frcnn.models.rpn_head import RpnHead
 from frcnn.ops.table import make_table
 from frcnn.stages.anchor_target import AnchorTargets
 from frcnn.stages.proposal_target import RoiTargets
+from frcnn.structures.boxes import take
+from frcnn.utils.errors import UserError
 from tests.helpers import random_batch, random_boxes, tiny_config
 
 

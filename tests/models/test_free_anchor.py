@@ -7,13 +7,13 @@ from torch.utils._pytree import tree_map
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.ops import box_iou
 
-from frcnn.analysis.autoconfig import with_bags_for
 from frcnn.anchors.grid import AnchorGrid, GridLevel
+from frcnn.autoconfig.anchors_and_limits import with_bags_for
 from frcnn.models.build import build_detector, free_anchor_matching
 from frcnn.models.matching import Dense
-from frcnn.runtime import Runtime
-from frcnn.tensors import Batch
+from frcnn.structures.batch import Batch
 from frcnn.training.trainer import Trainer
+from frcnn.utils.runtime import Runtime
 from tests import references
 from tests.helpers import ground_truth, random_batch, record, settings, tiny_config
 

@@ -17,13 +17,13 @@ from frcnn.models.build import build_detector
 from frcnn.models.losses import Regression, giou_loss
 from frcnn.models.matching import Dense, NearestMatching
 from frcnn.models.roi_head import BackboneClassifier
-from frcnn.runtime import Runtime
 from frcnn.stages.nearest_anchors import NearestAnchorTargetLayer
 from frcnn.stages.proposal import Proposals
 from frcnn.stages.proposal_target import RoiTargets
-from frcnn.tensors import Batch
+from frcnn.structures.batch import Batch
 from frcnn.training.optimizer import make_optimizer
 from frcnn.training.trainer import Trainer
+from frcnn.utils.runtime import Runtime
 from tests.helpers import RECIPE, TINY, ground_truth, random_batch, random_boxes, tiny_config
 
 

@@ -6,8 +6,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_map
 
 from frcnn.models.build import build_detector
-from frcnn.runtime import Runtime
 from frcnn.training.trainer import Trainer
+from frcnn.utils.runtime import Runtime
 from tests.helpers import RECIPE, random_batch, tiny_config
 
 LAYOUTS = [

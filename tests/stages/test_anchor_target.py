@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from frcnn.anchors.grid import grid_for_image
-from frcnn.boxes import encode
 from frcnn.config.anchors import Anchors
 from frcnn.config.stages import AnchorTarget
 from frcnn.models.build import anchor_target_layer
 from frcnn.stages import matching
+from frcnn.structures.boxes import encode
 from tests import references
 from tests.helpers import ground_truth, random_boxes
 

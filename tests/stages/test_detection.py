@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from frcnn.stages.detection import DetectionLayer
-from frcnn.tensors import Detections
+from frcnn.structures.batch import Detections
 from tests import references
 from tests.helpers import random_boxes
 

@@ -11,12 +11,12 @@ from safetensors.torch import load_file
 
 import frcnn
 from frcnn.config import load_config
-from frcnn.errors import RunStopped, UserError
-from frcnn.run_folder import RunFolder
 from frcnn.training import validation
 from frcnn.training.checkpoints import checkpoint_files
 from frcnn.training.loop import train
+from frcnn.utils.errors import RunStopped, UserError
 from frcnn.weights.file import read_info, read_weights
+from frcnn.weights.run_folder import RunFolder
 from tests.helpers import ROOT, scenes, tiny_config, write_voc
 
 AP_BY_STEP = {1: 0.1, 2: 0.3, 3: 0.2, 4: 0.25, 5: 0.9}

@@ -11,12 +11,12 @@ import torch
 from safetensors.torch import load_file
 
 import frcnn
-from frcnn.analysis.planning import Timing
+from frcnn.autoconfig.planning import Timing
 from frcnn.cli.main import main
 from frcnn.config import load_config
 from frcnn.config.schedule import Schedule
-from frcnn.errors import RunStopped, UserError
 from frcnn.training import budget, fitting
+from frcnn.utils.errors import RunStopped, UserError
 from frcnn.weights.file import read_info
 from tests.helpers import TINY
 

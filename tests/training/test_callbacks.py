@@ -6,10 +6,10 @@ import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from frcnn.errors import UserError
 from frcnn.training.callbacks import runner
 from frcnn.training.checkpoints import load_newest_checkpoint
 from frcnn.training.loop import train
+from frcnn.utils.errors import UserError
 from frcnn.weights.file import read_info
 from tests.helpers import tiny_config
 

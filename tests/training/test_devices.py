@@ -5,18 +5,18 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from frcnn import mps_check, runtime
 from frcnn.config import load_config
 from frcnn.data.records import Dataset, Split
-from frcnn.errors import UserError
 from frcnn.models.build import build_detector
 from frcnn.models.parts import Parts
-from frcnn.progress import silent
-from frcnn.runtime import Runtime, choose_runtime
 from frcnn.training import timing, trial, validation
 from frcnn.training.loop import train
 from frcnn.training.optimizer import step_unless
 from frcnn.training.trainer import Trainer
+from frcnn.utils import mps_check, runtime
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import silent
+from frcnn.utils.runtime import Runtime, choose_runtime
 from tests.helpers import TINY, random_batch, record, settings, tiny_config
 
 CPU = Runtime(torch.device("cpu"), "fp32")

@@ -15,11 +15,11 @@ from safetensors.torch import load_file
 
 from frcnn.cli.main import main
 from frcnn.config import load_config
-from frcnn.data.batch_sampler import training_batches
 from frcnn.data.dataset import load_for_training
-from frcnn.run_folder import RunFolder
+from frcnn.data.loader.batch_sampler import training_batches
 from frcnn.training.checkpoints import load_newest_checkpoint
 from frcnn.training.loop import train
+from frcnn.weights.run_folder import RunFolder
 from tests.helpers import ROOT, TINY, scenes, write_devkit
 
 CUSTOM = ROOT / "configs/custom.yaml"

@@ -4,9 +4,9 @@ import re
 import pytest
 
 from frcnn.config import load_config, override_config
-from frcnn.errors import UserError
 from frcnn.training.loop import train
 from frcnn.training.trainer import TOTAL, Trainer
+from frcnn.utils.errors import UserError
 from tests.helpers import tiny_config
 
 

@@ -7,13 +7,13 @@ import torch
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from frcnn.analysis.autoconfig import with_limits_for
+from frcnn.autoconfig.anchors_and_limits import with_limits_for
 from frcnn.config import load_config
-from frcnn.errors import UserError
 from frcnn.inference.engine import detect_records
 from frcnn.inference.trained import open_run
-from frcnn.progress import silent
 from frcnn.training.loop import train
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import silent
 from frcnn.weights.file import read_info
 from tests.helpers import ROOT, TINY, record, scenes, settings, tiny_config, write, write_voc
 

@@ -15,10 +15,10 @@ from safetensors.torch import load_file, save_file
 import frcnn
 from frcnn.cli.main import main
 from frcnn.config import dump_config
-from frcnn.errors import RunStopped
 from frcnn.models.build import build_detector
 from frcnn.models.folding import FoldedConv
 from frcnn.training.loop import train
+from frcnn.utils.errors import RunStopped
 from frcnn.weights.file import read_info
 from tests.helpers import RECIPE, paint, scenes, tiny_config, write
 from tests.training.test_distributed import torchrun

@@ -14,11 +14,11 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from frcnn.cli.main import main
-from frcnn.errors import RunStopped, UserError
-from frcnn.run_folder import RunFolder
 from frcnn.training import checkpoints
 from frcnn.training.loop import train
 from frcnn.training.trainer import Trainer
+from frcnn.utils.errors import RunStopped, UserError
+from frcnn.weights.run_folder import RunFolder
 from tests.helpers import ROOT, TINY, scenes, tiny_config, voc_xml, write, write_devkit
 
 RECIPE = [

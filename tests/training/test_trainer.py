@@ -7,10 +7,10 @@ from torch.utils._pytree import tree_map
 
 from frcnn.config.train import Train
 from frcnn.models.build import build_detector
-from frcnn.runtime import Runtime
 from frcnn.training import compiling
 from frcnn.training.optimizer import learning_rate
 from frcnn.training.trainer import SKIPPED, Trainer
+from frcnn.utils.runtime import Runtime
 from tests.helpers import random_batch, tiny_config
 
 

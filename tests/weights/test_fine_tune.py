@@ -6,9 +6,9 @@ import torch
 from safetensors.torch import load_file
 
 from frcnn.config import load_config
-from frcnn.errors import UserError
 from frcnn.models.build import build_detector
 from frcnn.training.loop import train
+from frcnn.utils.errors import UserError
 from frcnn.weights.fine_tune import inherit, start_from
 from tests.helpers import random_batch, tiny_config, write
 

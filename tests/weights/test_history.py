@@ -7,12 +7,12 @@ import pytest
 from PIL import Image
 from safetensors import safe_open
 
-from frcnn.errors import UserError
 from frcnn.evaluation.leaks import leak_metrics, leak_note
 from frcnn.inference.opening import open_weights
 from frcnn.inference.trained import open_run
-from frcnn.progress import silent
 from frcnn.training.loop import train
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import silent
 from frcnn.weights import file
 from frcnn.weights.file import read_info, read_weights, save_weights
 from tests.helpers import ROOT, paint, scenes, tiny_config, voc_xml, write, write_devkit, write_voc

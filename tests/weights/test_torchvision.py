@@ -14,7 +14,7 @@ from torchvision.transforms.v2.functional import pil_to_tensor
 import frcnn
 from frcnn.config import load_config, override_config
 from frcnn.models.build import build_detector
-from frcnn.tensors import Batch
+from frcnn.structures.batch import Batch
 from frcnn.weights.file import load_model, read_weights
 from frcnn.weights.fine_tune import start_from
 from tests.helpers import ground_truth

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from frcnn.config.data import Data
-from frcnn.data.files import flag, number, numbers, read_table
-from frcnn.data.folder import Folder
-from frcnn.data.formats.entries import Annotations, Format, Label, Source, files_like, reporting
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.files import flag, number, numbers, read_table
+from frcnn.data.discovery.folder import Folder
+from frcnn.data.formats.entries import Annotations, Format, Label, SplitSource, files_like, reporting
 from frcnn.data.formats.per_dataset import Listed, per_dataset_sources
 from frcnn.data.problems import BadFile
 
@@ -37,7 +37,7 @@ SIGNATURE = re.compile(
 )
 
 
-def find_sources(folder: Folder, config: Data) -> list[Source]:
+def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     return per_dataset_sources(
         folder, files_like(folder, SIGNATURE, ".csv", ".tsv"), partial(_parse, config.class_attribute)
     )

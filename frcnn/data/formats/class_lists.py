@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import combinations, pairwise
 
-from frcnn.data.class_names import spelling
-from frcnn.data.files import peek, read_lines
-from frcnn.data.folder import Folder, fold, is_within, name, parent, suffix
+from frcnn.data.discovery.files import peek, read_lines
+from frcnn.data.discovery.folder import Folder, fold, is_within, name, parent, suffix
 from frcnn.data.formats.entries import Annotations
+from frcnn.data.labels.class_names import spelling
 from frcnn.data.problems import BadFile, Problem
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 
 NAMES = ("classes.txt", "labels.txt", "_darknet.labels")
 Names = dict[int, str]

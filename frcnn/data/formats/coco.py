@@ -8,24 +8,24 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from frcnn.config.data import Data
-from frcnn.data.files import flag, number, optional_number, peek, read_json
-from frcnn.data.folder import Folder, name, parent, stem
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.files import flag, number, optional_number, peek, read_json
+from frcnn.data.discovery.folder import Folder, name, parent, stem
+from frcnn.data.discovery.pairing import find_images, moved_from
+from frcnn.data.discovery.roles import role
 from frcnn.data.formats.entries import (
     EXPORT_AGAIN,
     Annotations,
-    Entry,
     Files,
     Format,
+    ImageEntry,
     Label,
     Prelabelled,
-    Source,
+    SplitSource,
 )
 from frcnn.data.formats.shapes import rectangle
-from frcnn.data.pairing import find_images, moved_from
 from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Box, ImageId
-from frcnn.data.roles import role
 
 COCO_NAME = re.compile(r"instances_.*|.*\.coco", re.IGNORECASE)
 COCO_CONTENT = re.compile(r'"(images|annotations)"\s*:\s*\[\s*\{|"supercategory"')
@@ -33,7 +33,7 @@ OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panop
 Row = dict[str, Any]
 
 
-def find_sources(folder: Folder, config: Data) -> list[Source]:
+def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     every = folder.files(".json")
     files = [path for path in every if _is_coco(path)]
     # Beside a COCO file, one that is named for a split is that split, so that its damage is reported.
@@ -49,7 +49,7 @@ def find_sources(folder: Folder, config: Data) -> list[Source]:
     for path, own_role in folder.file_roles(files).items():
         short = _short_name(folder, path)
         sources.append(
-            Source(
+            SplitSource(
                 short if short_names[short] == 1 else folder.relative(path),
                 own_role,
                 partial(_read, folder, path, own_role),
@@ -120,7 +120,7 @@ def _read(folder: Folder, path: str, own_role: str | None) -> Annotations:
             x, y = (width, height) if size else (1, 1)
             own = [Label(each.name, _scaled(each.box, x, y), crowd=each.crowd) for each in own]
         moved = moved_from(file_name, file)
-        found.entries.append(Entry(image_id, source, file, size, own, normalised and not size, moved))
+        found.entries.append(ImageEntry(image_id, source, file, size, own, normalised and not size, moved))
     return found
 
 

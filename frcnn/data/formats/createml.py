@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from frcnn.config.data import Data
-from frcnn.data.files import numbers, read_json
-from frcnn.data.folder import Folder
-from frcnn.data.formats.entries import Annotations, Format, Label, Source, files_like, reporting
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.files import numbers, read_json
+from frcnn.data.discovery.folder import Folder
+from frcnn.data.formats.entries import Annotations, Format, Label, SplitSource, files_like, reporting
 from frcnn.data.formats.per_dataset import Listed, per_dataset_sources
 from frcnn.data.formats.shapes import centred, class_text
 
@@ -17,7 +17,7 @@ ANY_FILE = re.compile(
 )
 
 
-def find_sources(folder: Folder, config: Data) -> list[Source]:
+def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     return per_dataset_sources(folder, files_like(folder, ANY_FILE, ".json"), _parse)
 
 

@@ -5,16 +5,25 @@ from collections.abc import Iterator, Sequence
 
 from lxml import etree
 
-from frcnn.config.data import Data
-from frcnn.data.files import MAX_JSON_BYTES, add_children, flag, number, numbers, read_xml, text_of, xml_text
-from frcnn.data.folder import Folder
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.files import (
+    MAX_JSON_BYTES,
+    add_children,
+    flag,
+    number,
+    numbers,
+    read_xml,
+    text_of,
+    xml_text,
+)
+from frcnn.data.discovery.folder import Folder
 from frcnn.data.formats.entries import (
     Annotations,
     Files,
     Format,
     Label,
     Prelabelled,
-    Source,
+    SplitSource,
     files_like,
     reporting,
 )
@@ -26,7 +35,7 @@ SIGNATURE = re.compile(r"<annotations[\s>].*?(<image\s[^>]*name=|<meta>)", re.DO
 NO_BOXES = ("tag", "polyline", "points", "skeleton")
 
 
-def find_sources(folder: Folder, config: Data) -> list[Source]:
+def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     return per_dataset_sources(folder, files_like(folder, SIGNATURE, ".xml"), _parse)
 
 

@@ -9,9 +9,9 @@ from functools import partial
 from json import JSONDecodeError
 from typing import NamedTuple
 
-from frcnn.config.data import Data
-from frcnn.data.files import peek
-from frcnn.data.folder import Folder, parent
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.files import peek
+from frcnn.data.discovery.folder import Folder, parent
 from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Box, ImageId
 
@@ -27,7 +27,7 @@ class Label(NamedTuple):
     shape: str = "box"  # what was drawn; see shapes.py
 
 
-class Entry(NamedTuple):
+class ImageEntry(NamedTuple):
     id: ImageId
     source: str  # the file to name in a message
     image: str | None  # None when no file was found
@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 class Annotations:
     """One split's labels."""
 
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[ImageEntry] = field(default_factory=list)
     categories: dict[str, int] = field(default_factory=dict)  # declared classes in order, with their ids
     problems: list[Problem] = field(default_factory=list)
     class_lists: list[Collection[str]] = field(default_factory=list)  # a list's names are different classes
@@ -61,7 +61,7 @@ class Annotations:
                 self.problems.append(Problem(path, cause, "They were merged."))
 
 
-class Source(NamedTuple):
+class SplitSource(NamedTuple):
     """One split, not yet read."""
 
     name: str
@@ -90,7 +90,9 @@ class Format(NamedTuple):
     name: str  # as data.format gives it
     suffixes: tuple[str, ...]  # of its label files
     signature: re.Pattern[str]  # found near the start of a file that holds labels
-    find_sources: Callable[[Folder, Data], list[Source]]  # none when the folder is not in this format
+    find_sources: Callable[
+        [Folder, DataSection], list[SplitSource]
+    ]  # none when the folder is not in this format
     write: Callable[[Sequence[Prelabelled], Sequence[str]], Files] | None = None  # images and classes
     image_folder: str = "images"  # where the writer expects the images
 
@@ -116,7 +118,7 @@ def reporting(problems: list[Problem], place: str) -> Iterator[None]:
 
 def sources_by_folder(
     folder: Folder, files: Iterable[str], read: Callable[[Sequence[str]], Annotations]
-) -> list[Source]:
+) -> list[SplitSource]:
     """Splits for files that no list divides: one for each role in their folders' names.
 
     Every subfolder is a split too, on request.
@@ -134,12 +136,15 @@ def sources_by_folder(
     by_name["all"] = [path for paths in by_folder.values() for path in paths]
     rest = "all" if len(by_role) == 1 else "other"
     return [
-        *(Source(key or rest, key, partial(read, paths)) for key, paths in by_role.items()),
-        *(Source(key, None, partial(read, paths), on_request=True) for key, paths in sorted(by_name.items())),
+        *(SplitSource(key or rest, key, partial(read, paths)) for key, paths in by_role.items()),
+        *(
+            SplitSource(key, None, partial(read, paths), on_request=True)
+            for key, paths in sorted(by_name.items())
+        ),
     ]
 
 
-def first_that_applies(*ways: list[Source]) -> list[Source]:
+def first_that_applies(*ways: list[SplitSource]) -> list[SplitSource]:
     """Of several ways to divide a dataset, the first is the default. The rest serve on request."""
     deciding = next((way for way in ways if any(not source.on_request for source in way)), [])
     return deciding + [

@@ -9,13 +9,13 @@ from typing import Any
 
 import yaml
 
-from frcnn.config.data import Data
-from frcnn.data.files import flag, number, peek, read_lines
-from frcnn.data.folder import Folder, is_within, name, parent
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.files import flag, number, peek, read_lines
+from frcnn.data.discovery.folder import Folder, is_within, name, parent
 from frcnn.data.formats.class_lists import find_class_lists, read_class_list
-from frcnn.data.formats.entries import Annotations, Format, Label, Source, files_like, reporting
+from frcnn.data.formats.entries import Annotations, Format, Label, SplitSource, files_like, reporting
 from frcnn.data.formats.per_dataset import Listed, per_dataset_sources
-from frcnn.data.images import read_header
+from frcnn.data.images.decoding import read_header
 from frcnn.data.problems import BadFile, Problem
 
 SIGNATURE = re.compile(r'\A(?=.*?file_name"\s*:).*?"(bbox|bboxes|boxes)"\s*:', re.DOTALL)
@@ -23,7 +23,7 @@ BOX_KEYS = ("bbox", "bboxes", "boxes")
 CLASS_KEYS = ("category_name", "category", "categories", "label", "labels", "class", "classes", "category_id")
 
 
-def find_sources(folder: Folder, config: Data) -> list[Source]:
+def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     return per_dataset_sources(folder, files_like(folder, SIGNATURE, ".jsonl"), partial(_parse, folder))
 
 

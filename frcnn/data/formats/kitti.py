@@ -3,13 +3,13 @@
 import re
 from functools import partial
 
-from frcnn.config.data import Data
-from frcnn.data.files import number, read_lines
-from frcnn.data.folder import Folder, stem
-from frcnn.data.formats.entries import Entry, Format, Label, Source
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.files import number, read_lines
+from frcnn.data.discovery.folder import Folder, stem
+from frcnn.data.discovery.pairing import Pairing
+from frcnn.data.formats.entries import Format, ImageEntry, Label, SplitSource
 from frcnn.data.formats.per_image import label_files, per_image_sources, read_files
 from frcnn.data.formats.shapes import DONT_CARE
-from frcnn.data.pairing import Pairing
 from frcnn.data.problems import BadFile
 
 # The class, truncation, occlusion and angle. A class may be a number, or have spaces.
@@ -21,13 +21,13 @@ SIGNATURE = re.compile(
 )
 
 
-def find_sources(folder: Folder, config: Data) -> list[Source]:
+def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     return per_image_sources(
         folder, label_files(folder, ".txt", SIGNATURE), partial(read_files, folder, _entry)
     )
 
 
-def _entry(pairing: Pairing, path: str) -> Entry:
+def _entry(pairing: Pairing, path: str) -> ImageEntry:
     labels = []
     for line_number, line in read_lines(path):
         if not (found := LINE.fullmatch(line)):
@@ -36,7 +36,7 @@ def _entry(pairing: Pairing, path: str) -> Entry:
         x1, y1, x2, y2 = (number(value, f"a corner on line {line_number}") for value in found.groups()[1:])
         shape = DONT_CARE if found[1].lower() == "dontcare" else "box"
         labels.append(Label(found[1], (x1, y1, x2, y2), shape=shape))
-    return Entry(stem(path), path, pairing.image_of(path), None, labels)
+    return ImageEntry(stem(path), path, pairing.image_of(path), None, labels)
 
 
 FORMAT = Format("kitti", (".txt",), SIGNATURE, find_sources)

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from frcnn.config.data import Data
-from frcnn.data.cache import embedded_image
-from frcnn.data.files import flag, number, read_json
-from frcnn.data.folder import Folder, stem
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.cache import embedded_image
+from frcnn.data.discovery.files import flag, number, read_json
+from frcnn.data.discovery.folder import Folder, stem
+from frcnn.data.discovery.pairing import Pairing
 from frcnn.data.formats.class_lists import class_list_file
-from frcnn.data.formats.entries import Entry, Files, Format, Label, Prelabelled, Source
+from frcnn.data.formats.entries import Files, Format, ImageEntry, Label, Prelabelled, SplitSource
 from frcnn.data.formats.per_image import label_files, per_image_sources, read_files
 from frcnn.data.formats.shapes import around, class_text, ellipse, line_or_point
-from frcnn.data.pairing import Pairing
 
 # With sorted keys, the embedded image comes first and hides the shapes.
 SIGNATURE = re.compile(r'"shapes"\s*:\s*\[\s*\{.*?"points"|"imageData"\s*:\s*"[^"]*\Z', re.DOTALL)
@@ -32,13 +32,13 @@ SHAPES = {
 }
 
 
-def find_sources(folder: Folder, config: Data) -> list[Source]:
+def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     return per_image_sources(
         folder, label_files(folder, ".json", ANY_FILE), partial(read_files, folder, _entry)
     )
 
 
-def _entry(pairing: Pairing, path: str) -> Entry | None:
+def _entry(pairing: Pairing, path: str) -> ImageEntry | None:
     document = read_json(path)
     if "shapes" not in document:
         return None
@@ -47,7 +47,7 @@ def _entry(pairing: Pairing, path: str) -> Entry | None:
         image = embedded_image(path, base64.b64decode(document["imageData"]))
     height, width = (round(number(document.get(key) or 0, key)) for key in ("imageHeight", "imageWidth"))
     size = (height, width) if height > 0 and width > 0 else None
-    return Entry(stem(path), path, image, size, [_label(shape) for shape in document["shapes"]])
+    return ImageEntry(stem(path), path, image, size, [_label(shape) for shape in document["shapes"]])
 
 
 def _label(shape: dict[str, Any]) -> Label:

@@ -5,25 +5,25 @@ from functools import partial
 
 from lxml import etree
 
-from frcnn.config.data import Data
-from frcnn.data.files import children, flag, number, optional_number, read_xml, text_of
-from frcnn.data.folder import Folder, stem
-from frcnn.data.formats.entries import Entry, Format, Label, Source
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.files import children, flag, number, optional_number, read_xml, text_of
+from frcnn.data.discovery.folder import Folder, stem
+from frcnn.data.discovery.pairing import Pairing
+from frcnn.data.formats.entries import Format, ImageEntry, Label, SplitSource
 from frcnn.data.formats.per_image import label_files, per_image_sources, read_files
 from frcnn.data.formats.shapes import around, no_box, rectangle
-from frcnn.data.pairing import Pairing
 
 SIGNATURE = re.compile(r"<pt>\s*<[xy]>|<segm>")
 ANY_FILE = re.compile(rf"{SIGNATURE.pattern}|<imagesize>")
 
 
-def find_sources(folder: Folder, config: Data) -> list[Source]:
+def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     return per_image_sources(
         folder, label_files(folder, ".xml", ANY_FILE), partial(read_files, folder, _entry)
     )
 
 
-def _entry(pairing: Pairing, path: str) -> Entry | None:
+def _entry(pairing: Pairing, path: str) -> ImageEntry | None:
     if (root := read_xml(path)).tag != "annotation":
         return None
     image = pairing.image_of(path, text_of(root.find("filename")).replace("\\", "/"))
@@ -33,7 +33,7 @@ def _entry(pairing: Pairing, path: str) -> Entry | None:
     labels = [
         _label(children(each)) for each in root.iter("object") if not flag(text_of(each.find("deleted")))
     ]
-    return Entry(stem(path), path, image, (height, width) if height > 0 and width > 0 else None, labels)
+    return ImageEntry(stem(path), path, image, (height, width) if height > 0 and width > 0 else None, labels)
 
 
 def _label(fields: dict[str, etree._Element]) -> Label:

@@ -11,22 +11,22 @@ from urllib.parse import quote, unquote
 import numpy as np
 from lxml import etree
 
-from frcnn.config.data import Data
-from frcnn.data.files import number, numbers, optional_number, read_json
-from frcnn.data.folder import Folder, fold, name, stem, suffix
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.files import number, numbers, optional_number, read_json
+from frcnn.data.discovery.folder import Folder, fold, name, stem, suffix
 from frcnn.data.formats.entries import (
     Annotations,
     Files,
     Format,
     Label,
     Prelabelled,
-    Source,
+    SplitSource,
     files_like,
     reporting,
 )
 from frcnn.data.formats.per_dataset import Listed, per_dataset_sources
 from frcnn.data.formats.shapes import around, cos_sin, ellipse, no_box
-from frcnn.data.images import IMAGE_SUFFIXES
+from frcnn.data.images.decoding import IMAGE_SUFFIXES
 from frcnn.data.problems import BadFile, Problem
 
 REGION = r'"(from_name|(rectangle|polygon|ellipse|brush)labels|original_width)"\s*:'
@@ -42,7 +42,7 @@ UPLOADED = re.compile(r"/data/upload/(?:\d+/)?([^/]+)")
 Row = dict[str, Any]
 
 
-def find_sources(folder: Folder, config: Data) -> list[Source]:
+def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     files = files_like(folder, ANY_FILE, ".json")
     by_upload_name = defaultdict(list)  # an upload loses its spaces and punctuation
     for image in folder.images if files else ():

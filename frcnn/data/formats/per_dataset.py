@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from frcnn.data.folder import Folder, name, parent, stem
+from frcnn.data.discovery.folder import Folder, name, parent, stem
+from frcnn.data.discovery.pairing import find_images, moved_from
+from frcnn.data.discovery.roles import role
 from frcnn.data.formats.class_lists import declared_names
-from frcnn.data.formats.entries import Annotations, Entry, Label, Source, reporting
-from frcnn.data.pairing import find_images, moved_from
+from frcnn.data.formats.entries import Annotations, ImageEntry, Label, SplitSource, reporting
 from frcnn.data.problems import BadFile, Problem
-from frcnn.data.roles import role
 
 
 class Listed(NamedTuple):
@@ -24,10 +24,10 @@ class Listed(NamedTuple):
 
 
 Parse = Callable[[str, Annotations], Iterable[Listed]]  # adds a file's classes and problems to the second
-Piece = tuple[Annotations, list[Entry]]  # a file, and those of its entries that are in one split
+Piece = tuple[Annotations, list[ImageEntry]]  # a file, and those of its entries that are in one split
 
 
-def per_dataset_sources(folder: Folder, files: Sequence[str], parse: Parse) -> list[Source]:
+def per_dataset_sources(folder: Folder, files: Sequence[str], parse: Parse) -> list[SplitSource]:
     """An image's split is named by its label file, or else by its subset or its folder.
 
     Each file and each folder is a split too, on request.
@@ -37,8 +37,8 @@ def per_dataset_sources(folder: Folder, files: Sequence[str], parse: Parse) -> l
     for path, file_role in folder.file_roles(files).items():
         file_role = folder.role_of(path) if folder.images_for(path) else file_role  # named for its one image
         found = Annotations()
-        roles: dict[str | None, list[Entry]] = defaultdict(list)
-        names: dict[str, list[Entry]] = defaultdict(list)
+        roles: dict[str | None, list[ImageEntry]] = defaultdict(list)
+        names: dict[str, list[ImageEntry]] = defaultdict(list)
         for entry, subset in _entries(folder, path, file_role, parse, found):
             roles[file_role or role(subset) or folder.role_of(entry.image or path)].append(entry)
             places = {folder.relative(parent(each)) for each in (path, entry.image or path)}
@@ -51,9 +51,9 @@ def per_dataset_sources(folder: Folder, files: Sequence[str], parse: Parse) -> l
             by_name[key].append((found, entries))
     rest = "all" if len(by_role) == 1 else "other"
     return [
-        *(Source(key or rest, key, partial(_joined, folder, pieces)) for key, pieces in by_role.items()),
+        *(SplitSource(key or rest, key, partial(_joined, folder, pieces)) for key, pieces in by_role.items()),
         *(
-            Source(key, None, partial(_joined, folder, own), on_request=True)
+            SplitSource(key, None, partial(_joined, folder, own), on_request=True)
             for key, own in sorted(by_name.items())
         ),
     ]
@@ -61,7 +61,7 @@ def per_dataset_sources(folder: Folder, files: Sequence[str], parse: Parse) -> l
 
 def _entries(
     folder: Folder, path: str, own_role: str | None, parse: Parse, found: Annotations
-) -> list[tuple[Entry, str]]:
+) -> list[tuple[ImageEntry, str]]:
     rows: list[Listed] = []
     with reporting(found.problems, path):
         rows = [row._replace(written=row.written.strip().replace("\\", "/")) for row in parse(path, found)]
@@ -81,7 +81,7 @@ def _entries(
         size = (height, width) if height > 0 and width > 0 and not normalised else None
         entries.append(
             (
-                Entry(stem(image or row.written), source, image, size, row.labels, normalised, moved),
+                ImageEntry(stem(image or row.written), source, image, size, row.labels, normalised, moved),
                 row.subset,
             )
         )
@@ -91,7 +91,7 @@ def _entries(
 def _joined(folder: Folder, pieces: Sequence[Piece]) -> Annotations:
     """An image that is listed twice with the same boxes, as by a tool's JSON and its CSV, counts once."""
     joined = Annotations(class_lists=declared_names(folder))
-    versions: dict[str, list[Entry]] = defaultdict(list)
+    versions: dict[str, list[ImageEntry]] = defaultdict(list)
     for found, entries in pieces:
         joined.problems += found.problems
         joined.class_lists += found.class_lists

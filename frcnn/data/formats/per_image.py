@@ -5,22 +5,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from frcnn.data.files import read_lines
-from frcnn.data.folder import Folder, by_stem, fold, name, parent, stem, suffix
+from frcnn.data.discovery.files import read_lines
+from frcnn.data.discovery.folder import Folder, by_stem, fold, name, parent, stem, suffix
+from frcnn.data.discovery.pairing import Pairing, closest
+from frcnn.data.discovery.roles import ROLES, role, roles
 from frcnn.data.formats.class_lists import declared_names
 from frcnn.data.formats.entries import (
     Annotations,
-    Entry,
-    Source,
+    ImageEntry,
+    SplitSource,
     files_like,
     first_that_applies,
     reporting,
     sources_by_folder,
 )
-from frcnn.data.images import IMAGE_SUFFIXES
-from frcnn.data.pairing import Pairing, closest
+from frcnn.data.images.decoding import IMAGE_SUFFIXES
 from frcnn.data.problems import BadFile, Problem
-from frcnn.data.roles import ROLES, role, roles
 
 LIST_FOLDER = re.compile(r"(.*)/imagesets(/main)?$", re.IGNORECASE)
 Read = Callable[[Sequence[str]], Annotations]
@@ -38,7 +38,7 @@ def label_files(folder: Folder, ending: str, pattern: re.Pattern[str]) -> list[s
 
 
 def read_files(
-    folder: Folder, parse: Callable[[Pairing, str], Entry | None], files: Sequence[str]
+    folder: Folder, parse: Callable[[Pairing, str], ImageEntry | None], files: Sequence[str]
 ) -> Annotations:
     """`parse` gives None for a file of another kind."""
     found, pairing = Annotations(class_lists=declared_names(folder)), Pairing(folder, files)
@@ -53,7 +53,7 @@ def read_files(
 
 def per_image_sources(
     folder: Folder, files: Sequence[str], read: Read, with_unlabelled: bool = False
-) -> list[Source]:
+) -> list[SplitSource]:
     """`with_unlabelled` adds the images beside the labelled ones, where no list says which belong."""
     if not files:
         return []
@@ -72,7 +72,7 @@ def per_image_sources(
         used = {entry.image for entry in found.entries if entry.image}
         places = {parent(image) for image in used}
         found.entries += [
-            Entry(stem(image), image, image, None, None)
+            ImageEntry(stem(image), image, image, None, None)
             for image in (folder.images if with_unlabelled else ())
             if parent(image) in places and image not in used and fold(stem(image)) not in known
         ]
@@ -91,7 +91,7 @@ def _names_nothing(path: str, known: dict[str, list[str]]) -> bool:
 
 def _listed_sources(
     folder: Folder, read_own: Read, files: Sequence[str], every_list: Sequence[str]
-) -> list[Source]:
+) -> list[SplitSource]:
     lists_by_home = defaultdict(list)
     for path in every_list:
         lists_by_home[LIST_FOLDER.sub(r"\1", parent(path))].append(path)
@@ -117,7 +117,7 @@ def _listed_sources(
                 aliases.append(f"VOC2007/{key}")
             read = partial(_read_listed, folder, read_own, own, paths, everything)
             sources.append(
-                Source(
+                SplitSource(
                     prefix + key, named.get(key) or role(key), read, tuple(aliases), on_request=key in parts
                 )
             )

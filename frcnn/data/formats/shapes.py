@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from frcnn.data.files import number
+from frcnn.data.discovery.files import number
 from frcnn.data.formats.entries import Annotations, Label
 from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Box

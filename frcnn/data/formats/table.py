@@ -2,8 +2,8 @@
 
 import re
 
-from frcnn.data.files import peek
-from frcnn.data.folder import suffix
+from frcnn.data.discovery.files import peek
+from frcnn.data.discovery.folder import suffix
 from frcnn.data.formats import (
     box_csv,
     coco,

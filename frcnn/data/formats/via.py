@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from frcnn.config.data import Data
-from frcnn.data.files import numbers, optional_number, read_json, read_table
-from frcnn.data.folder import Folder, suffix
-from frcnn.data.formats.entries import Annotations, Format, Label, Source, files_like, reporting
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.files import numbers, optional_number, read_json, read_table
+from frcnn.data.discovery.folder import Folder, suffix
+from frcnn.data.formats.entries import Annotations, Format, Label, SplitSource, files_like, reporting
 from frcnn.data.formats.per_dataset import Listed, per_dataset_sources
 from frcnn.data.formats.shapes import around, ellipse, line_or_point
 from frcnn.data.problems import BadFile
@@ -22,7 +22,7 @@ CLASS_ATTRIBUTE = re.compile(r"(object|region)?[ _-]?(class|label|categor)[a-z]*
 Region = dict[str, Any]
 
 
-def find_sources(folder: Folder, config: Data) -> list[Source]:
+def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     files = files_like(folder, SIGNATURE, ".json", ".csv")
     return per_dataset_sources(folder, files, partial(_parse, config.class_attribute))
 

@@ -6,8 +6,8 @@ from functools import partial
 
 from lxml import etree
 
-from frcnn.config.data import Data
-from frcnn.data.files import (
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.files import (
     add_children,
     children,
     flag,
@@ -18,19 +18,19 @@ from frcnn.data.files import (
     text_of,
     xml_text,
 )
-from frcnn.data.folder import Folder, name, parent, stem
+from frcnn.data.discovery.folder import Folder, name, parent, stem
+from frcnn.data.discovery.pairing import Pairing
 from frcnn.data.formats.class_lists import class_list_file
-from frcnn.data.formats.entries import Entry, Files, Format, Label, Prelabelled, Source
+from frcnn.data.formats.entries import Files, Format, ImageEntry, Label, Prelabelled, SplitSource
 from frcnn.data.formats.per_image import per_image_sources, read_files
 from frcnn.data.formats.shapes import rectangle
-from frcnn.data.pairing import Pairing
 from frcnn.data.problems import BadFile
 from frcnn.data.records import Box
 
 ANNOTATION_TAG = re.compile(r"<annotation[\s>/]")
 
 
-def find_sources(folder: Folder, config: Data) -> list[Source]:
+def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     read = partial(read_files, folder, _entry)
     return per_image_sources(folder, _annotation_files(folder), read, with_unlabelled=True)
 
@@ -47,7 +47,7 @@ def _annotation_files(folder: Folder) -> list[str]:
     return [path for path in files if parent(path) in places]
 
 
-def _entry(pairing: Pairing, path: str) -> Entry | None:
+def _entry(pairing: Pairing, path: str) -> ImageEntry | None:
     if etree.QName(root := read_xml(path)).localname != "annotation":
         return None
     fields = children(root)
@@ -57,12 +57,12 @@ def _entry(pairing: Pairing, path: str) -> Entry | None:
     objects = [_label(element) for element in root.iterdescendants("{*}object", "{*}Object", "{*}OBJECT")]
     corners = [value for label, _ in objects for value in label.box]
     if corners and max(corners) <= 1 and not all(value.is_integer() for value in corners):
-        return Entry(stem(path), path, image, None, [label for label, _ in objects], normalised=True)
+        return ImageEntry(stem(path), path, image, None, [label for label, _ in objects], normalised=True)
     labels = [
         rectangle(label.name, _continuous(label.box), degrees)._replace(difficult=label.difficult)
         for label, degrees in objects
     ]
-    return Entry(stem(path), path, image, (height, width) if height > 0 and width > 0 else None, labels)
+    return ImageEntry(stem(path), path, image, (height, width) if height > 0 and width > 0 else None, labels)
 
 
 def _label(element: etree._Element) -> tuple[Label, float]:

@@ -10,33 +10,33 @@ from typing import Any
 
 import yaml
 
-from frcnn.config.data import Data
-from frcnn.data.files import peek, read_lines
-from frcnn.data.folder import Folder, fold, is_within, name, parent, stem
+from frcnn.config.data import DataSection
+from frcnn.data.discovery.files import peek, read_lines
+from frcnn.data.discovery.folder import Folder, fold, is_within, name, parent, stem
+from frcnn.data.discovery.pairing import Pairing, closest, find_images, moved_from
+from frcnn.data.discovery.roles import ROLES, role, roles
 from frcnn.data.formats.class_lists import class_list_file, is_class_list, names_by_folder
 from frcnn.data.formats.entries import (
     Annotations,
-    Entry,
     Files,
     Format,
+    ImageEntry,
     Label,
     Prelabelled,
-    Source,
+    SplitSource,
     first_that_applies,
     sources_by_folder,
 )
 from frcnn.data.formats.yolo_lines import box_readers, polygon_box, read_label_lines
 from frcnn.data.formats.yolo_yaml import as_written, homes_of, locate, read_yaml, yaml_names
-from frcnn.data.pairing import Pairing, closest, find_images, moved_from
 from frcnn.data.problems import BadFile, Problem
-from frcnn.data.roles import ROLES, role, roles
 
 LABEL_LINE = re.compile(r"^[^\w\n]*\d[\d.]*([ \t,;]+[-+\d.eE]+){4}", re.MULTILINE)
 IMAGE_LINE = re.compile(r"\A\W*\S.*\.(jpe?g|png|bmp|webp|avif|tiff?)[ \t]*$", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Layout:
+class YoloLayout:
     folder: Folder
     yaml_file: str  # empty when there is none
     yaml: dict[str, Any]
@@ -46,14 +46,17 @@ class Layout:
     notes: list[Problem]
 
 
-def find_sources(folder: Folder, config: Data) -> list[Source]:
+def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     texts = [path for path in folder.files(".txt") if not is_class_list(path)]
     named = [path for path in texts if folder.images_for(path)]
     path, content = read_yaml(folder)
     if not path and not any(LABEL_LINE.search(peek(text)) for text in named):
         return []
 
-    layout, pairing = Layout(folder, path, content, texts, defaultdict(list), {}, []), Pairing(folder, named)
+    layout, pairing = (
+        YoloLayout(folder, path, content, texts, defaultdict(list), {}, []),
+        Pairing(folder, named),
+    )
     for text in named:
         try:
             if image := pairing.image_of(text):
@@ -64,7 +67,7 @@ def find_sources(folder: Folder, config: Data) -> list[Source]:
     lists = [text for text in texts if not folder.images_for(text) and IMAGE_LINE.search(peek(text))]
     list_roles = roles(map(stem, lists))
     listed = [
-        Source(stem(text), own, partial(_read_places, layout, text, {text: text}), (text,), not own)
+        SplitSource(stem(text), own, partial(_read_places, layout, text, {text: text}), (text,), not own)
         for text in lists
         for own in [list_roles[stem(text)]]
     ]
@@ -77,7 +80,7 @@ def find_sources(folder: Folder, config: Data) -> list[Source]:
     return first_that_applies(_yaml_sources(layout), listed, by_folder)
 
 
-def _yaml_sources(layout: Layout) -> list[Source]:
+def _yaml_sources(layout: YoloLayout) -> list[SplitSource]:
     written = {
         key: [str(entry) for entry in (value if isinstance(value, list) else [value])]
         for key, value in layout.yaml.items()
@@ -101,7 +104,7 @@ def _yaml_sources(layout: Layout) -> list[Source]:
             layout.notes.append(Problem(path, cause, "The dataset was read without that split."))
         else:
             read = partial(_read_places, layout, path, {entry: places[entry] for entry in entries})
-            sources.append(Source(own, own, read, (key,)))
+            sources.append(SplitSource(own, own, read, (key,)))
     return sources
 
 
@@ -111,7 +114,7 @@ def _is_template(entry: str, own_role: str) -> bool:
     return [role(part) for part in parts if fold(part) != "images"] == [own_role] and "." not in parts[-1]
 
 
-def _read_places(layout: Layout, path: str, places: dict[str, str | None]) -> Annotations:
+def _read_places(layout: YoloLayout, path: str, places: dict[str, str | None]) -> Annotations:
     """`places` has the folders and list files that the file `path` names, with where they were found."""
     images: dict[str, str] = {}
     problems = []
@@ -133,7 +136,7 @@ def _read_places(layout: Layout, path: str, places: dict[str, str | None]) -> An
     return found
 
 
-def _listed_images(layout: Layout, path: str, problems: list[Problem]) -> dict[str, str]:
+def _listed_images(layout: YoloLayout, path: str, problems: list[Problem]) -> dict[str, str]:
     """Each image, with the folder that the list gives for it where it was found in another."""
     homes = [
         parent(path),
@@ -163,7 +166,7 @@ def _listed_images(layout: Layout, path: str, problems: list[Problem]) -> dict[s
     return images
 
 
-def _read_images(layout: Layout, images: Sequence[str]) -> Annotations:
+def _read_images(layout: YoloLayout, images: Sequence[str]) -> Annotations:
     found = Annotations(problems=list(layout.notes))
     labels: dict[str, list[Label]] = {}  # by file
     lines = []
@@ -179,7 +182,7 @@ def _read_images(layout: Layout, images: Sequence[str]) -> Annotations:
                     if other != file and LABEL_LINE.search(peek(other))
                 ]
             own = labels.setdefault(file, []) if file else None
-            found.entries.append(Entry(stem(image), source, image, None, own, normalised=True))
+            found.entries.append(ImageEntry(stem(image), source, image, None, own, normalised=True))
         except BadFile as error:
             found.problems.append(error.at(source))
 
@@ -209,7 +212,9 @@ def _read_images(layout: Layout, images: Sequence[str]) -> Annotations:
     return found
 
 
-def _add_leftovers(layout: Layout, images: Sequence[str], used: dict[str, Any], found: Annotations) -> None:
+def _add_leftovers(
+    layout: YoloLayout, images: Sequence[str], used: dict[str, Any], found: Annotations
+) -> None:
     """Label files in this split's folders that have lost their image."""
     places = set(map(parent, used)) | set(map(_labels_folder, set(map(parent, images))))
     paired = {file for files in layout.label_files.values() for file in files}
@@ -218,7 +223,7 @@ def _add_leftovers(layout: Layout, images: Sequence[str], used: dict[str, Any], 
         if parent(file) not in places or file in used or file in paired:
             continue
         if LABEL_LINE.search(start := peek(file)):
-            found.entries.append(Entry(stem(file), file, None, None, [], normalised=True))
+            found.entries.append(ImageEntry(stem(file), file, None, None, [], normalised=True))
         elif not start.strip():
             found.problems.append(Problem(file, "is empty, and no image matches it", "Ignored."))
 
@@ -228,7 +233,7 @@ def _labels_folder(image_folder: str) -> str:
     return f"{before}/labels/{after}".rstrip("/") if found else image_folder
 
 
-def _label_file(layout: Layout, image: str) -> str | None:
+def _label_file(layout: YoloLayout, image: str) -> str | None:
     for place in (_labels_folder(parent(image)), parent(image)):
         for own in (stem(image), name(image)):
             if layout.folder.has(customary := f"{place}/{own}.txt") and not is_class_list(customary):

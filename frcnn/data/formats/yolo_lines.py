@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from frcnn.data.files import number, read_lines
+from frcnn.data.discovery.files import number, read_lines
 from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Box
 

@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 
 from frcnn.config.loading import describe_yaml_error
-from frcnn.data.files import peek, read_text
-from frcnn.data.folder import Folder, fold, is_within, parent, stem
+from frcnn.data.discovery.files import peek, read_text
+from frcnn.data.discovery.folder import Folder, fold, is_within, parent, stem
 from frcnn.data.problems import BadFile, Problem
-from frcnn.errors import UserError
+from frcnn.utils.errors import UserError
 
 NAMES_KEY = re.compile(r"""(^|[{,])\W*names["']?\s*:""", re.MULTILINE)
 ROBOFLOW_PATH = re.compile(r"\.\./(train|valid|test)/images/?")  # which means the folder beside the YAML file

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from frcnn.atomic import write_atomically
-from frcnn.data.history import History
-from frcnn.data.signatures import sign
+from frcnn.data.splits.history import History
+from frcnn.data.splits.signatures import sign
 from frcnn.training.callbacks.events import Event
 from frcnn.training.job import Job
+from frcnn.utils.atomic import write_atomically
 from frcnn.weights.file import save_weights
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal, get_args
 
-from frcnn.errors import UserError, did_you_mean
 from frcnn.training.callbacks.events import Event
+from frcnn.utils.errors import UserError, did_you_mean
 
 Hook = Literal["on_step", "on_validation", "on_end"]
 HOOKS: tuple[str, ...] = get_args(Hook)

@@ -11,13 +11,13 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from frcnn.atomic import write_atomically
-from frcnn.data.batch_sampler import training_batches
+from frcnn.data.loader.batch_sampler import training_batches
 from frcnn.training.callbacks.events import Event
 from frcnn.training.faults import Diverged
 from frcnn.training.job import Job
 from frcnn.training.metrics import LR
 from frcnn.training.trainer import SKIPPED, TOTAL
+from frcnn.utils.atomic import write_atomically
 
 log = logging.getLogger(__name__)
 MAX_FAILED, WITHIN_STEPS = 8, 40

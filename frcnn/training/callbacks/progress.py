@@ -2,10 +2,10 @@
 
 import logging
 
-from frcnn.progress import Progress
-from frcnn.reports.tables import metrics_table
+from frcnn.evaluation.summary import metrics_table
 from frcnn.training.callbacks.events import Event
 from frcnn.training.metrics import LR, SPEED, headline_scores
+from frcnn.utils.progress import Progress
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,11 @@ from typing import Any
 
 from torch import Tensor
 
-from frcnn.analysis.errors import class_thresholds, judge_split, overall_threshold
-from frcnn.analysis.funnel import Followed
-from frcnn.atomic import write_atomically
 from frcnn.config import dump_config
-from frcnn.progress import Progress
-from frcnn.reports.batch_picture import draw_batch
-from frcnn.tensors import Batch
+from frcnn.explain.errors import class_thresholds, judge_split, overall_threshold
+from frcnn.explain.funnel import Followed
+from frcnn.structures.batch import Batch
+from frcnn.training.batch_picture import draw_batch
 from frcnn.training.callbacks.best import BestWeights
 from frcnn.training.callbacks.checkpointer import Checkpointer
 from frcnn.training.callbacks.dispatch import dispatch
@@ -25,6 +23,8 @@ from frcnn.training.callbacks.tensorboard import TensorBoard
 from frcnn.training.job import Job
 from frcnn.training.metrics import fetch_metrics, mean_metrics
 from frcnn.training.validation import validation_event
+from frcnn.utils.atomic import write_atomically
+from frcnn.utils.progress import Progress
 
 DRAWN_BATCHES = 3
 

@@ -17,9 +17,9 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from frcnn.config import Config
 from frcnn.config.loading import flatten
-from frcnn.text import printable
 from frcnn.training.callbacks.events import Event
 from frcnn.training.metrics import headline_scores
+from frcnn.utils.text import printable
 
 
 class TensorBoard:

@@ -1,0 +1,1 @@
+"""Reading image files and arrays as upright 8-bit RGB pixels."""

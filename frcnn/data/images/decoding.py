@@ -1,0 +1,188 @@
+"""Image files: their size and state without decoding where that can be avoided, and their pixels."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageFile
+
+from frcnn.data.discovery.files import read_bytes
+from frcnn.data.images import tiff
+from frcnn.data.images.orientation import ORIENTATIONS, upright_boxes, upright_pixels
+from frcnn.data.images.pixels import PixelRange, to_rgb
+from frcnn.data.problems import BadFile
+from frcnn.data.records import Box, Record
+from frcnn.utils.errors import UserError
+
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".avif"}
+    | {".tif", ".tiff", ".gif", ".ppm", ".pgm", ".jp2"}
+)
+VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts"})
+MAX_PIXELS = 500_000_000
+MAX_IMAGE_BYTES = 2 << 30
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse real aerial images
+
+FROM_BGR = {3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGRA2RGBA}
+JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
+REPLACE = "Replace the image, or remove it and its labels."
+CUT_UP = "Cut the image into smaller ones."
+OVER_THE_LIMIT = f"is over the limit of {MAX_PIXELS // 10**6} megapixels"
+
+
+class Header(NamedTuple):
+    height: int  # as a viewer shows it, after EXIF rotation
+    width: int
+    orientation: int = 1
+    bit_depth: int = 8
+    unused_bands: int = 0
+    missing: Box | None = None  # what a JPEG without its end lacks; all zeros if that is only the end marker
+
+
+def read_header(path: str) -> Header:
+    """Also finds files that were cut short or damaged. A whole JPEG or PNG is not decoded for that."""
+    with _as_bad_file():
+        with Path(path).open("rb") as file:
+            start = file.read(32)
+        if start.startswith(tiff.SIGNATURES) and (layout := tiff.read_layout(path)):
+            _check_size(layout.height, layout.width)
+            depth = 8 * _decode(path).itemsize
+            stored = Header(layout.height, layout.width, layout.orientation, depth, layout.unused_bands)
+        else:
+            with Image.open(path) as image:
+                _check_size(image.height, image.width)
+                stored = Header(image.height, image.width, _orientation(image))
+                if start.startswith(JPEG_START):
+                    stored = stored._replace(missing=_missing_part(path, image))
+                elif image.format == "PNG" and _verifies(image):
+                    stored = stored._replace(bit_depth=max(8, start[24]))  # in the IHDR chunk
+                else:
+                    stored = stored._replace(bit_depth=8 * _decode(path).itemsize)
+    if stored.missing:
+        (box,) = upright_boxes(np.array([stored.missing]), *stored[:3]).tolist()
+        stored = stored._replace(missing=tuple(box))
+    return stored._replace(height=stored.width, width=stored.height) if stored.orientation >= 5 else stored
+
+
+def read_values(path: str, orientation: int) -> np.ndarray:
+    """Grey, RGB or RGBA in the file's own type, turned by the EXIF code `orientation`."""
+    with _as_bad_file():
+        return upright_pixels(_decode(path), orientation)
+
+
+def read_image(path: str, orientation: int, pixel_range: PixelRange | None = None) -> np.ndarray:
+    """`[H, W, 3]` uint8 RGB, turned by the EXIF code `orientation`."""
+    with _as_bad_file():
+        return to_rgb(read_values(path, orientation), pixel_range)
+
+
+def stated_pixels(path: Path) -> int:
+    """From the first bytes alone. Where Pillow cannot read those, the file's size stands in."""
+    try:
+        with _as_bad_file(), Image.open(path) as image:
+            return image.width * image.height
+    except BadFile:
+        return path.stat().st_size if path.is_file() else 0
+
+
+def record_pixels(record: Record) -> np.ndarray:
+    """The record's image, `[H, W, 3]` uint8 RGB."""
+    if record.source is not None:
+        return record.source.pixels()
+    if record.path is None:
+        raise UserError(f"The image of '{record.id}' is missing. Put it under data.root.")
+    try:
+        pixels = read_image(record.path, record.orientation, record.pixel_range)
+    except BadFile as error:
+        raise UserError(f"{record.path}: {error}") from error
+    if pixels.shape[:2] != (record.height, record.width):
+        raise UserError(f"{record.path} is no longer {record.width}×{record.height}. Restore the file.")
+    return pixels
+
+
+@contextmanager
+def _as_bad_file() -> Iterator[None]:
+    try:
+        yield
+    except Image.DecompressionBombError as error:
+        raise BadFile(OVER_THE_LIMIT, CUT_UP) from error
+    except (MemoryError, OSError, SyntaxError, ValueError, RuntimeError, cv2.error) as error:
+        if isinstance(error, MemoryError) or getattr(error, "code", None) == cv2.Error.StsNoMem:
+            raise BadFile("is too large for this machine's free memory", CUT_UP) from error
+        reason = getattr(error, "strerror", None) or "damaged, cut short or not an image"
+        raise BadFile(f"unreadable image ({reason})", REPLACE) from error
+
+
+def _check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise BadFile(OVER_THE_LIMIT, CUT_UP)
+
+
+def _decode(path: str) -> np.ndarray:
+    data = read_bytes(path, MAX_IMAGE_BYTES)
+    if data.startswith(tiff.SIGNATURES) and (layout := tiff.read_layout(path)):
+        return tiff.decode(data, layout)
+    if data.startswith(JPEG_START) and not data.endswith(JPEG_END):
+        return _decode_with_pillow(data + JPEG_END)  # OpenCV would print a warning
+    if data[4:8] == b"ftyp":  # AVIF, which only some builds of OpenCV read
+        return _decode_with_pillow(data)
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED) if data else None
+    if pixels is None:
+        raise ValueError("OpenCV cannot decode it")
+    if pixels.ndim == 2 or pixels.shape[2] not in FROM_BGR:
+        return pixels
+    if pixels.dtype == np.uint8:
+        return cv2.cvtColor(pixels, FROM_BGR[pixels.shape[2]], pixels)  # in place, to spare a copy
+    return pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
+
+
+def _decode_with_pillow(data: bytes) -> np.ndarray:
+    with Image.open(io.BytesIO(data)) as image:
+        return np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+
+
+def _orientation(image: Image.Image) -> int:
+    if "exif" not in image.info:  # so too for TIFF, which Pillow and OpenCV turn upright by themselves
+        return 1
+    code = image.getexif().get(ExifTags.Base.Orientation)
+    return code if code in ORIENTATIONS else 1
+
+
+def _verifies(image: ImageFile.ImageFile) -> bool:
+    try:
+        image.verify()
+    except (OSError, SyntaxError):
+        return False
+    return True
+
+
+def _missing_part(path: str, jpeg: ImageFile.ImageFile) -> Box | None:
+    """The pixels that depend on what would follow the file's last byte, or that are filled with grey."""
+    assert jpeg.fp is not None
+    scan_start = jpeg.fp.tell()
+    jpeg.fp.seek(-2, 2)
+    if jpeg.fp.read() == JPEG_END:
+        return None
+    data = read_bytes(path, MAX_IMAGE_BYTES)
+    if JPEG_END in data[scan_start:]:  # phones append a clip, or more pictures
+        try:
+            jpeg.load()
+            return None
+        except OSError:
+            pass
+    if data.endswith(bytes(16)):  # space that a download reserved and never filled
+        data = data.rstrip(b"\0")
+    data = data.removesuffix(b"\xff")
+    ended, continued = (
+        _decode_with_pillow(data + more + JPEG_END) for more in (b"", bytes(range(254, 0, -1)))
+    )
+    missing, grey = (ended != continued).any(2), (ended == 128).all(2)
+    if missing.any() and jpeg.info.get("progressive"):  # each scan adds detail to the whole image
+        return 0, 0, jpeg.width, jpeg.height
+    missing |= np.logical_and.accumulate(grey.ravel()[::-1])[::-1].reshape(grey.shape)
+    x, y, width, height = cv2.boundingRect(missing.view(np.uint8))
+    return (x, y, jpeg.width, jpeg.height) if width and height else (0, 0, 0, 0)

@@ -1,0 +1,1 @@
+"""Making padded batches from records: sampling, augmentation, tiles and worker processes."""

@@ -1,0 +1,160 @@
+"""Turning batch specs into padded tensors, in worker processes."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import traceback
+from collections.abc import Callable, Generator, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from frcnn.config.data import DataSection
+from frcnn.data.images.decoding import record_pixels
+from frcnn.data.loader.batch_sampler import BatchSpec, Draw
+from frcnn.data.loader.transforms import sample_boxes, sample_pixels
+from frcnn.data.records import Record
+from frcnn.data.sample_records import SampleSource, transformed
+from frcnn.data.samples import Sample, Transform
+from frcnn.structures.batch import Batch, GroundTruth
+from frcnn.utils.errors import UserError
+
+MOST_WORKERS = 8
+
+
+def load_batches(
+    specs: Iterable[BatchSpec],
+    config: DataSection,
+    device: torch.device,
+    transform: Transform | None = None,
+    num_classes: int = 0,
+) -> Generator[Batch, None, None]:
+    """One batch on `device` for each spec, in order. Workers hold no index: a spec brings its records."""
+    specs = iter(specs)
+    if (first := next(specs, None)) is None:
+        return
+    source = first.samples[0].record.source
+    own = source.samples if isinstance(source, SampleSource) else None
+    workers = loader_workers(config, device)
+    if config.workers is None and (own is not None or transform) and _start_method() != "fork":
+        workers = 0  # a notebook's own functions and classes cannot be sent to a new process
+    loader = DataLoader(
+        _BatchDataset(config.difficult == "train", own, transform, num_classes),
+        sampler=chain([first], specs),
+        batch_size=None,
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+        worker_init_fn=_start_worker,
+        generator=torch.Generator(),  # leaves the global generator alone
+    )
+    # The workers stop when their iterator is freed. They ignore the SIGTERM that would end them at exit.
+    batches = iter(loader)
+    try:
+        for batch in batches:
+            if isinstance(batch, UserError):
+                raise batch
+            yield batch.to(device)
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)  # which would keep the iterator alive
+        raise
+    finally:
+        del batches
+
+
+def make_batch(
+    spec: BatchSpec,
+    with_difficult: bool,
+    read: Callable[[Record], np.ndarray] = record_pixels,
+    device: torch.device | None = None,
+) -> Batch:
+    """With `device`, the images of inference go there as they are, and are resized there."""
+    dtype = torch.float32 if spec.samples[0].exact else torch.uint8
+    images = torch.zeros(len(spec.samples), *spec.canvas, 3, dtype=dtype, device=device)
+    for image, sample in zip(images, spec.samples, strict=True):
+        for piece in sample.pieces:
+            (top, left), (height, width) = piece.corner, piece.size
+            image[top : top + height, left : left + width] = sample_pixels(piece, read(piece.record), device)
+    boxes, labels, ignored = zip(
+        *(sample_boxes(sample, with_difficult) for sample in spec.samples), strict=True
+    )
+    valid = [np.ones(len(image_labels), bool) for image_labels in labels]
+    return Batch(
+        images,
+        sizes=torch.tensor([sample.extent for sample in spec.samples]),
+        seeds=torch.tensor([sample.seed for sample in spec.samples]),
+        gt=GroundTruth(_pad(boxes, 1), _pad(labels, 1), _pad(valid, 1), _pad(ignored, 0)),
+    )
+
+
+def _pad(arrays: Sequence[np.ndarray], at_least: int) -> Tensor:
+    length = max(at_least, *map(len, arrays))
+    padded = np.zeros((len(arrays), length, *arrays[0].shape[1:]), arrays[0].dtype)
+    for row, array in zip(padded, arrays, strict=True):
+        row[: len(array)] = array
+    return torch.from_numpy(padded)
+
+
+@dataclass
+class _BatchDataset(Dataset[Batch | UserError]):
+    with_difficult: bool
+    samples: Sequence[Sample] | None  # a caller's own, which the records then stand for
+    transform: Transform | None
+    num_classes: int
+
+    def __getitem__(self, spec: BatchSpec) -> Batch | UserError:
+        try:
+            if spec.draws and (self.transform or self.samples is not None):
+                redrawn = BatchSpec.of([self._redrawn(draw) for draw in spec.draws])
+                height, width = map(max, spec.canvas, redrawn.canvas)
+                return make_batch(redrawn._replace(canvas=(height, width)), self.with_difficult)
+            return make_batch(spec, self.with_difficult, self._read)
+        except UserError as error:
+            return error  # raised in a worker, it would arrive wrapped in a traceback
+
+    def _redrawn(self, draw: Draw) -> Draw:
+        """A caller's code may give other boxes and sizes at each call."""
+        records = []
+        for piece, record in enumerate(draw.records):
+            seeds = [*draw.seeds, piece]
+            if source := self._source(record):
+                record = source.record([*seeds, 1])
+            if self.transform:
+                settings = self.with_difficult, self.num_classes, draw.config
+                record = transformed(record, self.transform, [*seeds, 2], *settings)
+            records.append(record)
+        return draw._replace(records=records)
+
+    def _source(self, record: Record) -> SampleSource | None:
+        if isinstance(record.source, SampleSource) and self.samples is not None:
+            return replace(record.source, samples=self.samples)
+        return None
+
+    def _read(self, record: Record) -> np.ndarray:
+        source = self._source(record)
+        return source.pixels() if source else record_pixels(record)
+
+
+def _start_method() -> str:
+    return multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+
+
+def loader_workers(config: DataSection, device: torch.device) -> int:
+    if config.workers is not None:
+        return config.workers
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    share = cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return min(MOST_WORKERS, max(1, share - 1)) if device.type == "cuda" else 1
+
+
+def _start_worker(worker: int) -> None:
+    # A terminal or a scheduler signals the whole process group. The parent still needs this step's images.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    cv2.setNumThreads(0)
+    gc.freeze()  # a collection would write to, and so copy, every object inherited from the parent

@@ -1,0 +1,24 @@
+"""A split's objects at the size that the network sees them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from frcnn.anchors.recall import BoxSet
+from frcnn.config import Config
+from frcnn.data.loader.tiles import centred_in
+from frcnn.data.loader.transforms import inference_samples
+from frcnn.data.records import Record
+
+
+def training_box_set(records: Sequence[Record], config: Config) -> BoxSet:
+    """The objects that training learns. Its `images` are positions among the records' `inference_samples`."""
+    boxes, labels, samples = [], [], inference_samples(records, config.input)
+    for sample in samples:
+        whole, own, _ = sample.record.training_boxes(config.data.difficult == "train")
+        inside = centred_in(whole, sample.core)
+        boxes.append(sample.from_image(whole[inside]).clip(0, sample.size[::-1] * 2))
+        labels.append(own[inside])
+    images = np.repeat(np.arange(len(samples)), [len(own) for own in labels])
+    sizes = np.array([sample.size[::-1] for sample in samples])
+    return BoxSet(np.concatenate(boxes), sizes[images], np.concatenate(labels), images)

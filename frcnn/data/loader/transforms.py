@@ -1,0 +1,197 @@
+"""How one image is shown to the network: which window of it, at what size, with which flips and colours.
+
+A sample is decided from the record alone, so a batch's shape is known before any image is decoded.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchvision.transforms.v2 import functional as transforms
+
+from frcnn.config.input import Augment, Input
+from frcnn.data.loader.tiles import EVERYWHERE, Region, Window, tiles
+from frcnn.data.records import Record, TrainingBoxes
+
+Size = tuple[int, int]  # height, width
+MIN_VISIBLE = 0.3  # an object that a crop leaves less of becomes an ignored region
+NEAR_AN_OBJECT = 0.5  # the share of training tiles that are placed on an object
+MAX_EXACT_PIXELS = 50_000_000  # a larger window is not widened to float32
+MAX_GPU_SHRINK = 16  # CUDA's antialiasing keeps a whole filter in shared memory
+
+
+class TransformedSample(NamedTuple):
+    record: Record
+    window: Window
+    size: Size  # that the window is resized to
+    antialias: bool = True
+    exact: bool = False  # resize without rounding to 8 bits, as other runtimes can do too
+    core: Region = EVERYWHERE  # objects that are centred here are this sample's to find
+    flip: bool = False
+    vertical_flip: bool = False
+    colors: tuple[float, ...] | None = None  # brightness, contrast and saturation
+    seed: int = 0
+    corner: Size = (0, 0)  # top and left, in a mosaic
+    others: tuple["TransformedSample", ...] = ()  # the rest of its mosaic
+
+    @property
+    def pieces(self) -> tuple["TransformedSample", ...]:
+        return self, *self.others
+
+    @property
+    def extent(self) -> Size:
+        """The size of the whole mosaic."""
+        height, width = (max(each.corner[axis] + each.size[axis] for each in self.pieces) for axis in (0, 1))
+        return height, width
+
+    def from_image(self, boxes: np.ndarray) -> np.ndarray:
+        """From the image's pixels to the sample's, before any flip."""
+        return (boxes - self.window[:2] * 2) * self._scale()
+
+    def to_image(self, boxes: np.ndarray) -> np.ndarray:
+        return (boxes / self._scale() + self.window[:2] * 2).clip(self.window[:2] * 2, self.window[2:] * 2)
+
+    def _scale(self) -> np.ndarray:
+        x1, y1, x2, y2 = self.window
+        return np.array([self.size[1] / (x2 - x1), self.size[0] / (y2 - y1)] * 2)
+
+
+def input_size(height: int, width: int, config: Input, factor: float = 1.0) -> Size:
+    """Of an image, or of one of its tiles."""
+    wanted: float
+    if config.tile is not None:
+        wanted, given = config.zoom_in_thousandths, 1000
+    elif config.longest / max(height, width) < config.short_side / min(height, width):
+        wanted, given = config.longest, max(height, width)
+    else:
+        wanted, given = config.short_side, min(height, width)
+    if config.resize == "torchvision":
+        new_height, new_width = (int(side * (factor * (wanted / given))) for side in (height, width))
+    else:  # multiplying first keeps a tie exact, as it is in an exported graph
+        new_height, new_width = (round(side * wanted * factor / given) for side in (height, width))
+    return max(1, new_height), max(1, new_width)
+
+
+def inference_samples(records: Iterable[Record], config: Input) -> list[TransformedSample]:
+    """The samples of inference: one for each image, or for each of its tiles."""
+    samples = []
+    for record in records:
+        for window, core in tiles(record.height, record.width, config):
+            size = input_size(window[3] - window[1], window[2] - window[0], config)
+            samples.append(
+                TransformedSample(record, window, size, config.resize == "antialias", exact=True, core=core)
+            )
+    return samples
+
+
+def random_mosaic(
+    records: Sequence[Record], config: Input, augment: Augment, factor: float, rng: np.random.Generator
+) -> TransformedSample:
+    """Crops of four images that meet at a random point, within the size that the first alone would have."""
+    sides = np.minimum((records[0].height, records[0].width), config.tile or np.inf).astype(int).tolist()
+    size = np.array(input_size(sides[0], sides[1], config, factor)).clip(min=2)
+    centre = (size * rng.uniform(0.25, 0.75, 2)).astype(int).clip(min=1)
+    pieces = []
+    for record, after in zip(records, ((0, 0), (0, 1), (1, 0), (1, 1)), strict=True):
+        piece = random_sample(record, config, augment, factor, rng, np.where(after, size - centre, centre))
+        top, left = np.where(after, centre, centre - piece.size).tolist()
+        pieces.append(piece._replace(corner=(top, left)))
+    return pieces[0]._replace(others=tuple(pieces[1:]))
+
+
+def random_sample(
+    record: Record,
+    config: Input,
+    augment: Augment,
+    factor: float,
+    rng: np.random.Generator,
+    room: np.ndarray | None = None,
+) -> TransformedSample:
+    """A zoom above 1 shows less of the image at the usual size. One below 1 shows it smaller.
+
+    With `room`, a height and a width, the image is cropped to fit there.
+    """
+    zoom = rng.uniform(*augment.scale_jitter) if augment.scale_jitter else 1.0
+    whole = np.array([record.width, record.height])
+    usual = whole.clip(max=config.tile) if config.tile else whole
+    full_size = np.array(input_size(int(usual[1]), int(usual[0]), config, factor))
+    shown = 1 if room is None else (room / full_size)[::-1]  # of the usual size
+    sides = (usual * shown / zoom).round().clip(1, whole).astype(int)
+    height, width = (
+        (full_size * (sides * zoom / usual).clip(max=shown)[::-1]).round().clip(1).astype(int).tolist()
+    )
+    left, top = (
+        _tile_corner(record, sides, rng) if config.tile else rng.integers((whole - sides + 1)[::-1])[::-1]
+    ).tolist()
+    jitter = augment.color_jitter
+    return TransformedSample(
+        record,
+        (left, top, left + int(sides[0]), top + int(sides[1])),
+        (height, width),
+        config.resize == "antialias",
+        flip=bool(rng.random() < augment.flip),
+        vertical_flip=bool(rng.random() < augment.vertical_flip),
+        colors=tuple(rng.uniform(1 - jitter, 1 + jitter, 3).tolist()) if jitter else None,
+        seed=int(rng.integers(1 << 32)),
+    )
+
+
+def _tile_corner(record: Record, sides: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Objects may be few in a large image, so some tiles are put on one. A tile that juts out moves in."""
+    whole, objects = np.array([record.width, record.height]), record.objects.boxes[record.learnt(False)]
+    centre = rng.uniform(0, whole)
+    if len(objects) and rng.random() < NEAR_AN_OBJECT:
+        box = rng.choice(objects)
+        room = (sides - (box[2:] - box[:2])).clip(min=0)
+        centre = (box[:2] + box[2:]) / 2 + room * rng.uniform(-0.5, 0.5, 2)
+    return (centre - sides / 2).round().clip(0, whole - sides).astype(int)
+
+
+def sample_pixels(
+    sample: TransformedSample, pixels: np.ndarray, device: torch.device | None = None
+) -> Tensor:
+    """`[h, w, 3]` from 0 to 255, out of the whole image's `pixels`. An exact one is resized on `device`."""
+    x1, y1, x2, y2 = sample.window
+    image = torch.from_numpy(pixels[y1:y2, x1:x2]).permute(2, 0, 1)
+    if sample.exact and image[0].numel() <= MAX_EXACT_PIXELS:
+        is_mild = max(image.shape[1] / sample.size[0], image.shape[2] / sample.size[1]) <= MAX_GPU_SHRINK
+        image = image.to(device if is_mild else None).float()
+    image = transforms.resize(image, list(sample.size), antialias=sample.antialias)
+    if sample.flip:
+        image = transforms.horizontal_flip(image)
+    if sample.vertical_flip:
+        image = transforms.vertical_flip(image)
+    if sample.colors:
+        brightness, contrast, saturation = sample.colors
+        image = transforms.adjust_brightness(image, brightness)
+        image = transforms.adjust_saturation(transforms.adjust_contrast(image, contrast), saturation)
+    return image.permute(1, 2, 0)
+
+
+def sample_boxes(sample: TransformedSample, with_difficult: bool) -> TrainingBoxes:
+    pieces = (_piece_boxes(piece, with_difficult) for piece in sample.pieces)
+    return TrainingBoxes(*(np.concatenate(column) for column in zip(*pieces, strict=True)))
+
+
+def _piece_boxes(sample: TransformedSample, with_difficult: bool) -> TrainingBoxes:
+    boxes, labels, ignore_boxes = sample.record.training_boxes(with_difficult)
+    boxes, visible = _move(boxes, sample)
+    ignore_boxes, ignored_share = _move(ignore_boxes, sample)
+    kept = visible >= MIN_VISIBLE
+    ignored = np.concatenate([ignore_boxes[ignored_share > 0], boxes[~kept & (visible > 0)]])
+    return TrainingBoxes(boxes[kept], labels[kept], ignored)
+
+
+def _move(boxes: np.ndarray, sample: TransformedSample) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes in the sample, and the share of each that is left."""
+    height, width = sample.size
+    whole = sample.from_image(boxes)
+    cut = whole.clip(0, [width, height] * 2)
+    visible = (cut[:, 2:] - cut[:, :2]).prod(1) / np.maximum((whole[:, 2:] - whole[:, :2]).prod(1), 1e-12)
+    if sample.flip:
+        cut[:, [0, 2]] = width - cut[:, [2, 0]]
+    if sample.vertical_flip:
+        cut[:, [1, 3]] = height - cut[:, [3, 1]]
+    return (cut + sample.corner[::-1] * 2).astype(np.float32), visible

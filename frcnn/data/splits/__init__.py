@@ -1,0 +1,1 @@
+"""Choosing the training and validation images, and keeping copies of one image out of both."""

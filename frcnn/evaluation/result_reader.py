@@ -1,0 +1,193 @@
+"""Reading anyone's detections: a folder of the VOC devkit's result files, or COCO's results JSON."""
+
+import json
+import logging
+import os
+import re
+from array import array
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import numpy as np
+
+from frcnn.data.discovery.files import MAX_JSON_BYTES, number, read_text
+from frcnn.data.discovery.folder import fold, name, stem
+from frcnn.data.formats.coco import as_id, corners
+from frcnn.data.images.orientation import upright_boxes
+from frcnn.data.problems import BadFile
+from frcnn.data.records import ImageId, Record, Split
+from frcnn.evaluation.categories import Category, labels_of
+from frcnn.evaluation.result_files import class_file_names
+from frcnn.evaluation.results import Result
+from frcnn.utils.errors import UserError
+
+log = logging.getLogger(__name__)
+CHUNK = 1 << 24  # characters; one detection, with any mask, may take half of that
+LIST_START = re.compile(r"\s*\[\s*(?:(?P<object>\{)|\]\s*$)")
+LIST_NEXT = re.compile(r"\s*(?:,\s*(?P<object>\{)|\]\s*$)")
+
+
+class _Rows:
+    """Detections as they are read, at 56 bytes each. As dicts, millions would fill the memory."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self.records, self.values = records, array("d")  # image, class, score, x1, y1, x2, y2
+        self.upright: set[int] = set()  # the images whose boxes are not in the label file's frame
+        self.index: dict[ImageId, int] = {}  # by id and, where that is free, by file name or number
+        for position, record in enumerate(records):
+            if str(record.id).isdecimal():
+                self.index[int(record.id)] = position
+            if record.path:
+                self.index[name(record.path)] = self.index[as_id(stem(record.path))] = position
+        self.index |= {as_id(record.id): position for position, record in enumerate(records)}
+
+    def image(self, written: object) -> int:
+        if (position := self.index.get(as_id(written))) is None:
+            raise BadFile(
+                f"the image {written!r} is not in the scored split", "Name the right one with data.val."
+            )
+        return position
+
+    def results(self) -> list[Result]:
+        table = np.frombuffer(self.values).reshape(-1, 7)
+        images = table[:, 0].astype(np.int64)
+        ends = np.bincount(images, minlength=len(self.records)).cumsum()
+        results = []
+        for position, own in enumerate(np.split(np.argsort(images, kind="stable"), ends[:-1])):
+            record, boxes = self.records[position], table[own, 3:]
+            if record.labelled_as_stored and position not in self.upright:
+                size = (
+                    (record.width, record.height)
+                    if record.orientation >= 5
+                    else (record.height, record.width)
+                )
+                boxes = upright_boxes(boxes, *size, record.orientation)
+            results.append(Result(boxes, table[own, 2], table[own, 1].astype(np.int64)))
+        return results
+
+
+def read_results(
+    path: Path, split: Split, classes: Sequence[str], numbering: str | None = None
+) -> list[Result]:
+    """One result for each of the split's records. `numbering` says what a COCO file's category ids mean."""
+    if not path.exists():
+        raise UserError(f"--detections: {path} does not exist.")
+    if path.is_dir():
+        return _read_devkit(path, split, classes)
+    results, categories = _read_coco(path, split)
+    try:
+        labels = labels_of(categories, results, split, classes, numbering)
+    except BadFile as error:
+        raise UserError(f"{path}: {error}") from error
+    for position, result in enumerate(results):
+        own = labels[result.labels]
+        results[position] = result._replace(labels=own).subset(own >= 0)
+    return results
+
+
+def _read_coco(path: Path, split: Split) -> tuple[list[Result], list[Category]]:
+    """The results' labels are indices into the categories, which are as the file has them."""
+    rows, categories = _Rows(split.records), dict[Category, int]()
+    files = {os.path.normpath(record.path): i for i, record in enumerate(split.records) if record.path}
+
+    try:
+        for row in _json_objects(path):
+            try:
+                if (image := files.get(str(row.get("file_name")))) is None:
+                    image = rows.image(row.get("image_id"))
+                else:  # as `predict` writes it, whose image ids are of its own inputs
+                    rows.upright.add(image)
+                category = as_id(row.get("category_id")), str(row.get("category_name") or "")
+                code = categories.setdefault(category, len(categories))
+                rows.values.extend(
+                    (image, code, number(row.get("score"), "score"), *corners(row.get("bbox")))
+                )
+            except BadFile as error:
+                raise UserError(f"{path}, detection {len(rows.values) // 7 + 1}: {error}") from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(
+            f"{path}: malformed JSON after {len(rows.values) // 7} detections. Export it again, as UTF-8."
+        ) from error
+    return rows.results(), list(categories)
+
+
+def _json_objects(path: Path) -> Iterator[dict[str, Any]]:
+    """The objects of a JSON list, one at a time, as the text alone may be gigabytes."""
+    with path.open("rb") as start:
+        encoding = "utf-16" if start.read(2) in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8-sig"
+    with path.open(encoding=encoding) as file:
+        text, decode = file.read(CHUNK), json.JSONDecoder().raw_decode
+        if not (before := LIST_START.match(text)):
+            raise UserError(
+                f"{path} is not a list of detections. Give COCO results, or a folder of devkit files."
+            )
+        while before["object"]:
+            row, end = decode(text, before.start("object"))
+            yield row
+            if len(text) - end < CHUNK // 2 and (more := file.read(CHUNK)):
+                text, end = text[end:] + more, 0
+            if not (before := LIST_NEXT.match(text, end)):
+                raise ValueError("neither an object nor the end of the list")
+
+
+def _read_devkit(folder: Path, split: Split, classes: Sequence[str]) -> list[Result]:
+    rows = _Rows(split.records)
+    for label, path in sorted(_devkit_files(folder, split, classes).items()):
+        line_number = 0
+        try:
+            for line_number, line in enumerate(read_text(path, MAX_JSON_BYTES).splitlines(), start=1):  # noqa: B007
+                if not (words := line.rsplit(maxsplit=5)):
+                    continue
+                if len(words) != 6:
+                    raise BadFile("does not have six values", "Write 'id score xmin ymin xmax ymax'.")
+                score, x1, y1, x2, y2 = [number(word, "a value") for word in words[1:]]
+                rows.values.extend((rows.image(words[0]), label, score, x1 - 1, y1 - 1, x2, y2))
+        except BadFile as error:
+            raise UserError(f"{path}{f', line {line_number}' * (line_number > 0)}: {error}") from error
+    return rows.results()
+
+
+def _devkit_files(folder: Path, split: Split, classes: Sequence[str]) -> dict[int, Path]:
+    """Each class's file, by its name as written or else by the one class that is spelt much like it."""
+    exact = {text: label for label, text in enumerate(class_file_names(classes))}
+    alike: dict[str, int | None] = {}
+    for label, text in enumerate(classes):
+        alike[_letters(text)] = None if _letters(text) in alike else label
+    prefix = re.compile(rf"^(comp\d+_(.*?_)??)?det_({re.escape(name(split.name))}|[^_]+)_", re.IGNORECASE)
+
+    files: dict[int, Path] = {}
+    unused = []
+    for path in sorted(folder.glob("[!.]*.[tT][xX][tT]")):
+        names = [path.stem, prefix.sub("", path.stem)]
+        guesses = [*map(exact.get, names), *(alike.get(_letters(unquote(text))) for text in names)]
+        found = next((guess for guess in guesses if guess is not None), None)
+        if found in files:
+            raise UserError(f"{files[found]} and {path} both hold '{classes[found]}'. Move one of them away.")
+        if found is not None:
+            files[found] = path
+        elif path.stat().st_size:
+            unused.append(path.name)
+
+    if not files:
+        example = f"comp4_det_test_{next(iter(exact), 'CLASS')}.txt"
+        raise UserError(f"{folder} holds no result file for any class. They have names like {example}.")
+    present = {label for record in split.records for label in record.objects.labels.tolist()}
+    lacking = ", ".join(f"'{classes[label]}'" for label in sorted(present - files.keys()))
+    if lacking and unused:
+        raise UserError(
+            f"{folder} has no file for {lacking}, and no class matches {', '.join(unused)}. "
+            "Name each file after its class, or move it away."
+        )
+    if lacking:
+        log.warning("%s has no file for these classes, which score 0: %s", folder, lacking)
+    if unused:
+        log.warning("These files are of no class in the data, and are not scored: %s", ", ".join(unused))
+    return files
+
+
+def _letters(text: str) -> str:
+    """What `Traffic light`, `traffic_light` and `traffic-light` share."""
+    return re.sub(r'[\s_/\\:*?"<>|-]', "", fold(text))

@@ -1,0 +1,223 @@
+"""Trying other inference settings, to offer those that raise AP by more than noise."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from frcnn.config import Config
+from frcnn.data.images.decoding import record_pixels
+from frcnn.data.loader.tiles import tiles
+from frcnn.data.records import Record
+from frcnn.evaluation.bootstrap import LEVEL, MIN_IMAGES, Scored, noise
+from frcnn.evaluation.results import Result
+from frcnn.explain import trial_settings
+from frcnn.explain.replay import Recording
+from frcnn.explain.trial_settings import Changes, Ladder
+from frcnn.inference.engine import Engine, detect_image, detect_records, detection_limit
+from frcnn.inference.memory import within_memory
+from frcnn.inference.opening import resolve_config
+from frcnn.models.faster_rcnn import FasterRCNN
+from frcnn.models.parts import Parts
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import Progress
+from frcnn.weights.file import load_model
+
+TRIAL_IMAGES, TRIAL_TILES = 200, 2000  # the most in one trial
+MIN_GAIN, MIN_STEP = 0.005, 0.002  # in AP: of advice, and of each setting that joins it
+MOST_ADVICE, TIMED_IMAGES = 3, 3
+
+
+class Subject(NamedTuple):
+    """A model as `explain` opened it."""
+
+    engine: Engine
+    trained: Config  # what the weights came with
+    overrides: Sequence[str]
+    parts: Parts
+    num_classes: int  # of the data
+
+    def config_with(self, changes: Changes) -> Config:
+        """What `eval` would run with."""
+        return resolve_config(self.trained, [*self.overrides, *as_overrides(changes)])[0]
+
+    def engine_with(self, changes: Changes) -> Engine:
+        (model, _, runtime), config = self.engine, self.config_with(changes)
+        rebuilt = load_model(model.state_dict(), config, model.num_classes, self.parts)
+        return Engine(rebuilt.to(runtime.device), config, runtime)
+
+    def scored(self, records: Sequence[Record], results: Sequence[Result], config: Config) -> Scored:
+        return Scored(records, results, self.num_classes, detection_limit(records, config))
+
+
+@dataclass(eq=False)
+class Trial:
+    changes: Changes
+    scored: Scored
+    recording: Recording
+    is_replay: bool = False
+
+
+def sample_of(records: Sequence[Record], config: Config, count: int) -> list[int]:
+    """Seeded indices of up to `count` images, or of fewer where they are cut into tiles."""
+    order = np.random.default_rng(0).permutation(len(records))[:count]
+    cost = np.cumsum([len(tiles(records[i].height, records[i].width, config.input)) for i in order])
+    return sorted(order[: max(MIN_IMAGES, (cost <= 2 * count).sum())].tolist())
+
+
+def as_overrides(changes: Changes) -> list[str]:
+    return [f"{key}={json.dumps(value)}" for key, value in changes.items()]
+
+
+class Search:
+    """A greedy search on the images of `recording`, which has been run and gave `results`."""
+
+    def __init__(
+        self, subject: Subject, recording: Recording, results: Sequence[Result], progress: Progress
+    ) -> None:
+        self.subject, self.records, self.progress = subject, recording.records, progress
+        self.base = Trial({}, subject.scored(self.records, results, subject.engine.config), recording)
+        self.trials: list[Trial] = []
+        self.left_out: list[str] = []
+
+    def run(self, lost: Mapping[str, float]) -> list[Trial]:
+        """The trials worth offering, best first. `lost` is each step's share of the objects."""
+        base, config = self.base, self.subject.engine.config
+        sized = [self._climb(base, [trial_settings.trained_input(self.subject.trained)])]
+        sized.append(self._climb(base, trial_settings.tile_ladder(config, self.records)))
+        for ladder in trial_settings.size_ladders(config):
+            if (trial := self._climb(base, ladder)) is not base:
+                sized.append(trial)
+                break
+        best = max(sized, key=_ap)
+        limits = [trial_settings.proposal_changes(config, lost)]
+        roomier = self._climb(base, limits)
+        if best is not base and roomier is not base:
+            best = self._climb(best, limits)
+        best, single = max(best, roomier, key=_ap), list(self.trials)
+
+        free = self._tune_detection(base, lost)
+        top = free if best is base else self._tune_detection(best, lost)
+        cheaper = [trial for trial in single if trial is not best and _ap(trial) < _ap(top)]
+        offers = [top, free, *sorted(cheaper, key=_ap, reverse=True)]
+        return [each for i, each in enumerate(offers) if each.changes and each not in offers[:i]]
+
+    def _climb(self, start: Trial, ladder: Ladder) -> Trial:
+        best = start
+        for rung in ladder:
+            if (trial := self._try(start, rung)) is None:
+                break
+            if _helps(trial, best):
+                best = trial
+            elif _ap(trial) < _ap(best) - MIN_STEP:
+                break
+        return best
+
+    def _tune_detection(self, best: Trial, lost: Mapping[str, float]) -> Trial:
+        (model, config, _), parts = self.subject.engine, self.subject.parts
+        if parts.detection_layer is not None:
+            return best
+        has_objectness = isinstance(model, FasterRCNN) and parts.roi_head is None
+        for choices in trial_settings.detection_choices(config, lost, has_objectness):
+            trials = filter(None, (self._try(best, changes, replay=True) for changes in choices))
+            if (winner := max(trials, key=_ap, default=None)) and _helps(winner, best):
+                best = winner
+        return best
+
+    def _try(self, start: Trial, more: Changes, replay: bool = False) -> Trial | None:
+        """None if that changes nothing, or is too much."""
+        now = self.subject.config_with(start.changes)
+        if not (more := {key: value for key, value in more.items() if attrgetter(key)(now) != value}):
+            return None
+        changes, records, recording = start.changes | more, self.records, start.recording
+        config, words = self.subject.config_with(changes), " ".join(as_overrides(changes))
+        if replay:
+            results = recording.replay(config)
+        elif sum(len(tiles(each.height, each.width, config.input)) for each in records) > TRIAL_TILES:
+            self.left_out.append(f"{words} was not tried, as it makes more than {TRIAL_TILES} tiles.")
+            return None
+        else:
+            try:
+                with within_memory(words):
+                    recording = Recording(self.subject.engine_with(changes), records)
+                    results = detect_records(
+                        recording.engine, records, named(self.progress, f"Trying {words}")
+                    )
+            except UserError:
+                self.left_out.append(f"{words} was not tried, as it does not fit in the memory.")
+                return None
+        self.trials.append(Trial(changes, self.subject.scored(records, results, config), recording, replay))
+        return self.trials[-1]
+
+
+def advise(
+    search: Search, records: Sequence[Record], scored: Scored, lost: Mapping[str, float]
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """The advice for the whole split, which is `scored` as it stands, and notes on what was left out."""
+    subject = search.subject
+    advice: list[dict[str, Any]] = []
+    if search.base.scored.images < MIN_IMAGES:
+        return [], [
+            f"No settings were tried: it takes {MIN_IMAGES} labelled images to tell a gain from noise."
+        ]
+    offers = [trial for trial in search.run(lost) if _ap(trial) - _ap(search.base) >= MIN_GAIN]
+    if is_sample := len(search.records) < len(records):
+        offers = sorted(offers, key=_ap)[-1:]
+        search.left_out.append(
+            f"Settings were tried on {len(search.records)} of the {len(records)} images. "
+            "Only the best is then scored on all of them."
+        )
+    for trial in offers:
+        if len(advice) == MOST_ADVICE:
+            break
+        # The more trials, the more one of them gains by chance. The few passes and the many replays share it.
+        level = LEVEL / 2 / sum(each.is_replay == trial.is_replay for each in search.trials)
+        if not is_sample and _ap(trial) - scored.ap <= noise(trial.scored, scored, level):
+            continue
+        engine, whole = subject.engine_with(trial.changes), trial.scored
+        if is_sample or not (trial.recording.is_whole or trial.recording.engine.config == engine.config):
+            results = detect_records(engine, records, named(search.progress, "Checking the advice"))
+            whole = subject.scored(records, results, engine.config)
+        gain, chance = whole.ap - scored.ap, noise(whole, scored, level)
+        if gain > max(chance, MIN_GAIN):
+            figures = {
+                "overrides": as_overrides(trial.changes),
+                "ap": whole.ap,
+                "gain": gain,
+                "noise": chance,
+            }
+            advice.append(figures | {"time": _time_ratio(engine, subject.engine, search.records)})
+    advice.sort(key=lambda each: -each["ap"])
+    slower = [
+        any(each["time"] > 1.1 * better["time"] for better in advice[:i]) for i, each in enumerate(advice)
+    ]
+    return [each for each, is_slower in zip(advice, slower, strict=True) if not is_slower], search.left_out
+
+
+def named(progress: Progress, name: str) -> Progress:
+    return lambda task, done, total, detail="": progress(name, done, total, detail)
+
+
+def _ap(trial: Trial) -> float:
+    return trial.scored.ap
+
+
+def _helps(trial: Trial, before: Trial) -> bool:
+    gain = _ap(trial) - _ap(before)
+    return gain >= MIN_STEP and gain > noise(trial.scored, before.scored, level=0.15)
+
+
+def _time_ratio(engine: Engine, usual: Engine, records: Sequence[Record]) -> float:
+    """The two take turns, and each image's quicker run counts, which leaves out warm-up and other load."""
+    indices = sample_of(records, engine.config, TIMED_IMAGES)
+    seconds = np.full((len(indices), 2), np.inf)
+    for row, _, column in np.ndindex(len(indices), 2, 2):
+        record = records[indices[row]]
+        pixels, start = record_pixels(record), time.perf_counter()
+        detect_image((engine, usual)[column], pixels)
+        seconds[row, column] = min(seconds[row, column], time.perf_counter() - start)
+    return float(seconds[:, 0].sum() / seconds[:, 1].sum())

@@ -1,0 +1,1 @@
+"""The anchor audit of `frcnn anchors`, with its tables and plots."""

@@ -1,0 +1,58 @@
+"""One picture of many labelled images, to see at a glance that boxes land on their objects."""
+
+from collections.abc import Sequence
+
+from PIL import Image, ImageDraw
+
+from frcnn.data.discovery.folder import name
+from frcnn.data.images.decoding import record_pixels
+from frcnn.data.records import Dataset, Record
+from frcnn.predict.drawing import draw_boxes, spread
+from frcnn.predict.fonts import legible
+
+SHEET = "contact_sheet.jpg"
+CELL, CAPTION, COLUMNS, PER_SPLIT = 400, 18, 4, 12
+
+
+def contact_sheet(dataset: Dataset) -> Image.Image | None:
+    """None when there are no images."""
+    cells = [
+        (use, record)
+        for use in ("train", "val")
+        if use in dataset.splits
+        for record in _choose([record for record in dataset.splits[use].records if record.path])
+    ]
+    if not cells:
+        return None
+    pictures = [_draw(record, dataset.classes) for _, record in cells]
+    height = max(picture.height for picture in pictures) + CAPTION
+    sheet = Image.new("RGB", (COLUMNS * CELL, -(-len(cells) // COLUMNS) * height), "white")
+    for position, ((use, record), picture) in enumerate(zip(cells, pictures, strict=True)):
+        x, y = position % COLUMNS * CELL, position // COLUMNS * height
+        sheet.paste(picture, (x, y + CAPTION))
+        caption, font = legible(f"{use}: {name(record.path or '')}"[:55], 12, stand_in="…")
+        ImageDraw.Draw(sheet).text((x + 2, y + 2), caption, fill="black", font=font)
+    return sheet
+
+
+def _choose(records: Sequence[Record]) -> list[Record]:
+    """Rotated images first, as they are the likeliest to be wrong, and then an even spread."""
+    rotated = [i for i, record in enumerate(records) if record.orientation != 1][: PER_SPLIT // 3]
+    return [records[i] for i in dict.fromkeys(rotated + spread(len(records), PER_SPLIT))][:PER_SPLIT]
+
+
+def _draw(record: Record, classes: Sequence[str]) -> Image.Image:
+    objects = record.objects
+    captions = [
+        classes[label] + " (crowd)" * crowd + " (difficult)" * difficult
+        for label, crowd, difficult, usable in zip(
+            *(
+                column.tolist()
+                for column in (objects.labels, objects.crowd, objects.difficult, objects.usable)
+            ),
+            strict=True,
+        )
+        if usable
+    ]
+    boxes, labels = record.clipped_boxes()[objects.usable], objects.labels[objects.usable]
+    return draw_boxes(record_pixels(record), boxes, labels, captions, CELL - 4)

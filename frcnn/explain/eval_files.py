@@ -1,0 +1,31 @@
+"""What `eval` leaves in its folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from frcnn.data.records import Split
+from frcnn.evaluation.metrics import Metrics
+from frcnn.evaluation.result_files import coco_results, devkit_files
+from frcnn.evaluation.results import Result
+from frcnn.predict.drawing import draw_examples
+from frcnn.utils.outputs import Outputs
+
+EVAL_FILES = ("metrics.json", "detections.json", "results/comp4_det_*.txt", "pictures/[0-9][0-9].jpg")
+
+
+def write_eval_files(
+    outputs: Outputs,
+    folder: Path,
+    metrics: Metrics,
+    split: Split,
+    results: Sequence[Result],
+    classes: Sequence[str],
+    pictures: int,
+) -> None:
+    outputs.write_json(folder / "metrics.json", metrics)
+    outputs.write(folder / "detections.json", coco_results(split, results, classes))
+    for name, lines in devkit_files(split, results, classes):
+        outputs.write(folder / "results" / name, lines)
+    for number, picture in enumerate(draw_examples(split.records, results, classes, pictures), start=1):
+        with outputs.writing(folder / "pictures" / f"{number:02}.jpg") as scratch:
+            picture.save(scratch, quality=90)

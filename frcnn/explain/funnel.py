@@ -1,0 +1,149 @@
+"""Following each object through the real stages, to the one place where it was lost.
+
+G objects in an image, K boxes at a step.
+"""
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map
+
+from frcnn.data.loader.tiles import centred_in
+from frcnn.data.loader.transforms import TransformedSample, inference_samples
+from frcnn.data.records import Objects, Record
+from frcnn.evaluation.results import Result, spans
+from frcnn.evaluation.voc import MATCH_IOU, judge
+from frcnn.inference.engine import Engine, inference_batches, results_by_image, to_results
+from frcnn.stages.trace import Trace
+from frcnn.structures import boxes
+from frcnn.utils.progress import Progress, silent
+
+LAST_STEPS = ("class", "box", "score", "final_nms", "max_detections", "neighbour")
+
+
+class Funnel(NamedTuple):
+    """One row for each object that counts toward recall."""
+
+    steps: tuple[str, ...]
+    passed: np.ndarray  # how many steps the object passed: all of them when it was found
+    image: np.ndarray  # index into the records
+    position: np.ndarray  # among the record's objects
+    labels: np.ndarray
+    shapes: np.ndarray  # width and height at the input size
+
+    def remaining(self, members: np.ndarray | slice = slice(None)) -> dict[str, int]:
+        """How many of the objects are left after each step."""
+        return {step: int((self.passed[members] > i).sum()) for i, step in enumerate(self.steps)}
+
+
+class Followed(NamedTuple):
+    """One image's detections, and for each of its objects a row as in `Funnel`."""
+
+    result: Result
+    steps: tuple[str, ...]
+    passed: np.ndarray
+    shapes: np.ndarray
+
+
+def follow_objects(engine: Engine, records: Sequence[Record], progress: Progress = silent) -> list[Followed]:
+    """`detect_records`, with what became of each object."""
+    found: list[tuple[TransformedSample, Result]] = []
+    steps: tuple[str, ...] = ()
+    passed = {record.id: np.zeros(len(record.objects.boxes), int) for record in records}
+    shapes = {record.id: np.zeros((len(record.objects.boxes), 2)) for record in records}
+    for spec, batch in inference_batches(engine, inference_samples(records, engine.config.input), progress):
+        with engine.runtime.inference():
+            trace = engine.model.trace(batch.images, batch.sizes)
+        steps = (*trace.steps, *LAST_STEPS)
+        for position, (sample, result) in enumerate(to_results(spec, trace.filtered.detections)):
+            found.append((sample, result))
+            own = centred_in(sample.record.objects.boxes, sample.core)
+            passed[sample.record.id][own] = _steps_passed(
+                sample, own, result, tree_map(itemgetter(position), trace)
+            )
+            corners = sample.from_image(sample.record.objects.boxes[own])
+            shapes[sample.record.id][own] = corners[:, 2:] - corners[:, :2]
+
+    results = results_by_image(found, engine.config)
+    for record in records:  # the evaluator alone decides what was found
+        passed[record.id][_found(results[record.id], record.objects)] = len(steps)
+    return [Followed(results[record.id], steps, passed[record.id], shapes[record.id]) for record in records]
+
+
+def collect_funnel(records: Sequence[Record], followed: Sequence[Followed]) -> Funnel:
+    rows = []
+    for number, (record, image) in enumerate(zip(records, followed, strict=True)):
+        own = np.flatnonzero(record.objects.scored)
+        rows.append(
+            (image.passed[own], np.full(len(own), number), own, record.objects.labels[own], image.shapes[own])
+        )
+    return Funnel(followed[0].steps, *(np.concatenate(column) for column in zip(*rows, strict=True)))
+
+
+def follow_training(engine: Engine, records: Sequence[Record], progress: Progress = silent) -> dict[str, int]:
+    """Put the records through the training pass, and count the objects that each of its stages served."""
+    counts: dict[str, int] = {}
+    for spec, batch in inference_batches(engine, inference_samples(records, engine.config.input), progress):
+        with torch.no_grad(), engine.runtime.inference():
+            known = batch.gt._replace(labels=batch.gt.labels.clamp(max=engine.model.num_classes - 1))
+            served = {"objects": known.valid, **engine.model(batch._replace(gt=known)).served}
+        by_sample = zip(spec.samples, known.boxes.cpu().numpy(), known.valid.cpu().numpy(), strict=True)
+        own = np.stack(
+            [valid & centred_in(sample.to_image(each), sample.core) for sample, each, valid in by_sample]
+        )
+        counts = {
+            name: counts.get(name, 0) + int(mask.cpu().numpy()[own].sum()) for name, mask in served.items()
+        }
+    return counts
+
+
+def _found(result: Result, objects: Objects) -> np.ndarray:
+    verdicts = judge(result, objects)
+    return verdicts.object_index[verdicts.true]
+
+
+def _steps_passed(sample: TransformedSample, own: np.ndarray, result: Result, trace: Trace) -> np.ndarray:
+    """For the sample's `own` objects. A miss stops at the first step that failed it, others at the last."""
+    objects = sample.record.objects
+    passed = np.full(len(objects.boxes), len(trace.steps) + len(LAST_STEPS) - 1)
+    missed = np.setdiff1d(np.flatnonzero(own & objects.scored), _found(result, objects))
+
+    device = trace.origins.device
+    most = max(len(trace.origins), *(len(step.boxes) for step in trace.steps.values()))
+    for chunk in (missed[span] for span in spans(len(missed), most)):
+        gt_boxes = torch.from_numpy(sample.from_image(objects.boxes[chunk])).float().to(device)
+        checks = _checks(gt_boxes, torch.from_numpy(objects.labels[chunk]).to(device), trace)
+        passed[chunk] = torch.stack(checks).cumprod(dim=0).sum(dim=0).cpu().numpy()
+    return passed[own]
+
+
+def _checks(gt_boxes: Tensor, gt_labels: Tensor, trace: Trace) -> list[Tensor]:
+    """For each step but the last, whether it still held a box on each object, `[G]`."""
+
+    def covers(other: Tensor) -> Tensor:
+        return boxes.iou(gt_boxes, other) >= MATCH_IOU
+
+    def any_of(mask: Tensor) -> Tensor:
+        return mask.any(dim=1)
+
+    candidates, confident, survives_nms, final = trace.filtered
+    on_object = covers(candidates.boxes) & candidates.valid
+    right_class = candidates.labels == gt_labels[:, None]
+    good = on_object & right_class
+
+    # Without a good and confident candidate, the fault is its class, its box or else its score.
+    complete = any_of(good & confident)
+    misnamed = any_of(on_object & ~right_class & confident)
+    moved_off = any_of(covers(trace.origins) & right_class & confident) | ~any_of(good)
+    return [
+        *(any_of(covers(step.boxes) & step.alive) for step in trace.steps.values()),
+        complete | ~misnamed,
+        complete | ~moved_off,
+        complete,
+        any_of(good & survives_nms),
+        any_of(covers(final.boxes) & final.valid & (final.labels == gt_labels[:, None])),
+    ]

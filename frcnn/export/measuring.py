@@ -1,0 +1,56 @@
+"""AP and latency of several forms of one model, on the same images."""
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from frcnn.data.images.decoding import record_pixels
+from frcnn.data.records import Record
+from frcnn.evaluation.coco import coco_scores
+from frcnn.evaluation.results import Result
+from frcnn.inference.engine import AnyEngine, detect_image, detection_limit
+from frcnn.utils.progress import Progress
+from frcnn.utils.tables import table
+
+
+class Measured(NamedTuple):
+    ap: float | None
+    ap50: float | None
+    seconds: float  # the median for one decoded image
+
+
+def measure_in_turns(
+    engines: Mapping[str, AnyEngine], records: Sequence[Record], num_classes: int, progress: Progress
+) -> dict[str, Measured]:
+    """They take turns image by image, so that a drift in the machine's speed falls on all alike."""
+    results: dict[str, list[Result]] = {name: [] for name in engines}
+    seconds: dict[str, list[float]] = {name: [] for name in engines}
+    for done, record in enumerate(records, start=1):
+        pixels = record_pixels(record)
+        for name, engine in engines.items():
+            start = time.perf_counter()
+            results[name].append(detect_image(engine, pixels))
+            seconds[name].append(time.perf_counter() - start)
+        progress("Scoring", done, len(records))
+
+    measured = {}
+    for name, engine in engines.items():
+        scores = coco_scores(
+            records, results[name], num_classes, detection_limit(records, engine.config)
+        ).overall
+        measured[name] = Measured(scores["ap"], scores["ap50"], statistics.median(seconds[name]))
+    return measured
+
+
+def precision_table(measured: Mapping[str, Measured], images: str) -> str:
+    """The first row is what the others are compared with."""
+    usual, *others = measured.values()
+    rows = [
+        [name, ap, ap50, f"{1000 * seconds:.0f}", f"{usual.seconds / seconds:.2f}×"]
+        for name, (ap, ap50, seconds) in measured.items()
+    ]
+    loss = 100 * max((usual.ap or 0) - (each.ap or 0) for each in others)
+    verdict = f" The export loses {loss:.1f} points of AP." * (loss >= 1)
+    header = ["", "AP", "AP50", "ms per image", "speed"]
+    return f"{table(header, rows)}\nMeasured on {images}, on this CPU.{verdict}"
