@@ -16,7 +16,7 @@ from frcnn.data.images.pictures import as_pixels
 from frcnn.data.loader.batch_sampler import steps_per_epoch, training_batches
 from frcnn.data.loader.batches import load_batches
 from frcnn.evaluation.metrics import score
-from frcnn.evaluation.results import Result
+from frcnn.structures.instances import Instances
 from frcnn.training.optimizer import learning_rate
 from frcnn.utils.runtime import choose_runtime
 
@@ -52,7 +52,7 @@ def main() -> None:
         ]
         targets = [
             {"boxes": boxes[valid], "labels": labels[valid] + 1}
-            for boxes, labels, valid in zip(*batch.gt[:3], strict=True)
+            for boxes, labels, valid in zip(batch.gt.boxes, batch.gt.labels, batch.gt.valid, strict=True)
         ]
         optimizer.param_groups[0]["lr"] = learning_rate(config.train, step, steps)
         optimizer.zero_grad()
@@ -68,7 +68,7 @@ def main() -> None:
         with torch.no_grad(), runtime.autocast():
             found = model.eval()([image.permute(2, 0, 1) / 255])[0]
         boxes, scores = (found[key].double().cpu().numpy() for key in ("boxes", "scores"))
-        results.append(Result(boxes, scores, found["labels"].cpu().numpy() - 1))
+        results.append(Instances(boxes=boxes, scores=scores, labels=found["labels"].cpu().numpy() - 1))
     metrics = score(val, results, dataset.classes, 100)
     print(f"torchvision, seed {config.seed}: AP {metrics['ap']:.3f}, AP50 {metrics['ap50']:.3f}")
 

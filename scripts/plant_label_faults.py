@@ -15,11 +15,12 @@ from pathlib import Path
 
 import numpy as np
 
-from frcnn.data.records import Objects, Record
-from frcnn.evaluation.results import Result, overlaps
+from frcnn.data.records import Record
+from frcnn.evaluation.results import overlaps
 from frcnn.explain.suspects import find_suspects
 from frcnn.inference.engine import detect_records
 from frcnn.inference.trained import open_run
+from frcnn.structures.instances import Instances
 from frcnn.utils.progress import silent
 from frcnn.utils.tables import table
 
@@ -45,13 +46,14 @@ def plant(records: Sequence[Record], kind: str, num_classes: int, seed: int) -> 
             boxes[own] = moved.clip(0, [record.width, record.height] * 2)
         else:
             kept[own] = False
-        columns = (column[kept] for column in (boxes, labels, *objects[2:-1]))
-        changed.append(replace(record, objects=Objects(*columns)._replace(dont_care=objects.dont_care)))
+        changed.append(replace(record, objects=objects.replace(boxes=boxes, labels=labels)[kept]))
         planted += [(image, box) for box in boxes[own]]
     return changed, planted
 
 
-def ours(records: Sequence[Record], results: Sequence[Result], num_classes: int, kind: str | None) -> Boxes:
+def ours(
+    records: Sequence[Record], results: Sequence[Instances], num_classes: int, kind: str | None
+) -> Boxes:
     index = {record.id: image for image, record in enumerate(records)}
     return [
         (index[record.id], result.boxes[detection] if position < 0 else record.objects.boxes[position])
@@ -61,13 +63,16 @@ def ours(records: Sequence[Record], results: Sequence[Result], num_classes: int,
 
 
 def objectlab(
-    records: Sequence[Record], results: Sequence[Result], num_classes: int, kind: str
+    records: Sequence[Record], results: Sequence[Instances], num_classes: int, kind: str
 ) -> dict[str, Boxes]:
     """With its defaults, and with lower thresholds for the detections that it heeds."""
     rank = importlib.import_module("cleanlab.object_detection.rank")
     labels = [{"bboxes": each.objects.boxes, "labels": each.objects.labels} for each in records]
     rows = [
-        [np.column_stack(result[:2])[result.labels == label] for label in range(num_classes)]
+        [
+            np.column_stack([result.boxes, result.scores])[result.labels == label]
+            for label in range(num_classes)
+        ]
         for result in results
     ]
     shared = rank._get_valid_inputs_for_compute_scores(rank.ALPHA, labels, rows)
@@ -101,7 +106,7 @@ def precision(ranked: Boxes, planted: Boxes, kind: str) -> float:
     return sum(found) / len(planted)
 
 
-def measure(records: Sequence[Record], results: Sequence[Result], num_classes: int, seeds: range) -> str:
+def measure(records: Sequence[Record], results: Sequence[Instances], num_classes: int, seeds: range) -> str:
     figures: dict[str, list[list[float]]] = defaultdict(list)
     kinds = [kind for kind in OBJECTLAB if num_classes > 1 or kind != "wrong_class"]
     for kind in kinds:

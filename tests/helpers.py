@@ -8,8 +8,10 @@ import torch
 from PIL import Image, ImageDraw
 
 from frcnn.config import Config, override_config
-from frcnn.data.records import Objects, Record
-from frcnn.structures.batch import Batch, GroundTruth
+from frcnn.data.records import Record
+from frcnn.structures.batch import Batch
+from frcnn.structures.instances import Instances
+from frcnn.structures.padded import PaddedInstances
 
 ROOT = Path(__file__).resolve().parents[1]
 TINY = [
@@ -63,11 +65,11 @@ def ground_truth(boxes, labels=None, ignored=None):
     """Pads with a large box, so that code which forgets the mask is caught."""
     images, most = len(boxes), max(1, *map(len, boxes))
     ignored = ignored or [torch.zeros(0, 4)] * images
-    gt = GroundTruth(
-        torch.tensor([0.0, 0, 40, 40]).repeat(images, most, 1),
-        torch.ones(images, most, dtype=torch.long),
-        torch.zeros(images, most, dtype=torch.bool),
-        torch.zeros(images, max(map(len, ignored)), 4),
+    gt = PaddedInstances(
+        boxes=torch.tensor([0.0, 0, 40, 40]).repeat(images, most, 1),
+        labels=torch.ones(images, most, dtype=torch.long),
+        valid=torch.zeros(images, most, dtype=torch.bool),
+        ignore_boxes=torch.zeros(images, max(map(len, ignored)), 4),
     )
     for image, own in enumerate(boxes):
         gt.boxes[image, : len(own)] = torch.as_tensor(own).reshape(-1, 4)
@@ -90,13 +92,13 @@ def record(boxes, labels=None, difficult=(), crowd=(), size=(100, 100), id=0, pa
     """`difficult` and `crowd` list object indices."""
     boxes = np.array(boxes, np.float64).reshape(-1, 4)
     index = np.arange(len(boxes))
-    objects = Objects(
-        boxes,
-        np.array(labels if labels is not None else index * 0, np.int64),
-        (boxes[:, 2:] - boxes[:, :2]).prod(1),
-        np.isin(index, difficult),
-        np.isin(index, crowd),
-        np.ones(len(boxes), bool),
+    objects = Instances(
+        boxes=boxes,
+        labels=np.array(labels if labels is not None else index * 0, np.int64),
+        areas=(boxes[:, 2:] - boxes[:, :2]).prod(1),
+        difficult=np.isin(index, difficult),
+        crowd=np.isin(index, crowd),
+        usable=np.ones(len(boxes), bool),
     )
     return Record(id, path, *size, 1, objects)
 
@@ -202,7 +204,9 @@ def as_scenes(dataset, *uses):
             [
                 (dataset.classes[label], tuple(round(value, 3) for value in box))
                 for box, label in zip(
-                    *(part.tolist() for part in each.training_boxes(False)[:2]), strict=True
+                    each.training_objects(False).boxes.tolist(),
+                    each.training_objects(False).labels.tolist(),
+                    strict=True,
                 )
             ],
         )

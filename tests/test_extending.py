@@ -167,7 +167,9 @@ def test_ignored_regions_follow_a_transform(tmp_path):
         return frcnn.Sample(sample.image.swapaxes(0, 1), sample.boxes[:, [1, 0, 3, 2]], sample.labels)
 
     result = transformed(given, swap_axes, [0], False, 1, frcnn.config.Config().input)
-    assert [each.tolist() for each in result.training_boxes(False)] == [[[2, 1, 6, 5]], [0], [[0, 10, 8, 30]]]
+    objects = result.training_objects(False)
+    assert (objects.boxes.tolist(), objects.labels.tolist()) == ([[2, 1, 6, 5]], [0])
+    assert objects.ignore_boxes.tolist() == [[0, 10, 8, 30]]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from frcnn.data.loader.box_sets import training_box_set
 from frcnn.data.loader.tiles import tiles
 from frcnn.data.records import Record
 from frcnn.stages.anchor_bags import fill_bags
-from frcnn.structures.batch import GroundTruth
+from frcnn.structures.padded import PaddedInstances
 
 POOR_RECALL = 0.8
 BAG_IOU, BAGS_SAMPLED = 0.4, 400  # a bag ends where the median object's anchors fall below this IoU
@@ -42,7 +42,7 @@ def with_anchors_for(config: Config, records: Sequence[Record]) -> tuple[Config,
             "the anchors, or see why with `frcnn anchors`."
         )
     if tile := config.input.tile:
-        boxes = [record.training_boxes(config.data.difficult == "train").boxes for record in records]
+        boxes = [record.training_objects(config.data.difficult == "train").boxes for record in records]
         if larger := sum(int((each[:, 2:] - each[:, :2] > tile).any(axis=1).sum()) for each in boxes):
             notes.append(f"{larger} objects are longer than a tile, and never seen whole. Raise input.tile.")
     return config, " ".join([*notes, size_advice(objects, config.input) or ""]).strip()
@@ -61,7 +61,7 @@ def with_bags_for(config: Config, records: Sequence[Record]) -> tuple[Config, st
         torch.tensor(sample.boxes[None]).float(),
     )
     labels = torch.tensor(sample.labels[None])
-    gt, usable = GroundTruth(boxes, labels, labels >= 0, boxes[:, :0]), torch.ones(1, len(anchors)) > 0
+    gt, usable = PaddedInstances.ground_truth(boxes, labels), torch.ones(1, len(anchors)) > 0
     ious = fill_bags(anchors, usable, gt, settings.bag_size, settings.box_weights).ious[0]
     size = 5 * max(1, round(int((ious.median(dim=0).values >= BAG_IOU).sum()) / 5))
     if size >= settings.bag_size:

@@ -11,6 +11,7 @@ from frcnn.config import Config
 from frcnn.config.input import Input
 from frcnn.data.loader.transforms import input_size
 from frcnn.data.records import Record
+from frcnn.structures.instances import Instances
 
 SMALL = 0.25  # the quantile that stands for the small objects
 LOST, VISIBLE, AMPLE = 10, 16, 32  # an object's shorter side in pixels. VISIBLE is four of the finest cells.
@@ -33,8 +34,9 @@ class Sizes(NamedTuple):
         difficult = config.data.difficult == "train"
         records = [record for record in records if record.learnt(difficult).any()]
         records = records[:: math.ceil(len(records) / SAMPLED)]
-        found = [record.training_boxes(difficult) for record in records]
-        boxes, labels = (np.concatenate([each[column] for each in found]) for column in (0, 1))
+        found = [record.training_objects(difficult) for record in records]
+        objects = Instances.concatenate(found)
+        boxes, labels = objects.boxes, objects.labels
         weights = np.bincount(labels)[labels] ** -0.5
         return cls(
             np.array([(record.height, record.width) for record in records]),

@@ -54,7 +54,7 @@ def for_scoring(data: Data, known: Mapping[str, int], config: Config, progress: 
     classes = list(dict.fromkeys([*known, *map(str, data.classes)]))
     renumbered = np.array([classes.index(str(name)) for name in data.classes])
     records = [
-        replace(record, objects=record.objects._replace(labels=renumbered[record.objects.labels]))
+        replace(record, objects=record.objects.replace(labels=renumbered[record.objects.labels]))
         for record in _split(samples, use, data.classes, config, progress).records
     ]
     if not records:

@@ -5,38 +5,13 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from frcnn.data.images.orientation import stored_boxes
 from frcnn.data.images.pixels import PixelRange
 from frcnn.data.problems import Problem
+from frcnn.structures.geometry import GeometricTransform
+from frcnn.structures.instances import Instances
 
 ImageId = int | str
 Box = tuple[float, float, float, float]
-
-
-class Objects(NamedTuple):
-    """An image's N objects as they were labelled, which is what scoring uses."""
-
-    boxes: np.ndarray  # [N, 4] float64; may reach outside the image
-    labels: np.ndarray  # [N] indices into the dataset's classes
-    areas: np.ndarray  # [N] for COCO's size buckets
-    difficult: np.ndarray  # [N]
-    crowd: np.ndarray  # [N]
-    usable: np.ndarray  # [N] False for duplicates and boxes with no area, which training leaves out
-    dont_care: np.ndarray = np.zeros((0, 4))  # [I, 4] regions that neither train nor score, for any class
-
-    @property
-    def scored(self) -> np.ndarray:
-        """Which objects count toward recall."""
-        return ~(self.difficult | self.crowd)
-
-
-NO_OBJECTS = Objects(np.zeros((0, 4)), np.zeros(0, np.int64), np.zeros(0), *np.zeros((3, 0), bool))
-
-
-class TrainingBoxes(NamedTuple):
-    boxes: np.ndarray  # [G, 4] float32, inside the image
-    labels: np.ndarray  # [G]
-    ignore_boxes: np.ndarray  # [I, 4]
 
 
 class PixelSource(Protocol):
@@ -58,17 +33,21 @@ class Record:
     height: int
     width: int
     orientation: int  # the EXIF code that turns the stored pixels upright
-    objects: Objects  # on the upright image
+    objects: Instances  # on the upright image
     pixel_range: PixelRange | None = None  # for more than 8 bits; None scales the image by its own values
     bit_depth: int = 8
     labelled_as_stored: bool = False  # the label file's boxes are on the image without its EXIF rotation
     source: PixelSource | None = None  # of a caller's own sample
 
+    @property
+    def from_label_frame(self) -> GeometricTransform:
+        """The transform from the coordinates of the label file to those of the upright image."""
+        orientation = self.orientation if self.labelled_as_stored else 1
+        return GeometricTransform.exif_rotation(orientation, (self.height, self.width))
+
     def in_label_frame(self, boxes: np.ndarray) -> np.ndarray:
-        """Boxes on the upright image, as the label file would give them."""
-        return stored_boxes(
-            boxes, self.height, self.width, self.orientation if self.labelled_as_stored else 1
-        )
+        """Return boxes on the upright image in the coordinates that the label file uses."""
+        return self.from_label_frame.inverse().move_boxes(boxes)
 
     def learnt(self, with_difficult: bool) -> np.ndarray:
         """Which objects are training targets."""
@@ -78,12 +57,13 @@ class Record:
     def clipped_boxes(self) -> np.ndarray:
         return self.objects.boxes.clip(0, [self.width, self.height] * 2).astype(np.float32)
 
-    def training_boxes(self, with_difficult: bool) -> TrainingBoxes:
+    def training_objects(self, with_difficult: bool) -> Instances:
+        """Return the objects to train on, cut to the image. Other usable objects become ignored regions."""
         boxes, learnt = self.clipped_boxes(), self.learnt(with_difficult)
         ignored = np.concatenate(
-            [boxes[self.objects.usable & ~learnt], self.objects.dont_care], dtype=np.float32
+            [boxes[self.objects.usable & ~learnt], self.objects.ignore_boxes], dtype=np.float32
         )
-        return TrainingBoxes(boxes[learnt], self.objects.labels[learnt], ignored)
+        return Instances(boxes=boxes[learnt], labels=self.objects.labels[learnt], ignore_boxes=ignored)
 
 
 class Split(NamedTuple):

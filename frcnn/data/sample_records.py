@@ -15,8 +15,9 @@ from torchvision.tv_tensors import BoundingBoxes, BoundingBoxFormat
 from frcnn.config.input import Input
 from frcnn.data.images.decoding import record_pixels
 from frcnn.data.images.pictures import as_pixels, as_values
-from frcnn.data.records import NO_OBJECTS, Objects, Record
+from frcnn.data.records import Record
 from frcnn.data.samples import Sample, Transform
+from frcnn.structures.instances import NO_OBJECTS, Instances
 from frcnn.utils.errors import UserError
 
 
@@ -98,8 +99,8 @@ def index_sample(source: SampleSource) -> Record:
 
 
 def as_sample(record: Record, with_difficult: bool) -> Sample:
-    boxes, labels, _ = record.training_boxes(with_difficult)
-    return Sample(record_pixels(record), boxes, labels, record.path)
+    objects = record.training_objects(with_difficult)
+    return Sample(record_pixels(record), objects.boxes, objects.labels, record.path)
 
 
 def transformed(
@@ -111,7 +112,7 @@ def transformed(
     config: Input,
 ) -> Record:
     """Ignored regions go through as boxes too, in a second call under the same seeds."""
-    sample, ignored = as_sample(record, with_difficult), record.training_boxes(with_difficult).ignore_boxes
+    sample, ignored = as_sample(record, with_difficult), record.training_objects(with_difficult).ignore_boxes
 
     def apply(boxes: np.ndarray, labels: np.ndarray) -> Record:
         with seeded(seeds):
@@ -126,8 +127,7 @@ def transformed(
     again = apply(ignored, np.zeros(len(ignored), np.int64))
     if not np.array_equal(record_pixels(again), record_pixels(result)):  # it depends on the boxes
         return result
-    regions = again.objects._replace(crowd=np.ones_like(again.objects.crowd))
-    return replace(result, objects=Objects(*map(np.concatenate, zip(result.objects, regions, strict=True))))
+    return replace(result, objects=result.objects.replace(ignore_boxes=again.training_objects(True).boxes))
 
 
 def in_memory(sample: Any, name: str, num_classes: int, config: Input) -> Record:
@@ -157,7 +157,7 @@ def in_memory(sample: Any, name: str, num_classes: int, config: Input) -> Record
     )
 
 
-def _objects(boxes: Any, labels: Any, size: Sequence[int], num_classes: int) -> Objects:
+def _objects(boxes: Any, labels: Any, size: Sequence[int], num_classes: int) -> Instances:
     if isinstance(boxes, BoundingBoxes):  # which state their format
         boxes = convert_bounding_box_format(boxes, new_format=BoundingBoxFormat.XYXY)
     boxes, labels = (
@@ -182,8 +182,7 @@ def _objects(boxes: Any, labels: Any, size: Sequence[int], num_classes: int) -> 
         raise ValueError("boxes are in pixels. Multiply fractions by the image's width and height.")
     inside = boxes.clip(0, [*size] * 2)
     usable = (inside[:, 2:] > inside[:, :2]).all(1)
-    difficult, crowd = np.zeros((2, len(labels)), bool)
-    return Objects(boxes, labels.astype(np.int64), sides.prod(1), difficult, crowd, usable)
+    return Instances.labelled(boxes, labels.astype(np.int64), usable=usable)
 
 
 @contextmanager

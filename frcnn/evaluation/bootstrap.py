@@ -12,7 +12,8 @@ import numpy as np
 
 from frcnn.data.records import Record
 from frcnn.evaluation.coco import BITS, RECALLS, match, order_of_ids
-from frcnn.evaluation.results import Result, ranked_by_class, spans
+from frcnn.evaluation.results import ranked_by_class, spans
+from frcnn.structures.instances import Instances
 
 RESAMPLES = 400
 MIN_IMAGES = 3  # with fewer that hold objects, the noise is not known
@@ -23,7 +24,7 @@ class Scored:
     """A split's detections, matched once. Two of the same records get the same resamples, and so pair up."""
 
     def __init__(
-        self, records: Sequence[Record], results: Sequence[Result], num_classes: int, limit: int
+        self, records: Sequence[Record], results: Sequence[Instances], num_classes: int, limit: int
     ) -> None:
         order = order_of_ids(records)
         true, ignored = np.concatenate([match(results[i], records[i].objects, limit) for i in order], axis=1)

@@ -8,8 +8,9 @@ import numpy as np
 from frcnn.data.discovery.folder import fold
 from frcnn.data.problems import BadFile
 from frcnn.data.records import ImageId, Record, Split
-from frcnn.evaluation.results import Result, overlaps, spans
+from frcnn.evaluation.results import overlaps, spans
 from frcnn.evaluation.voc import MATCH_IOU
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ OBJECTS_SAMPLED = 5000
 
 def labels_of(
     categories: Sequence[Category],
-    results: Sequence[Result],
+    results: Sequence[Instances],
     split: Split,
     classes: Sequence[str],
     numbering: str | None,
@@ -82,7 +83,7 @@ def _fitting(readings: dict[str, np.ndarray]) -> list[str]:
 
 
 def _better_numbering(
-    readings: dict[str, np.ndarray], results: Sequence[Result], records: Sequence[Record]
+    readings: dict[str, np.ndarray], results: Sequence[Instances], records: Sequence[Record]
 ) -> str | None:
     """One by which most objects are named rightly, and over twice as many as by the ids as written."""
     others = [key for key in _fitting(readings) if (readings[key] != readings["dataset"]).any()]
@@ -94,7 +95,7 @@ def _better_numbering(
     return best if right[best] > max(len(gt) / 2, 2 * right["dataset"]) else None
 
 
-def _best_on_each_object(results: Sequence[Result], records: Sequence[Record]) -> np.ndarray:
+def _best_on_each_object(results: Sequence[Instances], records: Sequence[Record]) -> np.ndarray:
     """`[2, N]`: for a sample of the covered objects, the best detection's label and the object's."""
     stride = 1 + sum(len(record.objects.labels) for record in records) // OBJECTS_SAMPLED
     pairs = [np.zeros((2, 0), np.int64)]

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from pycocotools import mask
 
-from frcnn.data.records import Objects, Record
-from frcnn.evaluation.results import Result, ranked_by_class, shares_inside, spans
+from frcnn.data.records import Record
+from frcnn.evaluation.results import ranked_by_class, shares_inside, spans
+from frcnn.structures.instances import Instances
 
 Scores = dict[str, float | None]
 
@@ -29,7 +30,7 @@ class CocoScores(NamedTuple):
 
 
 def coco_scores(
-    records: Sequence[Record], results: Sequence[Result], num_classes: int, limit: int
+    records: Sequence[Record], results: Sequence[Instances], num_classes: int, limit: int
 ) -> CocoScores:
     """`limit` is the number of detections scored for each image and class: 100 in the official metric."""
     order = order_of_ids(records)
@@ -59,7 +60,7 @@ def order_of_ids(records: Sequence[Record]) -> list[int]:
     return sorted(range(len(records)), key=lambda i: (isinstance(records[i].id, str), records[i].id))
 
 
-def match(result: Result, objects: Objects, limit: int) -> np.ndarray:
+def match(result: Instances, objects: Instances, limit: int) -> np.ndarray:
     """`[2, D]`: the matchings in which each detection is true, and those in which it is ignored."""
     order = np.lexsort((-result.scores, result.labels))
     labels = result.labels[order]
@@ -67,8 +68,8 @@ def match(result: Result, objects: Objects, limit: int) -> np.ndarray:
     true, ignored = verdicts = np.zeros((2, len(order)), np.int64)
     ignored[:] = EVERY_BIT
     ignored[kept] = _outside_size(_xywh(result.boxes[kept])[:, 2:].prod(axis=1))
-    if len(objects.dont_care):  # each is a crowd of every class
-        inside = shares_inside(result.boxes[kept], objects.dont_care).max(axis=1)
+    if len(objects.ignore_boxes):  # each is a crowd of every class
+        inside = shares_inside(result.boxes[kept], objects.ignore_boxes).max(axis=1)
         ignored[kept] |= (inside[:, None] >= IOUS) @ BITS.sum(axis=0)
 
     gt_ignored, crowd = _ignored(objects).tolist(), objects.crowd.tolist()
@@ -88,7 +89,7 @@ def match(result: Result, objects: Objects, limit: int) -> np.ndarray:
     return verdicts
 
 
-def _close_pairs(result: Result, kept: np.ndarray, objects: Objects) -> Iterator[tuple[int, int, int]]:
+def _close_pairs(result: Instances, kept: np.ndarray, objects: Instances) -> Iterator[tuple[int, int, int]]:
     """A detection, an object of its class, and the matchings whose IoU threshold they reach.
 
     The detections come in the order of `kept`. Each one's objects come by falling IoU, then the later first.
@@ -102,7 +103,7 @@ def _close_pairs(result: Result, kept: np.ndarray, objects: Objects) -> Iterator
         yield from zip(own[d[order]].tolist(), g[order].tolist(), close[order].tolist(), strict=True)
 
 
-def _ignored(objects: Objects) -> np.ndarray:
+def _ignored(objects: Instances) -> np.ndarray:
     """The matchings in which each object does not count."""
     return np.where(objects.scored, _outside_size(objects.areas), EVERY_BIT)
 

@@ -6,13 +6,13 @@ from typing import Any
 from frcnn.data.records import Split
 from frcnn.evaluation.coco import coco_scores
 from frcnn.evaluation.leaks import leak_metrics
-from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import curves
+from frcnn.structures.instances import Instances
 
 Metrics = dict[str, Any]
 
 
-def score(split: Split, results: Sequence[Result], classes: Sequence[str], max_detections: int) -> Metrics:
+def score(split: Split, results: Sequence[Instances], classes: Sequence[str], max_detections: int) -> Metrics:
     """Scores are fractions. A class without objects scores None and is left out of the means."""
     coco = coco_scores(split.records, results, len(classes), max_detections)
     per_class: dict[str, Metrics] = {

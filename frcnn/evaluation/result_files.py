@@ -10,7 +10,7 @@ import numpy as np
 
 from frcnn.data.discovery.folder import fold, name
 from frcnn.data.records import Split
-from frcnn.evaluation.results import Result
+from frcnn.structures.instances import Instances
 from frcnn.utils.outputs import shortened
 
 VOC_SHIFT = np.array([1, 1, 0, 0])  # the devkit counts pixels from 1 and includes both ends
@@ -18,7 +18,7 @@ ROWS_PER_WRITE = 10_000
 
 
 def devkit_files(
-    split: Split, results: Sequence[Result], classes: Sequence[str]
+    split: Split, results: Sequence[Instances], classes: Sequence[str]
 ) -> Iterator[tuple[str, Iterator[str]]]:
     """Each class's file name, and its lines."""
     labels = np.concatenate([result.labels for result in results])
@@ -39,7 +39,7 @@ def devkit_files(
         yield f"comp4_det_{part}_{class_name}.txt", lines(own)
 
 
-def coco_results(split: Split, results: Sequence[Result], classes: Sequence[str]) -> Iterator[str]:
+def coco_results(split: Split, results: Sequence[Instances], classes: Sequence[str]) -> Iterator[str]:
     """The file's text, an image at a time."""
     separator = ""
     yield "["
@@ -50,7 +50,7 @@ def coco_results(split: Split, results: Sequence[Result], classes: Sequence[str]
     yield "]\n"
 
 
-def coco_rows(result: Result, category_ids: Sequence[int], classes: Sequence[str]) -> list[dict[str, Any]]:
+def coco_rows(result: Instances, category_ids: Sequence[int], classes: Sequence[str]) -> list[dict[str, Any]]:
     xywh = np.hstack([result.boxes[:, :2], result.boxes[:, 2:] - result.boxes[:, :2]], dtype=float).round(4)
     return [
         {"category_id": category_ids[label], "category_name": classes[label], "bbox": box, "score": score}
@@ -70,7 +70,7 @@ def class_file_names(classes: Sequence[str]) -> list[str]:
     return names
 
 
-def _as_labelled(split: Split, results: Sequence[Result]) -> Iterator[Result]:
+def _as_labelled(split: Split, results: Sequence[Instances]) -> Iterator[Instances]:
     """Other scorers compare with the label file, which may ignore the image's EXIF rotation."""
     for record, result in zip(split.records, results, strict=True):
-        yield result._replace(boxes=record.in_label_frame(result.boxes))
+        yield result.replace(boxes=record.in_label_frame(result.boxes))

@@ -16,12 +16,11 @@ import numpy as np
 from frcnn.data.discovery.files import MAX_JSON_BYTES, number, read_text
 from frcnn.data.discovery.folder import fold, name, stem
 from frcnn.data.formats.coco import as_id, corners
-from frcnn.data.images.orientation import upright_boxes
 from frcnn.data.problems import BadFile
 from frcnn.data.records import ImageId, Record, Split
 from frcnn.evaluation.categories import Category, labels_of
 from frcnn.evaluation.result_files import class_file_names
-from frcnn.evaluation.results import Result
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ class _Rows:
             )
         return position
 
-    def results(self) -> list[Result]:
+    def results(self) -> list[Instances]:
         table = np.frombuffer(self.values).reshape(-1, 7)
         images = table[:, 0].astype(np.int64)
         ends = np.bincount(images, minlength=len(self.records)).cumsum()
@@ -59,19 +58,16 @@ class _Rows:
         for position, own in enumerate(np.split(np.argsort(images, kind="stable"), ends[:-1])):
             record, boxes = self.records[position], table[own, 3:]
             if record.labelled_as_stored and position not in self.upright:
-                size = (
-                    (record.width, record.height)
-                    if record.orientation >= 5
-                    else (record.height, record.width)
-                )
-                boxes = upright_boxes(boxes, *size, record.orientation)
-            results.append(Result(boxes, table[own, 2], table[own, 1].astype(np.int64)))
+                boxes = record.from_label_frame.move_boxes(boxes)
+            results.append(
+                Instances(boxes=boxes, scores=table[own, 2], labels=table[own, 1].astype(np.int64))
+            )
         return results
 
 
 def read_results(
     path: Path, split: Split, classes: Sequence[str], numbering: str | None = None
-) -> list[Result]:
+) -> list[Instances]:
     """One result for each of the split's records. `numbering` says what a COCO file's category ids mean."""
     if not path.exists():
         raise UserError(f"--detections: {path} does not exist.")
@@ -84,11 +80,11 @@ def read_results(
         raise UserError(f"{path}: {error}") from error
     for position, result in enumerate(results):
         own = labels[result.labels]
-        results[position] = result._replace(labels=own).subset(own >= 0)
+        results[position] = result.replace(labels=own)[own >= 0]
     return results
 
 
-def _read_coco(path: Path, split: Split) -> tuple[list[Result], list[Category]]:
+def _read_coco(path: Path, split: Split) -> tuple[list[Instances], list[Category]]:
     """The results' labels are indices into the categories, which are as the file has them."""
     rows, categories = _Rows(split.records), dict[Category, int]()
     files = {os.path.normpath(record.path): i for i, record in enumerate(split.records) if record.path}
@@ -133,7 +129,7 @@ def _json_objects(path: Path) -> Iterator[dict[str, Any]]:
                 raise ValueError("neither an object nor the end of the list")
 
 
-def _read_devkit(folder: Path, split: Split, classes: Sequence[str]) -> list[Result]:
+def _read_devkit(folder: Path, split: Split, classes: Sequence[str]) -> list[Instances]:
     rows = _Rows(split.records)
     for label, path in sorted(_devkit_files(folder, split, classes).items()):
         line_number = 0

@@ -1,26 +1,17 @@
 """One image's detections in its original pixels, and their overlap with its objects."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from frcnn.structures import boxes
+from frcnn.structures.instances import Instances
 
 PAIRS = 1 << 22
 
 
-class Result(NamedTuple):
-    boxes: np.ndarray  # [D, 4] float64
-    scores: np.ndarray  # [D]
-    labels: np.ndarray  # [D] indices into the dataset's classes
-
-    def subset(self, index: np.ndarray) -> "Result":
-        return Result(*(column[index] for column in self))
-
-
-def ranked_by_class(results: Sequence[Result], num_classes: int) -> list[np.ndarray]:
+def ranked_by_class(results: Sequence[Instances], num_classes: int) -> list[np.ndarray]:
     """For each class, its indices into the concatenated results, by falling score. Ties keep their order."""
     labels = np.concatenate([result.labels for result in results])
     order = np.lexsort((-np.concatenate([result.scores for result in results]), labels))

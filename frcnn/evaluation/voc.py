@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frcnn.data.records import Objects, Record
-from frcnn.evaluation.results import Result, overlaps, ranked_by_class, shares_inside, spans
+from frcnn.data.records import Record
+from frcnn.evaluation.results import overlaps, ranked_by_class, shares_inside, spans
+from frcnn.structures.instances import Instances
 
 MATCH_IOU = 0.5
 
@@ -42,12 +43,12 @@ class Curve(NamedTuple):
         return np.maximum.accumulate(self.precision[::-1])[::-1]
 
 
-def judge(result: Result, objects: Objects) -> Verdicts:
+def judge(result: Instances, objects: Instances) -> Verdicts:
     """In score order, a detection takes the object of its class with the highest IoU, taken or not."""
     true = np.zeros(len(result.scores), bool)
     in_region: np.ndarray = true.copy()
-    if len(objects.dont_care):
-        in_region = shares_inside(result.boxes, objects.dont_care).max(axis=1) >= MATCH_IOU
+    if len(objects.ignore_boxes):
+        in_region = shares_inside(result.boxes, objects.ignore_boxes).max(axis=1) >= MATCH_IOU
     if not len(objects.boxes):
         return Verdicts(true, in_region, np.zeros(len(true), int))
     nearest, hit = np.zeros(len(true), int), true.copy()
@@ -66,7 +67,7 @@ def judge(result: Result, objects: Objects) -> Verdicts:
     return Verdicts(true, on_difficult | (~true & (in_region | (in_crowd >= MATCH_IOU).any(axis=1))), nearest)
 
 
-def curves(records: Sequence[Record], results: Sequence[Result], num_classes: int) -> list[Curve]:
+def curves(records: Sequence[Record], results: Sequence[Instances], num_classes: int) -> list[Curve]:
     verdicts = [judge(result, record.objects) for record, result in zip(records, results, strict=True)]
     true = np.concatenate([verdict.true for verdict in verdicts])
     ignored = np.concatenate([verdict.ignored for verdict in verdicts])

@@ -14,7 +14,6 @@ from frcnn.data.images.decoding import record_pixels
 from frcnn.data.loader.tiles import tiles
 from frcnn.data.records import Record
 from frcnn.evaluation.bootstrap import LEVEL, MIN_IMAGES, Scored, noise
-from frcnn.evaluation.results import Result
 from frcnn.explain import trial_settings
 from frcnn.explain.replay import Recording
 from frcnn.explain.trial_settings import Changes, Ladder
@@ -23,6 +22,7 @@ from frcnn.inference.memory import within_memory
 from frcnn.inference.opening import resolve_config
 from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.models.parts import Parts
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 from frcnn.weights.file import load_model
@@ -50,7 +50,7 @@ class Subject(NamedTuple):
         rebuilt = load_model(model.state_dict(), config, model.num_classes, self.parts)
         return Engine(rebuilt.to(runtime.device), config, runtime)
 
-    def scored(self, records: Sequence[Record], results: Sequence[Result], config: Config) -> Scored:
+    def scored(self, records: Sequence[Record], results: Sequence[Instances], config: Config) -> Scored:
         return Scored(records, results, self.num_classes, detection_limit(records, config))
 
 
@@ -77,7 +77,7 @@ class Search:
     """A greedy search on the images of `recording`, which has been run and gave `results`."""
 
     def __init__(
-        self, subject: Subject, recording: Recording, results: Sequence[Result], progress: Progress
+        self, subject: Subject, recording: Recording, results: Sequence[Instances], progress: Progress
     ) -> None:
         self.subject, self.records, self.progress = subject, recording.records, progress
         self.base = Trial({}, subject.scored(self.records, results, subject.engine.config), recording)

@@ -13,12 +13,12 @@ from frcnn.config.loading import flatten
 from frcnn.data.records import Dataset, ImageId, Record
 from frcnn.data.splits.leaks import gate_scoring
 from frcnn.evaluation.bootstrap import LEVEL, Scored, noise
-from frcnn.evaluation.results import Result
 from frcnn.explain.advice import Subject
 from frcnn.explain.errors import Judged, judge_split, overall_threshold
 from frcnn.inference.engine import Engine, detect_records, detection_limit
 from frcnn.inference.opening import Opened, open_weights
 from frcnn.models.parts import Parts
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 from frcnn.weights.file import read_weights
@@ -56,7 +56,7 @@ def open_other(weights: Path, subject: Subject, dataset: Dataset, progress: Prog
 def compare(
     other: Opened[Engine],
     records: Sequence[Record],
-    results: Sequence[Result],
+    results: Sequence[Instances],
     classes: Sequence[str],
     config: Config,
     progress: Progress,
@@ -69,7 +69,7 @@ def compare(
         for each in records
     ]
     its_results = [
-        result._replace(labels=labels[result.labels]).subset(labels[result.labels] >= 0)
+        result.replace(labels=labels[result.labels])[labels[result.labels] >= 0]
         for result in detect_records(other.engine, as_it_reads, progress)
     ]
     ours = Scored(records, results, len(classes), detection_limit(records, config))

@@ -33,7 +33,7 @@ def error_costs(judged: Judged, num_classes: int) -> list[dict[str, Any]]:
     present = np.unique(judged.gt_labels[judged.gt_scored])
 
     def ap(kinds: np.ndarray, labels: np.ndarray, wanted: np.ndarray) -> float:
-        ranked = ranked_by_class([judged.found._replace(labels=labels)], num_classes)
+        ranked = ranked_by_class([judged.found.replace(labels=labels)], num_classes)
         counts, areas = np.bincount(judged.gt_labels[wanted], minlength=num_classes), []
         for label in present:
             own, count = kinds[ranked[label]], int(counts[label])

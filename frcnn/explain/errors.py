@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from frcnn.data.records import Objects, Record
-from frcnn.evaluation.results import Result, overlaps, ranked_by_class, spans
+from frcnn.data.records import Record
+from frcnn.evaluation.results import overlaps, ranked_by_class, spans
 from frcnn.evaluation.voc import MATCH_IOU, judge
+from frcnn.structures.instances import Instances
 
 NEAR_IOU = 0.1
 FALSE_KINDS = ("duplicate", "wrong_class", "loose_box", "wrong_class_and_box", "background")
@@ -26,7 +27,7 @@ class Judged(NamedTuple):
     """A split's D detections and G objects, image after image. Verdicts hold at any score threshold."""
 
     image: np.ndarray  # [D] index into the records
-    found: Result  # [D]
+    found: Instances  # [D]
     kinds: np.ndarray  # [D] an index into `FALSE_KINDS`, or `TRUE` or `IGNORED`
     target: np.ndarray  # [D] the object that it found or is nearest to; -1 on the background
     gt_image: np.ndarray  # [G]
@@ -36,7 +37,7 @@ class Judged(NamedTuple):
     gt_scores: np.ndarray  # [G] of the detection that found it, or -1
 
 
-def judge_split(records: Sequence[Record], results: Sequence[Result]) -> Judged:
+def judge_split(records: Sequence[Record], results: Sequence[Instances]) -> Judged:
     rows, gt_rows, first = [], [], 0
     for image, (record, result) in enumerate(zip(records, results, strict=True)):
         objects, verdicts = record.objects, judge(result, record.objects)
@@ -44,19 +45,21 @@ def judge_split(records: Sequence[Record], results: Sequence[Result]) -> Judged:
         target = np.where(verdicts.true, verdicts.object_index, -1)
         false = np.flatnonzero(~verdicts.true & ~verdicts.ignored)
         for own in (false[span] for span in spans(len(false), len(objects.boxes))):
-            kinds[own], target[own] = _kinds(result.subset(own), objects)
+            kinds[own], target[own] = _kinds(result[own], objects)
         gt_scores = np.full(len(objects.boxes), -1.0)
         gt_scores[target[verdicts.true]] = result.scores[verdicts.true]
-        rows.append((np.full(len(kinds), image), *result, kinds, np.where(target < 0, -1, target + first)))
-        gt_rows.append((np.full(len(gt_scores), image), *objects[:2], objects.scored, gt_scores))
+        rows.append((np.full(len(kinds), image), kinds, np.where(target < 0, -1, target + first)))
+        gt_rows.append(
+            (np.full(len(gt_scores), image), objects.boxes, objects.labels, objects.scored, gt_scores)
+        )
         first += len(gt_scores)
-    images, boxes, scores, labels, *rest = (
+    images, *rest = (
         np.concatenate(column) for table in (rows, gt_rows) for column in zip(*table, strict=True)
     )
-    return Judged(images, Result(boxes, scores, labels), *rest)
+    return Judged(images, Instances.concatenate(results), *rest)
 
 
-def best_threshold(records: Sequence[Record], results: Sequence[Result]) -> Threshold | None:
+def best_threshold(records: Sequence[Record], results: Sequence[Instances]) -> Threshold | None:
     """The lowest score to keep for the best F1 over all classes. None when nothing was found."""
     return overall_threshold(judge_split(records, results))
 
@@ -83,7 +86,7 @@ def class_thresholds(judged: Judged, num_classes: int) -> list[Threshold]:
 
 
 def count_errors(
-    records: Sequence[Record], results: Sequence[Result], num_classes: int, score: float
+    records: Sequence[Record], results: Sequence[Instances], num_classes: int, score: float
 ) -> tuple[dict[str, int], np.ndarray]:
     return errors_at(judge_split(records, results), num_classes, score)
 
@@ -93,7 +96,7 @@ def errors_at(judged: Judged, num_classes: int, score: float) -> tuple[dict[str,
 
     Its rows are true classes and its columns detected ones. The last of each stands for nothing.
     """
-    (_, scores, labels), kinds = judged.found, judged.kinds
+    scores, labels, kinds = judged.found.scores, judged.found.labels, judged.kinds
     missed = judged.gt_scored & (judged.gt_scores < score)
     rows = np.where(kinds == TRUE, labels, -1)
     confused = np.flatnonzero((kinds == FALSE_KINDS.index("wrong_class")) & (scores >= score))
@@ -129,7 +132,7 @@ def _threshold(score: float, found: int, kept: int, objects: int) -> Threshold:
     return Threshold(*map(float, (score, *shares)))
 
 
-def _kinds(false: Result, objects: Objects) -> tuple[np.ndarray, np.ndarray]:
+def _kinds(false: Instances, objects: Instances) -> tuple[np.ndarray, np.ndarray]:
     """For false positives: indices into `FALSE_KINDS`, and the object that makes each one that kind."""
     ious = np.pad(overlaps(false.boxes, objects.boxes) * ~objects.crowd, ((0, 0), (0, 1)))
     of_others = ious * (false.labels[:, None] != np.append(objects.labels, -1))

@@ -6,8 +6,8 @@ from pathlib import Path
 from frcnn.data.records import Split
 from frcnn.evaluation.metrics import Metrics
 from frcnn.evaluation.result_files import coco_results, devkit_files
-from frcnn.evaluation.results import Result
 from frcnn.predict.drawing import draw_examples
+from frcnn.structures.instances import Instances
 from frcnn.utils.outputs import Outputs
 
 EVAL_FILES = ("metrics.json", "detections.json", "results/comp4_det_*.txt", "pictures/[0-9][0-9].jpg")
@@ -18,7 +18,7 @@ def write_eval_files(
     folder: Path,
     metrics: Metrics,
     split: Split,
-    results: Sequence[Result],
+    results: Sequence[Instances],
     classes: Sequence[str],
     pictures: int,
 ) -> None:

@@ -9,12 +9,12 @@ import numpy as np
 from frcnn.config import Config
 from frcnn.data.records import Record, Split
 from frcnn.evaluation.metrics import score
-from frcnn.evaluation.results import Result
 from frcnn.explain.error_costs import error_costs
 from frcnn.explain.errors import FALSE_KINDS, Judged, class_thresholds, errors_at, overall_threshold
 from frcnn.explain.funnel import Funnel
 from frcnn.explain.groups import standard_groups
 from frcnn.inference.engine import detection_limit
+from frcnn.structures.instances import Instances
 
 
 class Step(NamedTuple):
@@ -93,7 +93,7 @@ STEPS = {
 
 def explain(
     split: Split,
-    results: Sequence[Result],
+    results: Sequence[Instances],
     judged: Judged,
     funnel: Funnel,
     classes: Sequence[str],
@@ -140,7 +140,7 @@ def explain(
 def _false_positives(
     records: Sequence[Record], judged: Judged, classes: Sequence[str], least: float
 ) -> list[dict[str, Any]]:
-    boxes, scores, labels = judged.found
+    boxes, scores, labels = judged.found.boxes, judged.found.scores, judged.found.labels
     false = np.flatnonzero((judged.kinds < len(FALSE_KINDS)) & (scores >= least))
     return [
         {

@@ -8,7 +8,6 @@ from frcnn.data.own_data import for_scoring
 from frcnn.data.records import Dataset, Record
 from frcnn.data.samples import Data
 from frcnn.evaluation.coco import coco_scores
-from frcnn.evaluation.results import Result
 from frcnn.explain.advice import TRIAL_IMAGES, Search, Subject, advise, as_overrides, named, sample_of
 from frcnn.explain.comparison import Other, compare
 from frcnn.explain.errors import Judged, judge_split
@@ -19,6 +18,7 @@ from frcnn.explain.replay import Recording
 from frcnn.explain.retraining import retraining_advice
 from frcnn.explain.suspects import Suspect, find_suspects, suspect_row
 from frcnn.inference.engine import detect_records, detection_limit
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 
@@ -28,7 +28,7 @@ TRAINING_IMAGES = 1000  # the most that are searched for suspect labels
 class Findings(NamedTuple):
     report: dict[str, Any]  # in the form of `explain --json`
     records: Sequence[Record]
-    results: Sequence[Result]
+    results: Sequence[Instances]
     judged: Judged
     funnel: Funnel
     suspects: list[Suspect]  # in the order of the report's

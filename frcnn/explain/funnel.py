@@ -14,12 +14,13 @@ from torch.utils._pytree import tree_map
 
 from frcnn.data.loader.tiles import centred_in
 from frcnn.data.loader.transforms import TransformedSample, inference_samples
-from frcnn.data.records import Objects, Record
-from frcnn.evaluation.results import Result, spans
+from frcnn.data.records import Record
+from frcnn.evaluation.results import spans
 from frcnn.evaluation.voc import MATCH_IOU, judge
 from frcnn.inference.engine import Engine, inference_batches, results_by_image, to_results
 from frcnn.stages.trace import Trace
 from frcnn.structures import boxes
+from frcnn.structures.instances import Instances
 from frcnn.utils.progress import Progress, silent
 
 LAST_STEPS = ("class", "box", "score", "final_nms", "max_detections", "neighbour")
@@ -43,7 +44,7 @@ class Funnel(NamedTuple):
 class Followed(NamedTuple):
     """One image's detections, and for each of its objects a row as in `Funnel`."""
 
-    result: Result
+    result: Instances
     steps: tuple[str, ...]
     passed: np.ndarray
     shapes: np.ndarray
@@ -51,7 +52,7 @@ class Followed(NamedTuple):
 
 def follow_objects(engine: Engine, records: Sequence[Record], progress: Progress = silent) -> list[Followed]:
     """`detect_records`, with what became of each object."""
-    found: list[tuple[TransformedSample, Result]] = []
+    found: list[tuple[TransformedSample, Instances]] = []
     steps: tuple[str, ...] = ()
     passed = {record.id: np.zeros(len(record.objects.boxes), int) for record in records}
     shapes = {record.id: np.zeros((len(record.objects.boxes), 2)) for record in records}
@@ -65,7 +66,7 @@ def follow_objects(engine: Engine, records: Sequence[Record], progress: Progress
             passed[sample.record.id][own] = _steps_passed(
                 sample, own, result, tree_map(itemgetter(position), trace)
             )
-            corners = sample.from_image(sample.record.objects.boxes[own])
+            corners = sample.crop.move_boxes(sample.record.objects.boxes[own])
             shapes[sample.record.id][own] = corners[:, 2:] - corners[:, :2]
 
     results = results_by_image(found, engine.config)
@@ -89,24 +90,28 @@ def follow_training(engine: Engine, records: Sequence[Record], progress: Progres
     counts: dict[str, int] = {}
     for spec, batch in inference_batches(engine, inference_samples(records, engine.config.input), progress):
         with torch.no_grad(), engine.runtime.inference():
-            known = batch.gt._replace(labels=batch.gt.labels.clamp(max=engine.model.num_classes - 1))
-            served = {"objects": known.valid, **engine.model(batch._replace(gt=known)).served}
+            known = batch.gt.replace(labels=batch.gt.labels.clamp(max=engine.model.num_classes - 1))
+            gt_matched = {"objects": known.valid, **engine.model(batch._replace(gt=known)).gt_matched}
         by_sample = zip(spec.samples, known.boxes.cpu().numpy(), known.valid.cpu().numpy(), strict=True)
         own = np.stack(
-            [valid & centred_in(sample.to_image(each), sample.core) for sample, each, valid in by_sample]
+            [
+                valid & centred_in(sample.crop.inverse().move_boxes(each), sample.core)
+                for sample, each, valid in by_sample
+            ]
         )
         counts = {
-            name: counts.get(name, 0) + int(mask.cpu().numpy()[own].sum()) for name, mask in served.items()
+            name: counts.get(name, 0) + int(mask.cpu().numpy()[own].sum())
+            for name, mask in gt_matched.items()
         }
     return counts
 
 
-def _found(result: Result, objects: Objects) -> np.ndarray:
+def _found(result: Instances, objects: Instances) -> np.ndarray:
     verdicts = judge(result, objects)
     return verdicts.object_index[verdicts.true]
 
 
-def _steps_passed(sample: TransformedSample, own: np.ndarray, result: Result, trace: Trace) -> np.ndarray:
+def _steps_passed(sample: TransformedSample, own: np.ndarray, result: Instances, trace: Trace) -> np.ndarray:
     """For the sample's `own` objects. A miss stops at the first step that failed it, others at the last."""
     objects = sample.record.objects
     passed = np.full(len(objects.boxes), len(trace.steps) + len(LAST_STEPS) - 1)
@@ -115,7 +120,7 @@ def _steps_passed(sample: TransformedSample, own: np.ndarray, result: Result, tr
     device = trace.origins.device
     most = max(len(trace.origins), *(len(step.boxes) for step in trace.steps.values()))
     for chunk in (missed[span] for span in spans(len(missed), most)):
-        gt_boxes = torch.from_numpy(sample.from_image(objects.boxes[chunk])).float().to(device)
+        gt_boxes = torch.from_numpy(sample.crop.move_boxes(objects.boxes[chunk])).float().to(device)
         checks = _checks(gt_boxes, torch.from_numpy(objects.labels[chunk]).to(device), trace)
         passed[chunk] = torch.stack(checks).cumprod(dim=0).sum(dim=0).cpu().numpy()
     return passed[own]

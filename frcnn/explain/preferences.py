@@ -15,7 +15,7 @@ from frcnn.models.build import free_anchor_matching
 from frcnn.models.free_anchor import FreeAnchorMatching
 from frcnn.models.matching import Dense
 from frcnn.stages.anchor_bags import fill_bags
-from frcnn.structures.batch import GroundTruth
+from frcnn.structures.padded import PaddedInstances
 from frcnn.utils.progress import silent
 
 OBJECTS, SHOWN = 8, 3
@@ -72,9 +72,11 @@ def _preference(
     sample: TransformedSample, position: int, dense: Dense, matching: FreeAnchorMatching
 ) -> Preference:
     record, device = sample.record, dense.logits.device
-    box = torch.tensor(sample.from_image(record.clipped_boxes()[None, None, position]), device=device).float()
+    box = torch.tensor(
+        sample.crop.move_boxes(record.clipped_boxes()[None, None, position]), device=device
+    ).float()
     label = torch.tensor([[min(record.objects.labels[position], dense.logits.shape[-1] - 1)]], device=device)
-    gt = GroundTruth(box, label, label >= 0, box[:, :0])
+    gt = PaddedInstances.ground_truth(box, label)
     usable = dense.grid.over_image(torch.tensor([sample.size], device=device))
     bags = fill_bags(
         dense.grid.boxes, usable, gt, matching.bag_layer.bag_size, matching.bag_layer.box_weights
@@ -83,7 +85,10 @@ def _preference(
 
     def best_by(merit: Tensor) -> RankedAnchors:
         members = merit.argsort(descending=True, stable=True)[:SHOWN]
-        anchors = sample.to_image(dense.grid.boxes[bags.indices[0, 0, members]].cpu().numpy())
+        anchors = sample.crop.inverse().move_boxes(
+            dense.grid.boxes[bags.indices[0, 0, members]].cpu().numpy()
+        )
+        anchors = anchors.clip(sample.window[:2] * 2, sample.window[2:] * 2)
         return RankedAnchors(anchors, float(ious[members[0]]), float(log_odds[members[0]].sigmoid()))
 
     return Preference(record, position, best_by(ious), best_by(log_odds))

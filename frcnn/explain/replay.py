@@ -10,14 +10,13 @@ from torch import Tensor
 from frcnn.config import Config
 from frcnn.data.loader.transforms import TransformedSample, inference_samples
 from frcnn.data.records import Record
-from frcnn.evaluation.results import Result
 from frcnn.inference.engine import Engine, inference_specs, results_by_image, to_results
 from frcnn.models.build import from_sections
 from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.ops.top_k import top_k
 from frcnn.stages.detection import DetectionLayer
-from frcnn.structures import boxes
-from frcnn.structures.batch import Detections
+from frcnn.structures.instances import Instances
+from frcnn.structures.padded import PaddedInstances
 
 MAX_CANDIDATES = 10_000  # of an image or tile; the best are kept
 
@@ -29,24 +28,24 @@ class Recording:
         model: Any = copy(engine.model)  # it shares the weights, and the stages are replaced in it alone
         self.engine, self.records, self._model = engine._replace(model=model), records, engine.model
         self.is_whole = True  # no candidate was left out, so a replay is what a real pass would give
-        self._batches: list[tuple[Detections, Tensor, Tensor]] = []
+        self._batches: list[tuple[PaddedInstances, Tensor, Tensor]] = []
         self._objectness = torch.ones(1, 1)
         vars(model)["detection_layer"] = self._detect
         if isinstance(model, FasterRCNN):
             vars(model)["proposal_layer"] = self._propose
 
-    def replay(self, config: Config) -> list[Result]:
+    def replay(self, config: Config) -> list[Instances]:
         """`config` differs from the engine's only in its `detection` section."""
         _, recorded, runtime = self.engine
         old, new = recorded.detection.objectness_weight, config.detection.objectness_weight
         layer = from_sections(DetectionLayer, config.detection)
-        found: list[tuple[TransformedSample, Result]] = []
+        found: list[tuple[TransformedSample, Instances]] = []
         specs = inference_specs(inference_samples(self.records, config.input), config, runtime)
         for spec, (candidates, objectness, sizes) in zip(specs, self._batches, strict=True):
             if new != old:
                 probabilities = (candidates.scores.double() / objectness**old) ** (1 / (1 - old))
-                candidates = candidates._replace(scores=probabilities.float() ** (1 - new) * objectness**new)
-            on_device = Detections(*(column.to(runtime.device) for column in candidates))
+                candidates = candidates.replace(scores=probabilities.float() ** (1 - new) * objectness**new)
+            on_device = candidates.map(lambda tensor: tensor.to(runtime.device))
             found += to_results(spec, layer(on_device, sizes).detections)
         results = results_by_image(found, config)
         return [results[record.id] for record in self.records]
@@ -57,13 +56,12 @@ class Recording:
         self._objectness = proposals.objectness
         return proposals
 
-    def _detect(self, candidates: Detections, sizes: Tensor) -> Any:
+    def _detect(self, candidates: PaddedInstances, sizes: Tensor) -> Any:
         scores = candidates.scores
         self.is_whole &= scores.shape[1] <= MAX_CANDIDATES
         index = top_k(scores, candidates.valid, MAX_CANDIDATES)[0].sort(dim=1).values  # ties keep their order
         objectness = self._objectness.to(scores.device).expand(len(scores), -1)
         per_proposal = max(1, scores.shape[1] // objectness.shape[1])
         objectness = objectness.gather(1, (index // per_proposal).clamp(max=objectness.shape[1] - 1))
-        kept = (boxes.take(candidates.boxes, index), *(column.gather(1, index) for column in candidates[1:]))
-        self._batches.append((Detections(*(column.cpu() for column in kept)), objectness.cpu(), sizes))
+        self._batches.append((candidates.take(index).map(Tensor.cpu), objectness.cpu(), sizes))
         return self._model.detection_layer(candidates, sizes)

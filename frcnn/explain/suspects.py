@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from frcnn.data.records import Record
-from frcnn.evaluation.results import Result, overlaps, shares_inside, spans
+from frcnn.evaluation.results import overlaps, shares_inside, spans
 from frcnn.evaluation.voc import MATCH_IOU, judge
+from frcnn.structures.instances import Instances
 
 ON_IOU = 0.3  # from here a detection speaks of a label
 LOOSE_IOUS = 0.2, 0.7
@@ -23,14 +24,14 @@ MIN_SUSPICION = 0.1
 
 class Suspect(NamedTuple):
     record: Record
-    result: Result  # all the image's detections
+    result: Instances  # all the image's detections
     kind: str  # wrong_class, missing or loose
     suspicion: float  # from 0 to 1
     position: int  # among the record's objects; -1 for a missing label
     detection: int  # the one that speaks against the label
 
 
-def find_suspects(records: Sequence[Record], results: Sequence[Result], num_classes: int) -> list[Suspect]:
+def find_suspects(records: Sequence[Record], results: Sequence[Instances], num_classes: int) -> list[Suspect]:
     """The most suspect first. Labels beyond the model's `num_classes` are never suspected."""
     verdicts = [judge(result, record.objects) for record, result in zip(records, results, strict=True)]
     true_scores = np.sort(np.concatenate([r.scores[v.true] for r, v in zip(results, verdicts, strict=True)]))
@@ -59,7 +60,7 @@ def suspect_row(suspect: Suspect, split: str, classes: Sequence[str]) -> dict[st
 
 
 def _in_image(
-    record: Record, result: Result, confidence: np.ndarray, ignored: np.ndarray, num_classes: int
+    record: Record, result: Instances, confidence: np.ndarray, ignored: np.ndarray, num_classes: int
 ) -> Iterator[Suspect]:
     objects, parts = record.objects, list(spans(len(record.objects.boxes), len(result.scores)))
     # Each detection's most overlap with any label, and with one of its own class.

@@ -8,12 +8,13 @@ import numpy as np
 import onnx
 
 from frcnn.config import Config, override_config
-from frcnn.evaluation.results import Result, overlaps
+from frcnn.evaluation.results import overlaps
 from frcnn.export.frame import Form
 from frcnn.export.graph import scoring_above
 from frcnn.inference.engine import Engine, detect_image
 from frcnn.inference.exported import ExportedModel
 from frcnn.inference.runtimes import RUNTIMES, usable_runtimes
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 
@@ -70,7 +71,7 @@ def check_export(
 
 def _detect(
     graph: onnx.ModelProto, config: Config, runtime: str, batches: Sequence[np.ndarray]
-) -> list[Result]:
+) -> list[Instances]:
     try:
         model = ExportedModel(graph, config, runtime)
         return [result for batch in batches for result in model.detect_batch(batch)]
@@ -89,7 +90,7 @@ def _refusal(runtime: str, config: Config, fault: str) -> UserError:
     )
 
 
-def _same_detections(expected: Sequence[Result], got: Sequence[Result]) -> Agreement:
+def _same_detections(expected: Sequence[Instances], got: Sequence[Instances]) -> Agreement:
     """One image that fails makes all fail, as its size may be the cause."""
     errors = [_errors(*pair) for pair in zip(expected, got, strict=True)]
     totals = [max(len(a.scores), len(b.scores)) for a, b in zip(expected, got, strict=True)]
@@ -101,7 +102,7 @@ def _same_detections(expected: Sequence[Result], got: Sequence[Result]) -> Agree
     return Agreement(agreeing, sum(totals), text)
 
 
-def _same_objects(expected: Sequence[Result], got: Sequence[Result]) -> Agreement:
+def _same_objects(expected: Sequence[Instances], got: Sequence[Instances]) -> Agreement:
     found = [
         ((overlaps(a.boxes[:BEST], b.boxes) > 0.5) & (a.labels[:BEST, None] == b.labels)).any(axis=1)
         for a, b in zip(expected, got, strict=True)
@@ -110,10 +111,10 @@ def _same_objects(expected: Sequence[Result], got: Sequence[Result]) -> Agreemen
     return Agreement(agreeing, total, f"{agreeing} of its best {total} detections are found again")
 
 
-def _errors(expected: Result, got: Result) -> np.ndarray:
+def _errors(expected: Instances, got: Instances) -> np.ndarray:
     """`[A, 2]`: the errors in pixels and in score of the expected detections that were found."""
     errors = []
-    for box, score, label in zip(*expected, strict=True):
+    for box, score, label in zip(expected.boxes, expected.scores, expected.labels, strict=True):
         pairs = np.stack([abs(got.boxes - box).max(axis=1), abs(got.scores - score)], axis=1)
         close = pairs[(got.labels == label) & (pairs <= [MAX_PIXEL_ERROR, MAX_SCORE_ERROR]).all(axis=1)]
         errors += close[:1].tolist()

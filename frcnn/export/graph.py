@@ -52,7 +52,8 @@ class _Network(nn.Module):
 
     def forward(self, blocks: Tensor, sizes: Tensor, threshold: Tensor) -> tuple[Tensor, ...]:
         with scoring_above(self.model, threshold):
-            return tuple(self.model.detect(blocks.flatten(3, 4).flatten(1, 2), sizes))
+            found = self.model.detect(blocks.flatten(3, 4).flatten(1, 2), sizes)
+        return found.boxes, found.scores, found.labels, found.valid
 
 
 def _traced(model: Detector, config: Config, form: Form) -> onnx.ModelProto:

@@ -45,7 +45,7 @@ def calibration_batches(records: Sequence[Record], config: Config, progress: Pro
 def at_size(record: Record, height: int, width: int) -> Record:
     """The image and its objects stretched to a size, in memory."""
     x, y = width / record.width, height / record.height
-    objects = record.objects._replace(
+    objects = record.objects.replace(
         boxes=record.objects.boxes * [x, y, x, y], areas=record.objects.areas * x * y
     )
     source = Pixels(cv2.resize(record_pixels(record), (width, height), interpolation=cv2.INTER_AREA))

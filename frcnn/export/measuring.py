@@ -8,8 +8,8 @@ from typing import NamedTuple
 from frcnn.data.images.decoding import record_pixels
 from frcnn.data.records import Record
 from frcnn.evaluation.coco import coco_scores
-from frcnn.evaluation.results import Result
 from frcnn.inference.engine import AnyEngine, detect_image, detection_limit
+from frcnn.structures.instances import Instances
 from frcnn.utils.progress import Progress
 from frcnn.utils.tables import table
 
@@ -24,7 +24,7 @@ def measure_in_turns(
     engines: Mapping[str, AnyEngine], records: Sequence[Record], num_classes: int, progress: Progress
 ) -> dict[str, Measured]:
     """They take turns image by image, so that a drift in the machine's speed falls on all alike."""
-    results: dict[str, list[Result]] = {name: [] for name in engines}
+    results: dict[str, list[Instances]] = {name: [] for name in engines}
     seconds: dict[str, list[float]] = {name: [] for name in engines}
     for done, record in enumerate(records, start=1):
         pixels = record_pixels(record)

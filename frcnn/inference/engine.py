@@ -14,12 +14,13 @@ from frcnn.data.loader.batch_sampler import BatchSpec, group_by_canvas
 from frcnn.data.loader.batches import loader_workers, make_batch
 from frcnn.data.loader.tiles import tiles
 from frcnn.data.loader.transforms import TransformedSample, inference_samples
-from frcnn.data.records import NO_OBJECTS, ImageId, Record
-from frcnn.evaluation.results import Result
+from frcnn.data.records import ImageId, Record
 from frcnn.inference.exported import ExportedModel
 from frcnn.inference.tile_merging import merge_tiles
 from frcnn.models.detector import Detector
-from frcnn.structures.batch import Batch, Detections
+from frcnn.structures.batch import Batch
+from frcnn.structures.instances import NO_OBJECTS, Instances
+from frcnn.structures.padded import PaddedInstances
 from frcnn.utils.progress import Progress, silent
 from frcnn.utils.runtime import Runtime
 
@@ -41,10 +42,12 @@ class ExportedEngine(NamedTuple):
 
 
 AnyEngine = Engine | ExportedEngine
-Found = tuple[TransformedSample, Result]
+Found = tuple[TransformedSample, Instances]
 
 
-def detect_records(engine: AnyEngine, records: Sequence[Record], progress: Progress = silent) -> list[Result]:
+def detect_records(
+    engine: AnyEngine, records: Sequence[Record], progress: Progress = silent
+) -> list[Instances]:
     """One result for each record, in the same order."""
     specs = inference_specs(inference_samples(records, engine.config.input), engine.config, engine.runtime)
     found = _detect(engine, _counted(specs, "Detecting", progress), _reader(engine, specs))
@@ -54,7 +57,7 @@ def detect_records(engine: AnyEngine, records: Sequence[Record], progress: Progr
 
 def detect_images(
     engine: AnyEngine, images: Sequence[np.ndarray], progress: Progress = silent
-) -> list[Result]:
+) -> list[Instances]:
     """Each image is `[H, W, 3]` uint8 RGB. The progress is through their tiles."""
     records = [Record(i, None, len(each), each.shape[1], 1, NO_OBJECTS) for i, each in enumerate(images)]
     samples = inference_samples(records, engine.config.input)
@@ -64,7 +67,7 @@ def detect_images(
     return [results[record.id] for record in records]
 
 
-def detect_image(engine: AnyEngine, pixels: np.ndarray, progress: Progress = silent) -> Result:
+def detect_image(engine: AnyEngine, pixels: np.ndarray, progress: Progress = silent) -> Instances:
     return detect_images(engine, [pixels], progress)[0]
 
 
@@ -140,13 +143,13 @@ def _counted(specs: Sequence[BatchSpec], task: str, progress: Progress) -> Itera
         progress(task, done, total)
 
 
-def to_results(spec: BatchSpec, detections: Detections) -> Iterator[Found]:
-    on_host = (tensor.cpu().numpy() for tensor in detections)
-    for sample, boxes, scores, labels, valid in zip(spec.samples, *on_host, strict=True):
-        yield sample, Result(sample.to_image(boxes[valid]), scores[valid].astype(np.float64), labels[valid])
+def to_results(spec: BatchSpec, detections: PaddedInstances) -> Iterator[Found]:
+    """Yield each sample of a batch with its detections, in the pixels of the whole image."""
+    for sample, found in zip(spec.samples, detections.unstack(), strict=True):
+        yield sample, sample.to_image(found.replace(scores=found.scores.astype(np.float64)))
 
 
-def results_by_image(found: Iterable[Found], config: Config) -> dict[ImageId, Result]:
+def results_by_image(found: Iterable[Found], config: Config) -> dict[ImageId, Instances]:
     by_image = defaultdict(list)
     for sample, result in found:
         by_image[sample.record.id].append((sample, result))

@@ -9,8 +9,8 @@ import numpy as np
 from frcnn.config import Config
 from frcnn.config.loading import flatten
 from frcnn.data.loader.tiles import Window
-from frcnn.evaluation.results import Result
 from frcnn.inference.runtimes import RUNTIMES, start_session
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 
 if TYPE_CHECKING:
@@ -87,13 +87,13 @@ class ExportedModel:
                 f"and this one is {x2 - x1}×{y2 - y1}. Resize it, or export without --size."
             )
 
-    def detect(self, pixels: np.ndarray, window: Window) -> Result:
+    def detect(self, pixels: np.ndarray, window: Window) -> Instances:
         """In one window of the image, with the boxes in the image's pixels."""
         x1, y1, x2, y2 = window
         (result,) = self.detect_batch(pixels[None, y1:y2, x1:x2])
-        return result._replace(boxes=(result.boxes + [x1, y1] * 2).clip([x1, y1] * 2, [x2, y2] * 2))
+        return result.replace(boxes=(result.boxes + [x1, y1] * 2).clip([x1, y1] * 2, [x2, y2] * 2))
 
-    def detect_batch(self, images: np.ndarray) -> list[Result]:
+    def detect_batch(self, images: np.ndarray) -> list[Instances]:
         """`images` is `[B, H, W, 3]` uint8 RGB."""
         images = np.ascontiguousarray(images)
         if not self.takes_batch:
@@ -102,6 +102,6 @@ class ExportedModel:
         return [_result(*(column[:count] for column in columns)) for *columns, count in padded]
 
 
-def _result(*columns: np.ndarray) -> Result:
+def _result(*columns: np.ndarray) -> Instances:
     boxes, scores, labels = columns
-    return Result(boxes.astype(np.float64), scores.astype(np.float64), labels)
+    return Instances(boxes=boxes.astype(np.float64), scores=scores.astype(np.float64), labels=labels)

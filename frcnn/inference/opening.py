@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from frcnn.config import Config, override_config
-from frcnn.evaluation.results import Result
 from frcnn.inference.engine import AnyEngine, Engine, ExportedEngine
 from frcnn.inference.exported import ExportedModel, check_settings, fixed_size
 from frcnn.inference.runtimes import usable_runtimes
 from frcnn.models.parts import Parts, as_parts
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError, did_you_mean
 from frcnn.utils.runtime import Runtime, choose_runtime
 from frcnn.weights.exported import is_onnx, read_export
@@ -44,11 +44,9 @@ class Opened(NamedTuple, Generic[SomeEngine]):
             return np.array(self.info.class_thresholds)
         return np.array([given.get(name, np.nan) for name in self.info.classes])
 
-    def kept(self, result: Result, otherwise: float = 0) -> Result:
+    def kept(self, result: Instances, otherwise: float = 0) -> Instances:
         """The detections that reach their class's threshold or, where it has none, `otherwise`."""
-        return result.subset(
-            result.scores >= np.nan_to_num(self.class_thresholds, nan=otherwise)[result.labels]
-        )
+        return result[result.scores >= np.nan_to_num(self.class_thresholds, nan=otherwise)[result.labels]]
 
 
 def open_model(path: Path | None, overrides: Sequence[str], parts: Parts | None = None) -> Opened[AnyEngine]:

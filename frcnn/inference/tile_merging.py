@@ -8,7 +8,8 @@ import numpy as np
 from frcnn.config.input import Input
 from frcnn.data.loader.tiles import centred_in
 from frcnn.data.loader.transforms import TransformedSample
-from frcnn.evaluation.results import Result, overlaps
+from frcnn.evaluation.results import overlaps
+from frcnn.structures.instances import Instances
 
 SAME_IOU = 0.5
 CONFIDENT = 0.5  # of the best score among the pieces that saw a side
@@ -16,21 +17,24 @@ OUTWARD = np.array([-1, -1, 1, 1])
 MARGIN = 1 / 8  # of the overlap: the room for error in a box's centre, and in its side at a tile's edge
 
 
-def merge_tiles(samples: Sequence[TransformedSample], results: Sequence[Result], config: Input) -> Result:
+def merge_tiles(
+    samples: Sequence[TransformedSample], results: Sequence[Instances], config: Input
+) -> Instances:
     """`results` are in the image's pixels, one for each of its `samples`."""
     if len(samples) == 1:
         return results[0]
     kept = [
-        result.subset(centred_in(result.boxes, sample.core, MARGIN * config.overlap))
+        result[centred_in(result.boxes, sample.core, MARGIN * config.overlap)]
         for sample, result in zip(samples, results, strict=True)
     ]
     windows = np.array([sample.window for sample in samples], float)
-    boxes, scores, labels = (np.concatenate(column) for column in zip(*kept, strict=True))
+    found = Instances.concatenate(kept)
+    boxes, scores = found.boxes, found.scores
     best = _best_of_group(scores, _duplicates(kept, windows))
     own = windows.repeat([len(result.scores) for result in kept], axis=0)
     joined = _joined(boxes * OUTWARD, scores, own * OUTWARD, best, MARGIN * config.overlap) * OUTWARD
     order = np.argsort(-scores, kind="stable")
-    return Result(joined, scores, labels).subset(order[best[order] == order])
+    return found.replace(boxes=joined)[order[best[order] == order]]
 
 
 def _joined(
@@ -53,7 +57,7 @@ def _joined(
     return np.where(cut.any(axis=1, keepdims=True), whole, sides)
 
 
-def _duplicates(results: Sequence[Result], windows: np.ndarray) -> Iterator[tuple[int, int]]:
+def _duplicates(results: Sequence[Instances], windows: np.ndarray) -> Iterator[tuple[int, int]]:
     """One-to-one pairs from two tiles that agree in the strip that both see, the most confident first."""
     starts = list(accumulate((len(result.scores) for result in results), initial=0))
     for i, first in enumerate(results):

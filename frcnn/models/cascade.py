@@ -21,7 +21,7 @@ class CascadeHead(BoxHead):
         self.ious = ious
 
     def losses(self, features: Features, proposals: Proposals, batch: Batch) -> Losses:
-        targets, served, stats = self.proposal_target_layer(proposals, batch.gt, batch.seeds)
+        targets, gt_matched, stats = self.proposal_target_layer(proposals, batch.gt, batch.seeds)
         logits, deltas = self(features, targets.rois)
         passes, sampled = [self.loss_terms(logits, deltas, targets)], targets.valid
         for iou in self.ious:
@@ -31,7 +31,7 @@ class CascadeHead(BoxHead):
             logits, deltas = self(features, rois)
             passes.append(self.loss_terms(logits, deltas, targets))
         terms = {name: torch.stack([each[name] for each in passes]).mean() for name in passes[0]}
-        return Losses(terms, {"proposal_target": stats}, served)
+        return Losses(terms, {"proposal_target": stats}, gt_matched)
 
     def detect(self, features: Features, proposals: Proposals, image_sizes: Tensor) -> Candidates:
         """The boxes are the last pass's, and the probabilities the mean of all passes'."""

@@ -12,7 +12,8 @@ from frcnn.models.losses import Losses
 from frcnn.models.matching import Dense, Matching
 from frcnn.stages.detection import DetectionLayer
 from frcnn.stages.trace import Trace
-from frcnn.structures.batch import Batch, Detections
+from frcnn.structures.batch import Batch
+from frcnn.structures.padded import PaddedInstances
 
 
 class Detector(nn.Module, ABC):
@@ -49,7 +50,7 @@ class Detector(nn.Module, ABC):
     def at_anchors(self, maps: dict[int, Tensor], grid: AnchorGrid) -> Dense:
         """The first head's prediction, from the result of `features`."""
 
-    def detect(self, images: Tensor, image_sizes: Tensor) -> Detections:
+    def detect(self, images: Tensor, image_sizes: Tensor) -> PaddedInstances:
         """Boxes are in the pixels of `images`."""
         return self.trace(images, image_sizes, from_anchors=False).filtered.detections
 

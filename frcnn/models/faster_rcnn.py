@@ -53,7 +53,7 @@ class FasterRCNN(Detector):
         return Losses(
             {f"rpn_{name}": loss for name, loss in rpn.terms.items()} | head.terms,
             {"proposal": proposals.stats} | rpn.stats | head.stats,
-            rpn.served | head.served,
+            rpn.gt_matched | head.gt_matched,
         )
 
     @torch.no_grad()

@@ -15,7 +15,7 @@ from frcnn.structures.batch import constant
 class Losses(NamedTuple):
     terms: dict[str, Tensor]  # scalars, whose sum is minimised
     stats: dict[str, dict[str, Tensor]]  # by stage, what it took in and let through in each image
-    served: dict[str, Tensor]  # [B, G] masks of the objects that the stages matched and sampled
+    gt_matched: dict[str, Tensor]  # [B, G] masks of the objects that the stages matched and sampled
 
 
 class Regression(NamedTuple):

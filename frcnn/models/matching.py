@@ -63,7 +63,7 @@ class SampledMatching:
             "objectness": average(objectness, targets.valid),
             "box": average(self.box_loss(regression) * targets.positive, targets.valid),
         }
-        return Losses(terms, {"anchor_target": targets.stats}, targets.served)
+        return Losses(terms, {"anchor_target": targets.stats}, targets.gt_matched)
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class NearestMatching:
             "objectness": (objectness * weights).sum(),
             "box": (self.box_loss(regression) * weights * targets.positive).sum(),
         }
-        return Losses(terms, {"anchor_target": targets.stats}, targets.served)
+        return Losses(terms, {"anchor_target": targets.stats}, targets.gt_matched)
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class FocalMatching:
             "class": ((focal * (positive | negative)).sum(1) / positive.sum(1).clamp(min=1)).mean(),
             "box": average(self.box_loss(regression.only(positive)), positive),
         }
-        return Losses(terms, {"anchor_target": anchors.stats}, anchors.served)
+        return Losses(terms, {"anchor_target": anchors.stats}, anchors.gt_matched)
 
 
 def _at_samples(dense: Dense, targets: AnchorTargets) -> tuple[Tensor, Regression]:

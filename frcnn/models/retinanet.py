@@ -13,7 +13,8 @@ from frcnn.models.towers import Towers
 from frcnn.stages.proposal import predicted_boxes, top_k_by_level
 from frcnn.stages.trace import Survivors, Trace
 from frcnn.structures import boxes
-from frcnn.structures.batch import Batch, Detections
+from frcnn.structures.batch import Batch
+from frcnn.structures.padded import PaddedInstances
 
 
 class RetinaNet(Detector):
@@ -39,7 +40,7 @@ class RetinaNet(Detector):
         return Trace(
             first | {"pre_nms_top_k": Survivors(moved, valid)},
             origins.flatten(1, 2),
-            self.detection_layer(Detections.for_each_class(refined, scores, valid), image_sizes),
+            self.detection_layer(PaddedInstances.for_each_class(refined, scores, valid), image_sizes),
         )
 
     def at_anchors(self, maps: dict[int, Tensor], grid: AnchorGrid) -> Dense:

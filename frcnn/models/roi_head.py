@@ -18,7 +18,8 @@ from frcnn.ops.table import FeatureTable, make_table
 from frcnn.stages.proposal import Proposals
 from frcnn.stages.proposal_target import ProposalTargetLayer, RoiTargets
 from frcnn.structures import boxes
-from frcnn.structures.batch import Batch, Detections
+from frcnn.structures.batch import Batch
+from frcnn.structures.padded import PaddedInstances
 
 
 class Features(NamedTuple):
@@ -31,14 +32,14 @@ class Features(NamedTuple):
 class Candidates(NamedTuple):
     """What a head offers to the detection layer."""
 
-    detections: Detections  # [B, R × K], in no order
+    detections: PaddedInstances  # [B, R × K], in no order
     origins: Tensor  # [B, R × K, 4] the proposal that each was refined from
 
     @classmethod
     def of(cls, proposals: Proposals, refined: Tensor, scores: Tensor) -> Self:
         """From each class's boxes `[B, R, K, 4]`, or one for all `[B, R, 1, 4]`, and scores `[B, R, K]`."""
         refined, origins = (each.expand(*scores.shape, 4) for each in (refined, proposals.boxes[:, :, None]))
-        return cls(Detections.for_each_class(refined, scores, proposals.valid), origins.flatten(1, 2))
+        return cls(PaddedInstances.for_each_class(refined, scores, proposals.valid), origins.flatten(1, 2))
 
 
 class RoIHead(nn.Module, ABC):
@@ -120,9 +121,9 @@ class BoxHead(RoIHead):
         return logits, self.regress(vectors).float().unflatten(-1, (-1, 4))
 
     def losses(self, features: Features, proposals: Proposals, batch: Batch) -> Losses:
-        targets, served, stats = self.proposal_target_layer(proposals, batch.gt, batch.seeds)
+        targets, gt_matched, stats = self.proposal_target_layer(proposals, batch.gt, batch.seeds)
         logits, deltas = self(features, targets.rois)
-        return Losses(self.loss_terms(logits, deltas, targets), {"proposal_target": stats}, served)
+        return Losses(self.loss_terms(logits, deltas, targets), {"proposal_target": stats}, gt_matched)
 
     def detect(self, features: Features, proposals: Proposals, image_sizes: Tensor) -> Candidates:
         logits, deltas = self(features, proposals.boxes)

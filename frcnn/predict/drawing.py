@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 
 from frcnn.data.images.decoding import record_pixels
 from frcnn.data.records import Record
-from frcnn.evaluation.results import Result
 from frcnn.predict.fonts import legible
+from frcnn.structures.instances import Instances
 
 MAX_SIDE = 65500  # of a JPEG
 SHOWN_SCORE = 0.5
@@ -54,7 +54,7 @@ def draw_boxes(
 
 
 def draw_detections(
-    pixels: np.ndarray, result: Result, classes: Sequence[str], long_side: int
+    pixels: np.ndarray, result: Instances, classes: Sequence[str], long_side: int
 ) -> Image.Image:
     captions = [
         f"{classes[label][:55]} {score:.2f}"
@@ -63,19 +63,19 @@ def draw_detections(
     return draw_boxes(pixels, result.boxes, result.labels, captions, long_side)
 
 
-def draw_prediction(pixels: np.ndarray, result: Result, classes: Sequence[str]) -> Image.Image:
+def draw_prediction(pixels: np.ndarray, result: Instances, classes: Sequence[str]) -> Image.Image:
     """At the image's own size."""
     return draw_detections(pixels, result, classes, min(max(pixels.shape[:2]), MAX_SIDE))
 
 
-def draw_result(record: Record, result: Result, classes: Sequence[str]) -> Image.Image:
+def draw_result(record: Record, result: Instances, classes: Sequence[str]) -> Image.Image:
     """The confident detections or, while a young model has none, its best three."""
     shown = np.argsort(-result.scores)[: int((result.scores >= SHOWN_SCORE).sum()) or 3]
-    return draw_detections(record_pixels(record), result.subset(shown), classes, long_side=800)
+    return draw_detections(record_pixels(record), result[shown], classes, long_side=800)
 
 
 def draw_examples(
-    records: Sequence[Record], results: Sequence[Result], classes: Sequence[str], count: int
+    records: Sequence[Record], results: Sequence[Instances], classes: Sequence[str], count: int
 ) -> list[Image.Image]:
     return [draw_result(records[i], results[i], classes) for i in spread(len(records), count)]
 

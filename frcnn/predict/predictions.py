@@ -14,7 +14,6 @@ from PIL import Image
 
 from frcnn.data.images.read_ahead import read_ahead
 from frcnn.evaluation.result_files import coco_rows
-from frcnn.evaluation.results import Result
 from frcnn.inference.engine import AnyEngine, decoding_threads
 from frcnn.inference.memory import within_memory
 from frcnn.inference.opening import Opened
@@ -23,6 +22,7 @@ from frcnn.predict.media import Media
 from frcnn.predict.predictor import DRAW_FROM
 from frcnn.predict.stream import Seen, detect_files, detect_stream, naming, threads_for
 from frcnn.predict.video import VideoReader
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.outputs import Outputs
 from frcnn.utils.progress import Progress
@@ -39,7 +39,7 @@ def predict_media(
     outputs: Outputs,
     draw_from: float | None,
     progress: Progress,
-) -> tuple[int, dict[Path, Result]]:
+) -> tuple[int, dict[Path, Instances]]:
     """Returns how many files could not be read, and each image's result.
 
     What was found is written even after an interruption.
@@ -47,17 +47,17 @@ def predict_media(
     config, classes = opened.engine.config, opened.info.classes
     confident = np.nan_to_num(opened.class_thresholds, nan=opened.info.threshold or DRAW_FROM).min()
     full: list[str] = []  # the images in which the limit may have cut confident detections
-    results: dict[Path, Result] = {}
+    results: dict[Path, Instances] = {}
     frames, started = 0, time.perf_counter()
 
-    def draw(seen: Seen | UserError) -> tuple[Result, Image.Image]:
+    def draw(seen: Seen | UserError) -> tuple[Instances, Image.Image]:
         if isinstance(seen, UserError):
             raise seen
         kept = opened.kept(seen.result)
-        shown = opened.kept(kept, DRAW_FROM) if draw_from is None else kept.subset(kept.scores >= draw_from)
+        shown = opened.kept(kept, DRAW_FROM) if draw_from is None else kept[kept.scores >= draw_from]
         return seen.result, draw_prediction(seen.pixels, shown, classes)
 
-    def rows_of(result: Result, fields: dict[str, Any]) -> Rows:
+    def rows_of(result: Instances, fields: dict[str, Any]) -> Rows:
         if not config.input.tile and (result.scores >= confident).sum() == config.detection.max_detections:
             full.append(fields["image_id"])
         return [fields | row for row in coco_rows(opened.kept(result), opened.info.category_ids, classes)]

@@ -12,14 +12,14 @@ import numpy as np
 from PIL import Image
 
 from frcnn.data.images.pictures import Picture, as_pixels
-from frcnn.evaluation.results import Result
 from frcnn.inference.engine import AnyEngine, detect_image
 from frcnn.inference.opening import Opened
 from frcnn.predict.stream import ImageSource, detect_stream
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.outputs import Outputs
 
-Draw = Callable[[np.ndarray, Result, Sequence[str]], Image.Image]
+Draw = Callable[[np.ndarray, Instances, Sequence[str]], Image.Image]
 DRAW_FROM = 0.5  # for a class without a threshold
 
 
@@ -41,7 +41,7 @@ class Prediction(_Fields):
     def plot(self, min_score: float | None = None) -> Image.Image:
         """The image, with the detections from `min_score`: by default their class's threshold, or 0.5."""
         least = self._thresholds[self.labels] if min_score is None else min_score
-        shown = Result(self.boxes, self.scores, self.labels).subset(self.scores >= least)
+        shown = Instances(boxes=self.boxes, scores=self.scores, labels=self.labels)[self.scores >= least]
         return self._draw(self._read(), shown, self._classes)
 
     def save(self, file: str | Path, min_score: float | None = None) -> Path:
@@ -81,7 +81,7 @@ class Predictor:
         predictions = list(self._predict(images if several else [images]))
         return predictions if several else predictions[0]
 
-    def detect(self, pixels: np.ndarray) -> Result:
+    def detect(self, pixels: np.ndarray) -> Instances:
         """`pixels` is `[H, W, 3]` uint8 RGB."""
         return self._opened.kept(detect_image(self.engine, pixels))
 
@@ -98,7 +98,9 @@ class Predictor:
             if isinstance(seen, UserError):
                 raise seen
             result, path = self._opened.kept(seen.result), paths.popleft()
-            found = Prediction(*result, [self.classes[label] for label in result.labels])
+            found = Prediction(
+                result.boxes, result.scores, result.labels, [self.classes[label] for label in result.labels]
+            )
             # A file is read again to be drawn, so that the predictions of a long list of files stay small.
             found._read = (
                 partial(as_pixels, path, self.config.input) if path else partial(np.asarray, seen.pixels)

@@ -13,11 +13,11 @@ from frcnn.data.discovery.folder import fold
 from frcnn.data.formats.entries import Format, Prelabelled
 from frcnn.data.formats.table import FORMATS
 from frcnn.data.images.decoding import IMAGE_SUFFIXES, VIDEO_SUFFIXES
-from frcnn.evaluation.results import Result
 from frcnn.inference.engine import AnyEngine
 from frcnn.inference.opening import Opened
 from frcnn.predict.ranking import USUAL_THRESHOLD, rank_images, ranking_csv
 from frcnn.predict.stream import detect_files, threads_for
+from frcnn.structures.instances import Instances
 from frcnn.utils.atomic import atomically
 from frcnn.utils.errors import UserError
 from frcnn.utils.outputs import PRELABEL, RANKING, Outputs, numbered, written_by
@@ -86,7 +86,7 @@ def write_prelabels(
     why += ", for a class without a threshold of its own" * bool(engine.config.detection.class_thresholds)
 
     wanted = {file: name for file, name in files.items() if file.suffix.lower() not in VIDEO_SUFFIXES}
-    results: dict[Path, Result] = {}
+    results: dict[Path, Instances] = {}
     images: dict[Path, Prelabelled] = {}
     taken: set[str] = set()
     outputs.write(folder / RANKING, ranking_csv([]))  # first, so that no dataset takes the copies for its own
@@ -100,7 +100,9 @@ def write_prelabels(
             found = opened.kept(results[file], threshold)
             objects = [
                 (classes[label], (round(x1, 2), round(y1, 2), round(x2, 2), round(y2, 2)), round(score, 4))
-                for (x1, y1, x2, y2), score, label in zip(*(column.tolist() for column in found), strict=True)
+                for (x1, y1, x2, y2), score, label in zip(
+                    found.boxes.tolist(), found.scores.tolist(), found.labels.tolist(), strict=True
+                )
                 if min(x2 - x1, y2 - y1) > 1.02
             ]
             placed = _place(file, relative, folder / chosen.image_folder, taken)

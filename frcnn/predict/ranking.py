@@ -15,10 +15,10 @@ from frcnn.data.discovery.find_format import find_format, labelled_entries
 from frcnn.data.images.decoding import read_header
 from frcnn.data.labels.reading import open_folder
 from frcnn.data.problems import BadFile
-from frcnn.data.records import NO_OBJECTS, Record
+from frcnn.data.records import Record
 from frcnn.data.splits.duplicates import Images, groups, matches
 from frcnn.data.splits.signatures import sign
-from frcnn.evaluation.results import Result
+from frcnn.structures.instances import NO_OBJECTS, Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 from frcnn.weights.file import WeightsInfo
@@ -40,7 +40,7 @@ def uncertainty(scores: np.ndarray, threshold: float) -> float:
 
 
 def rank_images(
-    results: Mapping[Path, Result],
+    results: Mapping[Path, Instances],
     inputs: Sequence[Path],
     info: WeightsInfo,
     progress: Progress,
@@ -49,7 +49,7 @@ def rank_images(
     """First the most uncertain of each group of look-alikes, then each one's second. The labelled last."""
     files, threshold = list(results), info.threshold or USUAL_THRESHOLD
     doubts = [uncertainty(results[file].scores, threshold) for file in files]
-    records = [_record(file, results[file].subset(results[file].scores >= threshold), info) for file in files]
+    records = [_record(file, results[file][results[file].scores >= threshold], info) for file in files]
     images = Images(records, sign(records, progress))
     known = _labelled_files(inputs, info.config.data) | {file.resolve() for file in corrected}
     labelled = {index for index, file in enumerate(files) if file.resolve() in known}
@@ -75,9 +75,9 @@ def ranking_csv(ranking: Sequence[Ranked]) -> str:
     return text.getvalue()
 
 
-def _record(file: Path, found: Result, info: WeightsInfo) -> Record:
+def _record(file: Path, found: Instances, info: WeightsInfo) -> Record:
     """With its detections as objects, which the comparison with labelled images looks at."""
-    objects = NO_OBJECTS._replace(boxes=found.boxes.astype(float), usable=np.ones(len(found.boxes), bool))
+    objects = Instances.labelled(found.boxes.astype(float), found.labels)
     scale = info.config.input.pixel_range
     try:
         header = read_header(file.as_posix())

@@ -9,9 +9,9 @@ import numpy as np
 from frcnn.data.images.decoding import stated_pixels
 from frcnn.data.images.pictures import as_pixels
 from frcnn.data.images.read_ahead import read_ahead
-from frcnn.evaluation.results import Result
 from frcnn.inference.engine import PIXELS_AT_ONCE, AnyEngine, batch_size, decoding_threads, detect_images
 from frcnn.inference.memory import within_memory
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress, silent
 
@@ -20,7 +20,7 @@ ImageSource = tuple[str, Callable[[], np.ndarray]]  # an image's name for messag
 
 class Seen(NamedTuple):
     pixels: np.ndarray
-    result: Result
+    result: Instances
 
 
 def threads_for(engine: AnyEngine, files: Sequence[Path]) -> int:

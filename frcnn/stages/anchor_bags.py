@@ -15,7 +15,7 @@ from frcnn.stages.anchor_target import usable_anchors
 from frcnn.stages.matching import chunks, in_ignored_region
 from frcnn.stages.proposal import ANCHOR_BOX_WEIGHTS
 from frcnn.structures import boxes
-from frcnn.structures.batch import GroundTruth
+from frcnn.structures.padded import PaddedInstances
 
 
 class Bags(NamedTuple):
@@ -44,10 +44,10 @@ class AnchorBagLayer:
     ignore_overlap: float = 0.5
 
     def __call__(
-        self, grid: AnchorGrid, deltas: Tensor, gt: GroundTruth, image_sizes: Tensor, num_classes: int
+        self, grid: AnchorGrid, deltas: Tensor, gt: PaddedInstances, image_sizes: Tensor, num_classes: int
     ) -> BagTargets:
         """`deltas` `[B, N, 4]` are the predicted ones. With one class, every object is of it."""
-        gt = gt._replace(labels=gt.labels.clamp(max=num_classes - 1))
+        gt = gt.replace(labels=gt.labels.clamp(max=num_classes - 1))
         usable = usable_anchors(grid, image_sizes, self.border)
         bags = fill_bags(grid.boxes, usable, gt, self.bag_size, self.box_weights)
         predicted = boxes.decode(deltas.detach(), grid.boxes, ANCHOR_BOX_WEIGHTS)
@@ -64,7 +64,7 @@ class AnchorBagLayer:
 
 
 def fill_bags(
-    anchors: Tensor, usable: Tensor, gt: GroundTruth, size: int, box_weights: Sequence[float]
+    anchors: Tensor, usable: Tensor, gt: PaddedInstances, size: int, box_weights: Sequence[float]
 ) -> Bags:
     """Each object's `size` usable anchors of highest IoU, or as many as there are."""
     size = min(size, len(anchors))
@@ -79,7 +79,7 @@ def fill_bags(
 
 
 def _match_probability(
-    predicted: Tensor, usable: Tensor, gt: GroundTruth, num_classes: int, floor: float
+    predicted: Tensor, usable: Tensor, gt: PaddedInstances, num_classes: int, floor: float
 ) -> tuple[Tensor, Tensor]:
     """A ramp from 0 at IoU `floor` to 1 at the object's best IoU, and that best `[B, G]`."""
     predicted = predicted * usable[..., None]  # an empty box overlaps nothing

@@ -12,7 +12,7 @@ from frcnn.anchors.grid import AnchorGrid
 from frcnn.stages.matching import Match, match, objects_of
 from frcnn.stages.sampling import Sampler, random_keys, sample_randomly
 from frcnn.structures import boxes
-from frcnn.structures.batch import GroundTruth
+from frcnn.structures.padded import PaddedInstances
 
 
 class AnchorLabels(NamedTuple):
@@ -20,7 +20,7 @@ class AnchorLabels(NamedTuple):
 
     match: Match
     usable: Tensor  # [B, N]
-    served: dict[str, Tensor]  # [B, G] masks of the objects that got so far
+    gt_matched: dict[str, Tensor]  # [B, G] masks of the objects that got so far
     stats: dict[str, Tensor]  # counts for each image, [B]
 
 
@@ -29,7 +29,7 @@ class AnchorTargets(NamedTuple):
     positive: Tensor  # [B, S]
     valid: Tensor  # [B, S]
     gt_boxes: Tensor  # [B, S, 4] the box of each positive's object
-    served: dict[str, Tensor]
+    gt_matched: dict[str, Tensor]
     stats: dict[str, Tensor]
 
 
@@ -47,9 +47,9 @@ class AnchorTargetLayer:
     sampler: Sampler = sample_randomly
 
     def __call__(
-        self, grid: AnchorGrid, gt: GroundTruth, image_sizes: Tensor, seeds: Tensor
+        self, grid: AnchorGrid, gt: PaddedInstances, image_sizes: Tensor, seeds: Tensor
     ) -> AnchorTargets:
-        labels, usable, served, stats = self.label(grid, gt, image_sizes)
+        labels, usable, gt_matched, stats = self.label(grid, gt, image_sizes)
         keys = random_keys(seeds, usable.cumsum(dim=1))  # a count that the batch's padding cannot change
         index, positive, valid = self.sampler(labels, keys, self.samples, self.positive_fraction)
         object_index = labels.object_index.gather(1, index)
@@ -62,10 +62,10 @@ class AnchorTargetLayer:
             "objects_sampled": sampled.sum(1),
         }
         return AnchorTargets(
-            index, positive, valid, gt_boxes, served | {"sampled_for_the_RPN": sampled}, stats
+            index, positive, valid, gt_boxes, gt_matched | {"sampled_for_the_RPN": sampled}, stats
         )
 
-    def label(self, grid: AnchorGrid, gt: GroundTruth, image_sizes: Tensor) -> AnchorLabels:
+    def label(self, grid: AnchorGrid, gt: PaddedInstances, image_sizes: Tensor) -> AnchorLabels:
         usable = usable_anchors(grid, image_sizes, self.border)
         labels = match(
             grid.boxes,
@@ -77,7 +77,7 @@ class AnchorTargetLayer:
             allow_low_quality_matches=self.allow_low_quality_matches,
         )
         matched = objects_of(labels.object_index, labels.positive, gt)
-        served = {
+        gt_matched = {
             "matched_to_an_anchor": matched,
             "matched_without_the_fallback": matched & (labels.best_iou >= self.positive_iou),
         }
@@ -88,7 +88,7 @@ class AnchorTargetLayer:
             "objects": gt.valid.sum(1),
             "objects_matched": matched.sum(1),
         }
-        return AnchorLabels(labels, usable, served, stats)
+        return AnchorLabels(labels, usable, gt_matched, stats)
 
 
 def usable_anchors(grid: AnchorGrid, image_sizes: Tensor, border: float | None) -> Tensor:

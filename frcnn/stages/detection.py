@@ -12,7 +12,7 @@ from frcnn.ops.nms import nms
 from frcnn.ops.top_k import top_k
 from frcnn.stages.trace import Filtered
 from frcnn.structures import boxes
-from frcnn.structures.batch import Detections
+from frcnn.structures.padded import PaddedInstances
 
 MIN_SIDE = 0.01  # a box clipped to a sliver is no detection
 VOTERS = 10  # the best candidates vote: this many for each detection
@@ -29,7 +29,7 @@ class DetectionLayer:
     max_detections: int = 100
     vote_iou: float | None = None
 
-    def __call__(self, candidates: Detections, image_sizes: Tensor) -> Filtered:
+    def __call__(self, candidates: PaddedInstances, image_sizes: Tensor) -> Filtered:
         clipped = boxes.clip(candidates.boxes, image_sizes)
         usable = candidates.valid & boxes.larger_than(clipped, MIN_SIDE)
         confident = usable & (candidates.scores > self.score_threshold)
@@ -37,25 +37,20 @@ class DetectionLayer:
         wanted = limit + min(2 * limit, MOST_SPARE) if self.soft_nms_sigma else limit
         survives_nms = nms(clipped, candidates.scores, candidates.labels, confident, self.nms_iou, wanted)
         best, valid = top_k(candidates.scores, survives_nms, wanted)
-        candidates = candidates._replace(boxes=clipped, valid=usable)
-        detections = _pick(candidates, best, valid)
+        candidates = candidates.replace(boxes=clipped, valid=usable)
+        detections = candidates.take(best, valid)
         if self.soft_nms_sigma:
             scores = _decayed(detections, self.soft_nms_sigma)
             valid = valid & (scores > self.score_threshold)
             survives_nms = survives_nms.scatter(1, best, valid)
-            detections = _pick(detections._replace(scores=scores), *top_k(scores, valid, limit))
+            detections = detections.replace(scores=scores).take(*top_k(scores, valid, limit))
         if self.vote_iou is not None:
-            voters = _pick(candidates, *top_k(candidates.scores, confident, VOTERS * self.max_detections))
-            detections = detections._replace(boxes=_voted(detections, voters, self.vote_iou))
+            voters = candidates.take(*top_k(candidates.scores, confident, VOTERS * self.max_detections))
+            detections = detections.replace(boxes=_voted(detections, voters, self.vote_iou))
         return Filtered(candidates, confident, survives_nms, detections)
 
 
-def _pick(candidates: Detections, index: Tensor, valid: Tensor) -> Detections:
-    scores, labels = candidates.scores.gather(1, index), candidates.labels.gather(1, index)
-    return Detections(boxes.take(candidates.boxes, index), scores, labels, valid)
-
-
-def _decayed(detections: Detections, sigma: float) -> Tensor:
+def _decayed(detections: PaddedInstances, sigma: float) -> Tensor:
     """Soft-NMS (Bodla et al., 2017) in one pass: a score falls by its box's highest IoU with a better one."""
     rank = torch.arange(detections.scores.shape[1], device=detections.scores.device)
     is_rival = (detections.labels[:, :, None] == detections.labels[:, None]) & (rank < rank[:, None])
@@ -63,7 +58,7 @@ def _decayed(detections: Detections, sigma: float) -> Tensor:
     return detections.scores * (overlap.square() / -sigma).exp()
 
 
-def _voted(detections: Detections, voters: Detections, min_iou: float) -> Tensor:
+def _voted(detections: PaddedInstances, voters: PaddedInstances, min_iou: float) -> Tensor:
     """Box voting (Gidaris and Komodakis, 2015): the mean, by score, of the class's boxes near each."""
     near = (boxes.iou(detections.boxes, voters.boxes) > min_iou) & voters.valid[:, None]
     weights = (near & (detections.labels[..., None] == voters.labels[:, None])) * voters.scores[:, None]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from frcnn.structures import boxes
-from frcnn.structures.batch import GroundTruth
+from frcnn.structures.padded import PaddedInstances
 
 # Pairs compared at once: few enough for a CPU's cache, and enough to keep a GPU busy.
 CPU_PAIRS, GPU_PAIRS = 1 << 20, 1 << 24
@@ -29,7 +29,7 @@ class Match(NamedTuple):
 def match(
     candidates: Tensor,
     usable: Tensor,
-    gt: GroundTruth,
+    gt: PaddedInstances,
     *,
     positive_iou: float,
     negative_iou: float,
@@ -62,7 +62,7 @@ def match(
     return Match(torch.where(claimed, claim_object, top_object), positive, negative, top_iou, best_iou)
 
 
-def in_ignored_region(candidates: Tensor, usable: Tensor, gt: GroundTruth, share: float) -> Tensor:
+def in_ignored_region(candidates: Tensor, usable: Tensor, gt: PaddedInstances, share: float) -> Tensor:
     """`[B, N]`: whether more than `share` of a candidate lies in one crowd or difficult object."""
     ignored = torch.zeros_like(usable)
     for span in chunks(gt.ignore_boxes, usable):
@@ -71,7 +71,7 @@ def in_ignored_region(candidates: Tensor, usable: Tensor, gt: GroundTruth, share
     return ignored
 
 
-def objects_of(object_index: Tensor, chosen: Tensor, gt: GroundTruth) -> Tensor:
+def objects_of(object_index: Tensor, chosen: Tensor, gt: PaddedInstances) -> Tensor:
     """`[B, G]`: the objects that any of the `chosen` candidates `[B, N]` belongs to."""
     spare = gt.valid.shape[1]  # a column for the rest, so that plain writes will do and no atomic additions
     marks = gt.valid.new_zeros(len(chosen), spare + 1)

@@ -17,7 +17,7 @@ from frcnn.stages.anchor_target import AnchorTargets, usable_anchors
 from frcnn.stages.matching import in_ignored_region, objects_of
 from frcnn.stages.sampling import KEY_RANGE, random_keys
 from frcnn.structures import boxes
-from frcnn.structures.batch import GroundTruth
+from frcnn.structures.padded import PaddedInstances
 
 SHIFT_WEIGHT = 2  # a shift by a share of the box costs twice the IoU that a change of size by it does
 
@@ -39,7 +39,7 @@ class NearestAnchorTargetLayer:
     ignore_overlap: float = 0.5
 
     def __call__(
-        self, grid: AnchorGrid, logits: Tensor, gt: GroundTruth, image_sizes: Tensor, seeds: Tensor
+        self, grid: AnchorGrid, logits: Tensor, gt: PaddedInstances, image_sizes: Tensor, seeds: Tensor
     ) -> AnchorTargets:
         """`logits` `[B, N]` are the RPN's. The negatives that it scores highest are the ones sampled."""
         usable = usable_anchors(grid, image_sizes, self.border)
@@ -78,7 +78,7 @@ class NearestAnchorTargetLayer:
         )
 
 
-def nearest_anchors(grid: AnchorGrid, usable: Tensor, gt: GroundTruth, count: int) -> Nearest:
+def nearest_anchors(grid: AnchorGrid, usable: Tensor, gt: PaddedInstances, count: int) -> Nearest:
     """The distance is the length of the deltas from the object to the anchor, which needs no overlap."""
     centres, sizes = boxes.centre_form(gt.boxes)
     sizes, found = sizes.clamp(min=boxes.TINY), []

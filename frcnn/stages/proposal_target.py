@@ -13,7 +13,7 @@ from frcnn.stages.matching import Match, match, objects_of
 from frcnn.stages.proposal import Proposals
 from frcnn.stages.sampling import KEY_RANGE, Sampler, random_keys, sample_randomly
 from frcnn.structures import boxes
-from frcnn.structures.batch import GroundTruth
+from frcnn.structures.padded import PaddedInstances
 
 FIRST_OBJECT = 1 << 31  # above every anchor's index
 JITTER = 0.2  # a side of a jittered copy moves by up to this share of the box
@@ -29,7 +29,7 @@ class RoiTargets(NamedTuple):
 
 class SampledRois(NamedTuple):
     targets: RoiTargets
-    served: dict[str, Tensor]  # [B, G] masks of the objects that got so far
+    gt_matched: dict[str, Tensor]  # [B, G] masks of the objects that got so far
     stats: dict[str, Tensor]  # counts for each image, [B]
 
 
@@ -46,7 +46,7 @@ class ProposalTargetLayer:
     ignore_overlap: float = 0.5
     sampler: Sampler = sample_randomly
 
-    def __call__(self, proposals: Proposals, gt: GroundTruth, seeds: Tensor) -> SampledRois:
+    def __call__(self, proposals: Proposals, gt: PaddedInstances, seeds: Tensor) -> SampledRois:
         # A key goes with a proposal's anchor and not its rank, so rounding in the scores cannot move it.
         candidates, usable, names = proposals.boxes, proposals.valid, proposals.anchors
         if self.add_ground_truth:  # so that the head has foreground before the RPN finds any
@@ -72,12 +72,12 @@ class ProposalTargetLayer:
         targets = _targets(boxes.take(candidates, index), object_index, positive, valid, gt)
         return SampledRois(targets, {"sampled_for_the_head": sampled}, stats)
 
-    def label(self, rois: Tensor, valid: Tensor, gt: GroundTruth) -> RoiTargets:
+    def label(self, rois: Tensor, valid: Tensor, gt: PaddedInstances) -> RoiTargets:
         """Targets for every one of `rois`, as a later stage of a cascade needs."""
         labels = self._match(rois, valid, gt)
         return _targets(rois, labels.object_index, labels.positive, labels.positive | labels.negative, gt)
 
-    def _match(self, candidates: Tensor, usable: Tensor, gt: GroundTruth) -> Match:
+    def _match(self, candidates: Tensor, usable: Tensor, gt: PaddedInstances) -> Match:
         return match(
             candidates,
             usable,
@@ -88,7 +88,7 @@ class ProposalTargetLayer:
             allow_low_quality_matches=False,
         )
 
-    def _ground_truth(self, gt: GroundTruth, seeds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _ground_truth(self, gt: PaddedInstances, seeds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The objects' boxes and their jittered copies, with a mask and a name for each."""
         names, copies = FIRST_OBJECT + gt.valid.cumsum(dim=1), self.jittered_copies
         if not copies:
@@ -106,7 +106,7 @@ class ProposalTargetLayer:
 
 
 def _targets(
-    rois: Tensor, object_index: Tensor, positive: Tensor, valid: Tensor, gt: GroundTruth
+    rois: Tensor, object_index: Tensor, positive: Tensor, valid: Tensor, gt: PaddedInstances
 ) -> RoiTargets:
     classes = (gt.labels.gather(1, object_index) + 1) * positive
     return RoiTargets(rois, classes, valid, object_index, boxes.take(gt.boxes, object_index))

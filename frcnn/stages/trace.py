@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from frcnn.structures.batch import Detections
+from frcnn.structures.padded import PaddedInstances
 
 
 class Survivors(NamedTuple):
@@ -18,10 +18,10 @@ class Survivors(NamedTuple):
 class Filtered(NamedTuple):
     """The detection layer's work."""
 
-    candidates: Detections  # [B, C], clipped and in no order
+    candidates: PaddedInstances  # [B, C], clipped and in no order
     confident: Tensor  # [B, C] over the score threshold
     survives_nms: Tensor  # [B, C]
-    detections: Detections
+    detections: PaddedInstances
 
 
 class Trace(NamedTuple):

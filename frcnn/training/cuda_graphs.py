@@ -13,7 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from frcnn.structures.batch import Batch, GroundTruth
+from frcnn.structures.batch import Batch
+from frcnn.structures.padded import PaddedInstances
 
 log = logging.getLogger(__name__)
 MAX_GRAPHS = 256
@@ -42,7 +43,13 @@ class GraphedPass:
     def __call__(self, batch: Batch, num_objects: Tensor) -> Tensor:
         if not self.enabled:
             return self.function(batch, num_objects)
-        inputs = [num_objects, batch.images, batch.sizes, batch.seeds, *padded_objects(batch.gt)]
+        inputs = [
+            num_objects,
+            batch.images,
+            batch.sizes,
+            batch.seeds,
+            *padded_objects(batch.gt).tensors().values(),
+        ]
         key = tuple(each.shape for each in inputs)
         self.calls[key] += 1
         if key not in self.graphs:
@@ -62,8 +69,9 @@ class GraphedPass:
         return output.clone()
 
     def _call(self, inputs: list[Tensor]) -> Tensor:
-        num_objects, images, sizes, seeds, *gt = inputs
-        return self.function(Batch(images, sizes, seeds, GroundTruth(*gt)), num_objects)
+        num_objects, images, sizes, seeds, boxes, labels, valid, ignore_boxes = inputs
+        gt = PaddedInstances(boxes=boxes, labels=labels, valid=valid, ignore_boxes=ignore_boxes)
+        return self.function(Batch(images, sizes, seeds, gt), num_objects)
 
     def _watched_call(self, inputs: list[Tensor]) -> Tensor:
         """A plain call that gives up on graphs if a capture would fail, or would take too much memory."""
@@ -103,11 +111,16 @@ class GraphedPass:
         self.graphs.clear()
 
 
-def padded_objects(gt: GroundTruth) -> GroundTruth:
+def padded_objects(gt: PaddedInstances) -> PaddedInstances:
     """To a power of two, which leaves few shapes and changes no loss."""
 
     def pad(tensor: Tensor, at_least: int) -> Tensor:
         missing = max(at_least, 1 << (tensor.shape[1] - 1).bit_length()) - tensor.shape[1]
         return F.pad(tensor, (0, 0) * (tensor.ndim - 2) + (0, missing)) if missing else tensor
 
-    return GroundTruth(pad(gt.boxes, 8), pad(gt.labels, 8), pad(gt.valid, 8), pad(gt.ignore_boxes, 4))
+    return PaddedInstances(
+        boxes=pad(gt.boxes, 8),
+        labels=pad(gt.labels, 8),
+        valid=pad(gt.valid, 8),
+        ignore_boxes=pad(gt.ignore_boxes, 4),
+    )

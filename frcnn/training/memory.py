@@ -1,10 +1,11 @@
 """Running out of a GPU's memory, and getting it back."""
 
 import gc
+from operator import itemgetter
 
 import torch
 
-from frcnn.structures.batch import Batch, GroundTruth
+from frcnn.structures.batch import Batch
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -27,8 +28,5 @@ def split_batch(batch: Batch, parts: int) -> list[Batch]:
     """Into equal micro-batches."""
     if parts == 1:
         return [batch]
-    columns = (tensor.chunk(parts) for tensor in (batch.images, batch.sizes, batch.seeds, *batch.gt))
-    return [
-        Batch(images, sizes, seeds, GroundTruth(*gt))
-        for images, sizes, seeds, *gt in zip(*columns, strict=True)
-    ]
+    size = len(batch.images) // parts
+    return [batch.map(itemgetter(slice(first, first + size))) for first in range(0, len(batch.images), size)]

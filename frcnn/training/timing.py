@@ -26,7 +26,7 @@ from frcnn.explain.funnel import follow_objects
 from frcnn.inference.engine import Engine
 from frcnn.models.build import build_detector
 from frcnn.models.parts import Parts
-from frcnn.structures.batch import Batch, GroundTruth
+from frcnn.structures.batch import Batch
 from frcnn.training.memory import is_out_of_memory, release_memory, split_batch
 from frcnn.training.trainer import Trainer
 from frcnn.utils.errors import UserError
@@ -110,10 +110,7 @@ def largest_batch(batch: Batch, records: Sequence[Record], config: Config) -> Ba
     _, own_height, own_width, _ = batch.images.shape
     images = F.pad(batch.images, (0, 0, 0, max(0, width - own_width), 0, max(0, height - own_height)))
     most = most_objects(records, config.input) * (2 if config.augment.mosaic else 1)
-    boxes, labels, valid, ignore_boxes = batch.gt
-    missing = max(0, most - valid.shape[1])
-    padded = F.pad(boxes, (0, 0, 0, missing)), F.pad(labels, (0, missing)), F.pad(valid, (0, missing))
-    return batch._replace(images=images, gt=GroundTruth(*padded, ignore_boxes))
+    return batch._replace(images=images, gt=batch.gt.padded_to(most))
 
 
 def _seconds(work: Callable[[], object], device: torch.device) -> float:

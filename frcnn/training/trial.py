@@ -6,7 +6,8 @@ import torch
 
 from frcnn.config import Config, override_config
 from frcnn.models.build import build_detector
-from frcnn.structures.batch import Batch, GroundTruth
+from frcnn.structures.batch import Batch
+from frcnn.structures.padded import PaddedInstances
 from frcnn.training.trainer import SKIPPED, Trainer
 from frcnn.utils.errors import UserError
 from frcnn.utils.runtime import Runtime, choose_runtime
@@ -28,7 +29,7 @@ def _fault(config: Config, runtime: Runtime) -> str:
     config = override_config(config, ["train.batch_size=2", "train.accumulate=1", "train.compile=false"])
     boxes, labels = torch.tensor([20.0, 30, 70, 90]).repeat(2, 1, 1), torch.zeros(2, 1, dtype=torch.long)
     images, sizes = torch.randint(256, (2, SIDE, SIDE, 3), dtype=torch.uint8), torch.full((2, 2), SIDE)
-    batch = Batch(images, sizes, torch.arange(2), GroundTruth(boxes, labels, labels == 0, boxes[:, :0]))
+    batch = Batch(images, sizes, torch.arange(2), PaddedInstances.ground_truth(boxes, labels))
     try:
         trainer = Trainer(build_detector(config, 1, load_pretrained=False), config, runtime, total_steps=1)
         on_device = batch.to(runtime.device)

@@ -21,7 +21,8 @@ from frcnn.models import fast_conv
 from frcnn.models.build import build_detector
 from frcnn.stages import matching
 from frcnn.stages.anchor_target import AnchorTargetLayer
-from frcnn.structures.batch import Batch, GroundTruth
+from frcnn.structures.batch import Batch
+from frcnn.structures.padded import PaddedInstances
 from frcnn.training.trainer import Trainer
 from frcnn.utils.runtime import choose_runtime
 from scripts.contenders.task import BACKGROUND_BIAS, RATE, Task
@@ -49,7 +50,7 @@ class Contender:
 
         count, _, height, width = task.images.shape
         images = F.pad(task.images, (0, -width % 32, 0, -height % 32)).permute(0, 2, 3, 1).contiguous()
-        gt = GroundTruth(task.boxes, task.labels, task.labels >= 0, task.boxes[:, :0].clone())
+        gt = PaddedInstances.ground_truth(task.boxes, task.labels)
         self.batch = tree_map(
             task.pinned, Batch(images, torch.tensor([[height, width]] * count), torch.arange(count), gt)
         )

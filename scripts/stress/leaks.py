@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from frcnn.data.records import Objects, Record
+from frcnn.data.records import Record
 from frcnn.data.splits.duplicates import Images, groups, matches
 from frcnn.data.splits.history import UNTRAINED
 from frcnn.data.splits.signatures import sign
+from frcnn.structures.instances import Instances
 from scripts.stress.common import megabytes
 
 WIDTH, HEIGHT, COPY_EVERY = 128, 96, 100
@@ -31,7 +32,14 @@ def draw(folder: Path, count: int, fixed_camera: bool) -> tuple[list[Record], li
         x, y, width, height = rng.integers([0, 0, 8, 8], [WIDTH - 32, HEIGHT - 32, 32, 32]).tolist()
         image.paste("red", box := (x, y, x + width, y + height))
         no, yes = np.zeros(1, bool), np.ones(1, bool)
-        objects = Objects(np.array([box], float), np.zeros(1, int), np.ones(1), no, no, yes)
+        objects = Instances(
+            boxes=np.array([box], float),
+            labels=np.zeros(1, int),
+            areas=np.ones(1),
+            difficult=no,
+            crowd=no,
+            usable=yes,
+        )
         for records, quality in [(images, 90), (copies, 50)][: 1 + (number % COPY_EVERY == 0)]:
             image.save(path := folder / f"{number}-{quality}.jpg", quality=quality)
             records.append(Record(number, str(path), HEIGHT, WIDTH, 1, objects))

@@ -8,7 +8,7 @@ import torch
 from frcnn.anchors.grid import grid_for_image
 from frcnn.config import Config
 from frcnn.stages.anchor_target import AnchorTargetLayer
-from frcnn.structures.batch import GroundTruth
+from frcnn.structures.padded import PaddedInstances
 from scripts.stress.common import megabytes, reset_peak
 
 OBJECTS, LIMIT_MB = 3000, 500
@@ -23,7 +23,7 @@ grid = grid_for_image(config.anchors, 800, 1333)
 reset_peak()
 before, start = megabytes("VmRSS"), time.perf_counter()
 targets = AnchorTargetLayer()(
-    grid, GroundTruth(boxes, labels, labels == 0, boxes[:, :0]), torch.tensor([[800, 1333]]), labels[:, 0]
+    grid, PaddedInstances.ground_truth(boxes, labels), torch.tensor([[800, 1333]]), labels[:, 0]
 )
 seconds = time.perf_counter() - start
 extra, matched = megabytes("VmHWM") - before, int(targets.stats["objects_matched"])

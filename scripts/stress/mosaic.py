@@ -12,10 +12,11 @@ import numpy as np
 
 import frcnn
 from frcnn.data.images.decoding import record_pixels
-from frcnn.data.records import Objects
 from frcnn.evaluation.metrics import score
 from frcnn.inference.engine import detect_records, detection_limit
 from frcnn.inference.trained import open_run
+from frcnn.structures.geometry import GeometricTransform
+from frcnn.structures.instances import Instances
 from frcnn.utils.progress import silent
 from scripts.stress.common import megabytes, reset_peak
 
@@ -33,8 +34,8 @@ parts = []
 for number, record in enumerate(split.records):
     x, y = number % columns * width, number // columns * height
     pixels[y : y + height, x : x + width] = record_pixels(record)
-    parts.append(record.objects._replace(boxes=record.objects.boxes + np.array([x, y, x, y])))
-objects = Objects(*map(np.concatenate, zip(*parts, strict=True)))
+    parts.append(record.objects.transformed(GeometricTransform(offset=(x, y))))
+objects = Instances.concatenate(parts)
 whole = [replace(split.records[0], height=pixels.shape[0], width=pixels.shape[1], objects=objects)]
 
 detector = frcnn.load(run, *tiling)

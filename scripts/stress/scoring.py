@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from frcnn.data.records import Objects, Record, Split
+from frcnn.data.records import Record, Split
 from frcnn.evaluation.metrics import score
 from frcnn.evaluation.result_reader import read_results
-from frcnn.evaluation.results import Result
 from frcnn.explain.errors import best_threshold, count_errors
 from frcnn.explain.eval_files import write_eval_files
+from frcnn.structures.instances import Instances
 from frcnn.utils.outputs import Outputs
 from scripts.stress.common import megabytes, reset_peak
 
@@ -22,18 +22,25 @@ IMAGES, CLASSES, DETECTIONS, OBJECTS, LIMIT_MB = 20_000, 1200, 300, 12, 3000
 peaks: list[float] = []
 
 
-def draw_image(number: int) -> tuple[Record, Result]:
+def draw_image(number: int) -> tuple[Record, Instances]:
     """Five detections lie about each object, most with its class. The rest lie anywhere."""
     rng = np.random.default_rng(number)
     corners = rng.uniform(0, 400, (DETECTIONS, 2))
     boxes = np.hstack([corners, corners + rng.uniform(15, 200, (DETECTIONS, 2))])
     labels = (CLASSES * rng.random(DETECTIONS) ** 3).astype(np.int64)  # a long tail
     gt, no = boxes[:OBJECTS].copy(), np.zeros(OBJECTS, bool)
-    objects = Objects(gt, labels[:OBJECTS].copy(), (gt[:, 2:] - gt[:, :2]).prod(axis=1), no, no, ~no)
+    objects = Instances(
+        boxes=gt,
+        labels=labels[:OBJECTS].copy(),
+        areas=(gt[:, 2:] - gt[:, :2]).prod(axis=1),
+        difficult=no,
+        crowd=no,
+        usable=~no,
+    )
     boxes[: 5 * OBJECTS] = np.tile(gt, (5, 1)) + rng.uniform(-7, 7, (5 * OBJECTS, 4))
     labels[: 4 * OBJECTS] = np.tile(objects.labels, 4)
     scores = rng.random(DETECTIONS) * np.where(np.arange(DETECTIONS) < OBJECTS, 1, 0.4)
-    return Record(number, None, 600, 600, 1, objects), Result(boxes, scores, labels)
+    return Record(number, None, 600, 600, 1, objects), Instances(boxes=boxes, scores=scores, labels=labels)
 
 
 @contextmanager

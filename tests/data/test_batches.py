@@ -13,7 +13,7 @@ from frcnn.data.loader.batch_sampler import (
     training_batches,
 )
 from frcnn.data.loader.batches import load_batches, make_batch
-from frcnn.data.loader.transforms import TransformedSample, inference_samples, input_size, sample_boxes
+from frcnn.data.loader.transforms import TransformedSample, inference_samples, input_size, sample_objects
 from frcnn.utils.errors import UserError
 from tests.helpers import record, settings, tiny_config
 
@@ -61,7 +61,8 @@ def test_a_crop_keeps_ignores_or_drops_an_object_by_what_is_left_of_it():
     sample = TransformedSample(
         record([[0, 0, 10, 10], [48, 0, 68, 10], [70, 0, 80, 10]]), (0, 0, 50, 50), (50, 50)
     )
-    boxes, _, ignored = sample_boxes(sample, False)
+    objects = sample_objects(sample, False)
+    boxes, ignored = objects.boxes, objects.ignore_boxes
     assert (boxes.tolist(), ignored.tolist()) == ([[0, 0, 10, 10]], [[48, 0, 50, 10]])
 
 
@@ -69,8 +70,9 @@ def test_crowds_are_ignored_regions_and_difficult_objects_as_configured():
     sample = TransformedSample(
         record([[0, 0, 9, 9]] * 3, difficult=[1], crowd=[2]), (0, 0, 100, 100), (100, 100)
     )
-    assert [len(each) for each in sample_boxes(sample, with_difficult=False)] == [1, 1, 2]
-    assert [len(each) for each in sample_boxes(sample, with_difficult=True)] == [2, 2, 1]
+    for with_difficult, counts in ((False, (1, 2)), (True, (2, 1))):
+        objects = sample_objects(sample, with_difficult)
+        assert (len(objects), len(objects.ignore_boxes)) == counts
 
 
 @pytest.mark.parametrize(("images", "batch_size"), [(40, 4), (37, 5), (3, 8)])

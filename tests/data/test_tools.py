@@ -11,8 +11,8 @@ import pytest
 from frcnn.data.dataset import load_for_training
 from frcnn.data.discovery import cache
 from frcnn.evaluation.coco import coco_scores
-from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import judge
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from tests.data.exports import EXPORTS, cvat, labelme, labelstudio_task, tf_csv
 from tests.helpers import (
@@ -300,7 +300,7 @@ def test_kittis_dont_care_is_no_class_and_is_ignored_in_training(tmp_path, load)
     )
     dataset = load()
     assert (dataset.classes, as_scenes(dataset)) == (["blue", "green", "red"], TRAIN)
-    assert dataset.splits["train"].records[0].training_boxes(True).ignore_boxes.tolist() == [[1, 2, 9, 8]]
+    assert dataset.splits["train"].records[0].training_objects(True).ignore_boxes.tolist() == [[1, 2, 9, 8]]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -308,9 +308,9 @@ def test_dont_care_scores_as_a_crowd_of_every_class(seed):
     rng = np.random.default_rng(seed)
     boxes, regions = (random_boxes(rng, count, 100, 100, 10).double().numpy() for count in (6, 2))
     found = np.concatenate([boxes, random_boxes(rng, 40, 100, 100, 10).numpy()])
-    result = Result(found, rng.random(46), np.arange(46) % 2)
+    result = Instances(boxes=found, scores=rng.random(46), labels=np.arange(46) % 2)
     plain = record(boxes, np.arange(6) % 2)
-    ours = type(plain)(0, None, 100, 100, 1, plain.objects._replace(dont_care=regions))
+    ours = type(plain)(0, None, 100, 100, 1, plain.objects.replace(ignore_boxes=regions))
     crowds = record([*boxes, *regions.repeat(2, axis=0)], np.arange(10) % 2, crowd=range(6, 10))
     assert coco_scores([ours], [result], 2, 100) == coco_scores([crowds], [result], 2, 100)
     ignored = [judge(result, each.objects).ignored.tolist() for each in (ours, crowds, plain)]

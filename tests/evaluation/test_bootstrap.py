@@ -5,7 +5,7 @@ import pytest
 
 from frcnn.evaluation.bootstrap import Scored, noise
 from frcnn.evaluation.coco import coco_scores
-from frcnn.evaluation.results import Result
+from frcnn.structures.instances import Instances
 from tests.helpers import random_boxes, record
 
 
@@ -16,7 +16,7 @@ def drawn(seed, images, jitter=2.0, model=0):
         boxes, labels = random_boxes(rng, 4, 100, 100).double().numpy(), rng.integers(0, 2, 4)
         records.append(record(boxes, labels, crowd=[0] * (image % 3 == 0), id=image))
         found = np.tile(boxes, (2, 1)) + np.tile(own.normal(0, jitter, (8, 2)), 2)
-        results.append(Result(found, own.random(8), np.tile(labels, 2)))
+        results.append(Instances(boxes=found, scores=own.random(8), labels=np.tile(labels, 2)))
     return records, results
 
 

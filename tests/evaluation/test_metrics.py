@@ -11,8 +11,8 @@ from frcnn.data.records import Split
 from frcnn.evaluation import coco
 from frcnn.evaluation.metrics import score
 from frcnn.evaluation.result_reader import read_results
-from frcnn.evaluation.results import Result
 from frcnn.evaluation.voc import judge
+from frcnn.structures.instances import Instances
 from tests import references
 from tests.helpers import coco_document, random_boxes, record, scenes, settings, write
 
@@ -23,10 +23,10 @@ def result(boxes, labels=None, scores=None):
     """Unless given, the scores fall in the order of the boxes."""
     count = len(boxes)
     scores = np.linspace(0.9, 0.5, count) if scores is None else scores
-    return Result(
-        np.array(boxes, float).reshape(-1, 4),
-        scores,
-        np.array([0] * count if labels is None else labels, int),
+    return Instances(
+        boxes=np.array(boxes, float).reshape(-1, 4),
+        scores=scores,
+        labels=np.array([0] * count if labels is None else labels, int),
     )
 
 

@@ -7,15 +7,19 @@ import pytest
 from frcnn.data.records import Split
 from frcnn.evaluation.result_files import coco_results, devkit_files
 from frcnn.evaluation.result_reader import read_results
-from frcnn.evaluation.results import Result
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from tests.helpers import record, write
 
 CLASSES = ["cat", "Cat", "../traffic_light"]
 SPLIT = Split("VOC2007/test", [record([], id="000008"), record([], id="my photo")], [0, 5, 90])
 RESULTS = [
-    Result(np.array([[0, 1.5, 10, 20], [3, 3, 4, 4]]), np.array([0.75, 0.5]), np.array([0, 2])),
-    Result(np.array([[5.0, 5, 9, 9]]), np.array([0.25]), np.array([1])),
+    Instances(
+        boxes=np.array([[0, 1.5, 10, 20], [3, 3, 4, 4]]),
+        scores=np.array([0.75, 0.5]),
+        labels=np.array([0, 2]),
+    ),
+    Instances(boxes=np.array([[5.0, 5, 9, 9]]), scores=np.array([0.25]), labels=np.array([1])),
 ]
 
 
@@ -73,7 +77,7 @@ def test_bad_result_files_are_named(name, content, message, tmp_path):
 def test_result_files_are_in_the_frame_of_labels_that_ignore_the_rotation(tmp_path):
     turned = replace(record([], size=(40, 30)), orientation=6, labelled_as_stored=True)
     split = Split("val", [turned], [1])
-    found = [Result(np.array([[0.0, 0, 10, 20]]), np.array([0.5]), np.array([0]))]
+    found = [Instances(boxes=np.array([[0.0, 0, 10, 20]]), scores=np.array([0.5]), labels=np.array([0]))]
     path = write(tmp_path / "r.json", "".join(coco_results(split, found, ["a"])))
     assert json.loads(path.read_text())[0]["bbox"] == [0, 20, 20, 10]  # the top left was the bottom left
     np.testing.assert_equal(read_results(path, split, ["a"]), found)

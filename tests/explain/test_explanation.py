@@ -9,11 +9,11 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 import frcnn
 from frcnn.anchors.recall import best_anchors
 from frcnn.data.loader.box_sets import training_box_set
-from frcnn.evaluation.results import Result
 from frcnn.explain.error_costs import error_costs
 from frcnn.explain.errors import best_threshold, class_thresholds, count_errors, judge_split
 from frcnn.explain.funnel import collect_funnel, follow_objects
 from frcnn.inference.trained import open_run
+from frcnn.structures.instances import Instances
 from frcnn.utils.progress import silent
 from tests.helpers import record, write_voc
 
@@ -107,7 +107,13 @@ def test_false_positives_confusion_and_threshold_by_hand():
     first, second = [0, 0, 10, 10], [20, 0, 30, 10]
     gt = [record([first, second, [50, 50, 60, 60]], labels=[0, 1, 1])]
     boxes = [first, first, second, [0, 0, 10, 3], [20, 0, 30, 3], [80, 80, 90, 90], [50, 50, 60, 60]]
-    found = [Result(np.array(boxes, float), np.array([9, 8, 7, 6, 5, 4, 1]) / 10, np.array([0] * 6 + [1]))]
+    found = [
+        Instances(
+            boxes=np.array(boxes, float),
+            scores=np.array([9, 8, 7, 6, 5, 4, 1]) / 10,
+            labels=np.array([0] * 6 + [1]),
+        )
+    ]
     kinds, confusion = count_errors(gt, found, 2, score=0.4)
     assert kinds == {
         "duplicate": 1,
@@ -135,7 +141,13 @@ def test_false_positives_confusion_and_threshold_by_hand():
 )
 def test_each_kind_of_false_positive_by_hand(box, label, kind):
     gt = [record([[0, 0, 10, 10], [20, 0, 30, 10], [50, 50, 90, 90]], labels=[0, 1, 1], crowd=[2])]
-    found = [Result(np.array([[0, 0, 10, 10], box], float), np.array([0.9, 0.8]), np.array([0, label]))]
+    found = [
+        Instances(
+            boxes=np.array([[0, 0, 10, 10], box], float),
+            scores=np.array([0.9, 0.8]),
+            labels=np.array([0, label]),
+        )
+    ]
     kinds, confusion = count_errors(gt, found, 2, score=0.5)
     assert {name: count for name, count in kinds.items() if count} == {kind: 1}
     assert confusion[1].tolist() == ([1, 0, 0] if kind == "wrong_class" else [0, 0, 1])
@@ -145,7 +157,9 @@ def test_what_fixing_each_kind_would_gain_by_hand():
     a, b, c, d = ([x, 0, x + 10, 10] for x in (0, 20, 40, 60))
     gt = [record([a, b, c, d], labels=[0, 0, 0, 0])]
     boxes = np.array([[80, 80, 90, 90], a, a, [20, 0, 30, 3], c], float)
-    judged = judge_split(gt, [Result(boxes, np.array([9, 8, 7, 6, 5]) / 10, np.array([0, 0, 0, 0, 1]))])
+    judged = judge_split(
+        gt, [Instances(boxes=boxes, scores=np.array([9, 8, 7, 6, 5]) / 10, labels=np.array([0, 0, 0, 0, 1]))]
+    )
     gains = {each["kind"]: each["ap50_gain"] for each in error_costs(judged, 2)}
     now = 1 / 2 / 4  # one of four objects, found second
     fixed = {"background": 1 / 4, "loose_box": (1 / 2 + 2 / 4) / 4, "wrong_class": (1 / 2 + 2 / 5) / 4}
@@ -158,7 +172,9 @@ def test_each_class_has_its_own_threshold_unless_it_is_rare():
     boxes = np.array([[x, 0, x + 4, 4] for x in range(0, 110, 5)], float)
     labels = [0] * 10 + [1] * 10 + [2] * 2
     scores = [0.8] * 10 + [0.3004] * 10 + [0.9, 0.1] + [0.5] * 5
-    found = Result(np.vstack([boxes, boxes[:5] + 50]), np.array(scores), np.array(labels + [0] * 5))
+    found = Instances(
+        boxes=np.vstack([boxes, boxes[:5] + 50]), scores=np.array(scores), labels=np.array(labels + [0] * 5)
+    )
     own, low, rare = class_thresholds(judge_split([record(boxes, labels)], [found]), 3)
     assert (own, low, rare) == ((0.8, 1, 1, 1), (0.3, 1, 1, 1), (0.1, 1, 1, 1))
 

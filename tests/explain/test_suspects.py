@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from frcnn.evaluation.results import Result
 from frcnn.explain.suspects import find_suspects, suspect_row
+from frcnn.structures.instances import Instances
 from scripts.plant_label_faults import ours, plant, precision
 from tests.helpers import record
 
@@ -10,7 +10,8 @@ A, B, C, D = ([x, 0, x + 20, 20] for x in (0, 30, 60, 90))
 
 
 def suspects(gt, *detections, num_classes=2):
-    found = Result(*(np.array(column) for column in zip(*detections, strict=True)))
+    boxes, scores, labels = map(np.array, zip(*detections, strict=True))
+    found = Instances(boxes=boxes, scores=scores, labels=labels)
     found = find_suspects([gt], [found._replace(boxes=found.boxes.astype(float))], num_classes)
     rows = [suspect_row(each, "val", ["cat", "dog", "new"]) for each in found]
     return [(row["kind"], row["box"], row["suggested"]) for row in rows]
@@ -32,7 +33,9 @@ def test_labels_that_are_merely_hard_or_unknown_are_not_suspected():
 def test_a_perfect_model_finds_the_planted_faults(kind):
     boxes = np.array([[20 + 60 * i, 20, 40 + 60 * i, 40] for i in range(10)], float)
     records = [record(boxes, np.arange(10) % 3, size=(99, 999), id=i) for i in range(20)]
-    results = [Result(boxes, np.full(10, 0.9), each.objects.labels) for each in records]
+    results = [
+        Instances(boxes=boxes, scores=np.full(10, 0.9), labels=each.objects.labels) for each in records
+    ]
     changed, planted = plant(records, kind, 3, seed=0)
     assert len(planted) == 10 and ours(records, results, 3, None) == []
     assert precision(ours(changed, results, 3, kind), planted, kind) >= 0.9

@@ -7,9 +7,9 @@ import frcnn
 from frcnn.cli.main import main
 from frcnn.data.loader.batch_sampler import steps_per_epoch, training_batches
 from frcnn.data.loader.tiles import centred_in, tiles
-from frcnn.data.loader.transforms import inference_samples, sample_boxes
-from frcnn.evaluation.results import Result
+from frcnn.data.loader.transforms import inference_samples, sample_objects
 from frcnn.inference.tile_merging import merge_tiles
+from frcnn.structures.instances import Instances
 from frcnn.training.loop import train
 from tests.helpers import record, scenes, settings, tiny_config, write_voc
 
@@ -46,9 +46,9 @@ def test_what_each_tile_sees_of_the_objects_merges_into_the_objects(seed):
     objects = np.hstack([corners, corners + sides])[:, [1, 0, 3, 2] if seed % 2 else slice(None)]
     samples, results = inference_samples([record([], size=(640, 640))], TILED), []
     for sample in samples:
-        seen = sample.to_image(sample.from_image(objects))
+        seen = objects.clip(sample.window[:2] * 2, sample.window[2:] * 2)
         seen = seen[(seen[:, 2:] > seen[:, :2]).all(axis=1)]
-        results.append(Result(seen, rng.random(len(seen)), np.zeros(len(seen), int)))
+        results.append(Instances(boxes=seen, scores=rng.random(len(seen)), labels=np.zeros(len(seen), int)))
     merged = merge_tiles(samples, results, TILED)
     np.testing.assert_allclose(
         sorted(merged.boxes.round(6).tolist()), sorted(objects.round(6).tolist()), atol=1e-5
@@ -57,8 +57,10 @@ def test_what_each_tile_sees_of_the_objects_merges_into_the_objects(seed):
 
 def test_a_seam_joins_neither_two_classes_nor_two_objects_of_one_tile():
     samples = inference_samples([record([], size=(100, 175))], TILED)
-    seen = Result(
-        np.array([[80.0, 0, 95, 20], [80, 0, 95, 20], [80, 3, 95, 23]]), np.ones(3), np.array([0, 1, 1])
+    seen = Instances(
+        boxes=np.array([[80.0, 0, 95, 20], [80, 0, 95, 20], [80, 3, 95, 23]]),
+        scores=np.ones(3),
+        labels=np.array([0, 1, 1]),
     )
     assert sorted(merge_tiles(samples, [seen, seen], TILED).labels) == [0, 1, 1]
 
@@ -68,7 +70,9 @@ def test_training_crops_are_tiles_at_native_resolution_and_find_a_lone_object():
     assert steps_per_epoch(records, config) == (13 * 13 + 1) // 2
     samples = [sample for spec in training_batches(records, config, range(50)) for sample in spec.samples]
     assert {sample.size for sample in samples} == {(100, 100)}
-    sides = [(box[2:] - box[:2]).tolist() for sample in samples for box in sample_boxes(sample, False).boxes]
+    sides = [
+        (box[2:] - box[:2]).tolist() for sample in samples for box in sample_objects(sample, False).boxes
+    ]
     assert 35 < sides.count([20, 30]) < 65
 
 
@@ -101,9 +105,13 @@ def test_a_tiled_run_learns_and_fits_anchors_at_native_size(tmp_path):
 
 def test_a_faint_twin_neither_takes_a_sure_ones_place_nor_stretches_it():
     samples = inference_samples([record([], size=(100, 175))], TILED)
-    left = Result(np.array([[20.0, 0, 100, 20], [78, 50, 93, 70]]), np.array([0.9, 0.9]), np.zeros(2, int))
+    left = Instances(
+        boxes=np.array([[20.0, 0, 100, 20], [78, 50, 93, 70]]),
+        scores=np.array([0.9, 0.9]),
+        labels=np.zeros(2, int),
+    )
     boxes = np.array([[75.0, 0, 110, 20], [75, 0, 160, 21], [78, 50, 102, 70]])
-    right = Result(boxes, np.array([0.06, 0.95, 0.06]), np.zeros(3, int))
+    right = Instances(boxes=boxes, scores=np.array([0.06, 0.95, 0.06]), labels=np.zeros(3, int))
     merged = merge_tiles(samples, [left, right], TILED)
     assert merged.boxes.tolist() == [[20, 0, 160, 21], [78, 50, 93, 70], [75, 0, 110, 20]]
 
@@ -116,6 +124,6 @@ def test_limits_grow_with_a_tile_larger_than_the_training_size_unless_they_are_g
 
 def test_a_faint_piece_gives_only_the_side_that_no_other_saw():
     samples = inference_samples([record([], size=(100, 175))], TILED)
-    left = Result(np.array([[20.0, 30, 100, 70]]), np.array([0.9]), np.zeros(1, int))
-    right = Result(np.array([[75.0, 15, 160, 85]]), np.array([0.2]), np.zeros(1, int))
+    left = Instances(boxes=np.array([[20.0, 30, 100, 70]]), scores=np.array([0.9]), labels=np.zeros(1, int))
+    right = Instances(boxes=np.array([[75.0, 15, 160, 85]]), scores=np.array([0.2]), labels=np.zeros(1, int))
     assert merge_tiles(samples, [left, right], TILED).boxes.tolist() == [[20, 30, 160, 70]]

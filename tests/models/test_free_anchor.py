@@ -118,7 +118,7 @@ def test_an_object_with_no_usable_anchor_adds_nothing():
     logits, deltas = torch.zeros(1, 1, 1, requires_grad=True), torch.zeros(1, 1, 4, requires_grad=True)
     gt, outside = ground_truth([[[0.0, 0, 1, 1]]]), torch.tensor([[-9.0, -9, 9, 9]])
     losses = ours(logits, deltas, outside, gt, None, "anchor_target.border=0")
-    assert sum(losses.terms.values()) == 0 and not losses.served["overlapped_by_its_bag"].any()
+    assert sum(losses.terms.values()) == 0 and not losses.gt_matched["overlapped_by_its_bag"].any()
     assert not any(g.any() for g in torch.autograd.grad(sum(losses.terms.values()), [logits, deltas]))
 
 

@@ -24,7 +24,10 @@ def test_the_losses_match_torchvision(objects):
     grid, logits, deltas, _ = model.at_anchors(*model.features(batch.images, batch.sizes))
     match = model.matching.anchor_target_layer.label(grid, batch.gt, batch.sizes).match
     matched = list(torch.where(match.positive, match.object_index, torch.where(match.negative, -1, -2)))
-    targets = [{"boxes": boxes, "labels": labels} for boxes, labels in zip(*batch.gt[:2], strict=True)]
+    targets = [
+        {"boxes": boxes, "labels": labels}
+        for boxes, labels in zip(batch.gt.boxes, batch.gt.labels, strict=True)
+    ]
     outputs = {"cls_logits": logits, "bbox_regression": deltas}
     expected = {
         "class": RetinaNetClassificationHead(1, 1, 3).compute_loss(targets, outputs, matched),

@@ -14,9 +14,9 @@ from PIL import Image
 import frcnn
 from frcnn.cli.main import main
 from frcnn.data.dataset import load_annotations, load_for_training
-from frcnn.evaluation.results import Result
 from frcnn.explain.errors import best_threshold
 from frcnn.predict.ranking import rank_images, uncertainty
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import silent
 from frcnn.weights.file import read_info
@@ -91,7 +91,10 @@ def test_label_studio_gets_predictions_that_fit_its_config(trained, photos, tmp_
 def test_training_records_the_best_threshold(trained):
     info, model = read_info(trained.weights), frcnn.load(trained.path)
     records = load_for_training(info.config).splits["val"].records
-    best = best_threshold(records, [Result(*model(each.path)[:3]) for each in records])
+    found = model([each.path for each in records])
+    best = best_threshold(
+        records, [Instances(boxes=p.boxes, scores=p.scores, labels=p.labels) for p in found]
+    )
     assert info.threshold == pytest.approx(best.score, abs=1e-3)
 
 
@@ -185,8 +188,10 @@ def test_look_alikes_and_labelled_images_are_kept_from_the_top(trained, devkit, 
         "empty.png": 0,
     }
     results = {
-        photos / name: Result(
-            np.tile([1.0, 1, 30, 30], (count, 1)), np.full(count, 0.4), np.zeros(count, int)
+        photos / name: Instances(
+            boxes=np.tile([1.0, 1, 30, 30], (count, 1)),
+            scores=np.full(count, 0.4),
+            labels=np.zeros(count, int),
         )
         for name, count in doubtful.items()
     }

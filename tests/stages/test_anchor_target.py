@@ -63,7 +63,7 @@ def test_agrees_with_a_loop_over_each_image(seed, monkeypatch):
             np.reshape(expected, (-1, 4)),
             atol=1e-5,
         )
-        assert got.served["matched_to_an_anchor"][image, : len(own)].tolist() == [
+        assert got.gt_matched["matched_to_an_anchor"][image, : len(own)].tolist() == [
             g in positive.values() for g in range(len(own))
         ]
         assert (got.stats["positive"][image], got.stats["negative"][image]) == (len(positive), len(negative))
@@ -80,7 +80,7 @@ def test_a_promoted_anchor_regresses_to_the_object_that_promoted_it():
     # The first anchor is the best for the large object. The second overlaps it more than the small one.
     grid, got = run(SPARSE, ground_truth([[large, small]]), [(32, 64)])
     assert grid.boxes[1].tolist() != small and got.gt_boxes[0][got.indices[0] == 1].tolist() == [small]
-    assert got.served["matched_to_an_anchor"].all()
+    assert got.gt_matched["matched_to_an_anchor"].all()
 
 
 def test_no_object_of_a_crowded_image_is_dropped():

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from frcnn.stages.detection import DetectionLayer
-from frcnn.structures.batch import Detections
+from frcnn.structures.padded import PaddedInstances
 from tests import references
 from tests.helpers import random_boxes
 
@@ -13,7 +13,12 @@ def test_agrees_with_a_loop_over_each_image(limit):
     rng = np.random.default_rng(limit)
     sizes = [(60, 80), (30, 50)]
     boxes = torch.stack([random_boxes(rng, 150, 70, 90) - 4.3 for _ in sizes])
-    candidates = Detections(boxes, torch.rand(2, 150), torch.randint(3, (2, 150)), torch.rand(2, 150) < 0.9)
+    candidates = PaddedInstances(
+        boxes=boxes,
+        scores=torch.rand(2, 150),
+        labels=torch.randint(3, (2, 150)),
+        valid=torch.rand(2, 150) < 0.9,
+    )
 
     layer = DetectionLayer(score_threshold=0.2, nms_iou=0.41, max_detections=limit)
     got = layer(candidates, torch.tensor(sizes)).detections
@@ -34,7 +39,7 @@ def test_box_voting_by_hand():
     )
     scores, labels = torch.tensor([[0.6, 0.2, 0.5, 0.3, 0.01]]), torch.tensor([[0, 0, 1, 0, 0]])
     got = DetectionLayer(vote_iou=0.7)(
-        Detections(boxes, scores, labels, scores > 0), torch.tensor([[50, 50]])
+        PaddedInstances(boxes=boxes, scores=scores, labels=labels, valid=scores > 0), torch.tensor([[50, 50]])
     )
     # Another class, a box at IoU 0.54 and one below the score threshold have no vote.
     found = got.detections.boxes[got.detections.valid]
@@ -45,7 +50,10 @@ def test_soft_nms_by_hand():
     spans = [(0, 20), (5, 25), (1, 21), (40, 60), (5, 25), (45, 65)]
     boxes = torch.tensor([[[x1, 0.0, x2, 10] for x1, x2 in spans]])
     scores, labels = torch.tensor([[0.9, 0.8, 0.7, 0.6, 0.5, 0.1]]), torch.tensor([[0, 0, 0, 0, 1, 0]])
-    candidates, sizes = Detections(boxes, scores, labels, scores > 0), torch.tensor([[70, 70]])
+    candidates, sizes = (
+        PaddedInstances(boxes=boxes, scores=scores, labels=labels, valid=scores > 0),
+        torch.tensor([[70, 70]]),
+    )
     layer = DetectionLayer(nms_iou=0.7, soft_nms_sigma=0.5)
     got = layer(candidates, sizes)
     # At IoU 0.6 a score keeps 49%, which takes the last below the threshold. The third is suppressed.

@@ -62,5 +62,5 @@ def test_every_object_is_sampled_however_small_and_however_crowded_the_image():
     layer = NearestAnchorTargetLayer(nearest=9, samples=2 * len(specks))
     logits, sizes = torch.zeros(1, len(GRID.boxes)), torch.tensor([[64, 96]])
     got = layer(GRID, logits, ground_truth([specks]), sizes, torch.tensor([5]))
-    assert got.served["sampled_for_the_RPN"].all()
+    assert got.gt_matched["sampled_for_the_RPN"].all()
     assert sorted(got.gt_boxes[got.positive].tolist()) == sorted(specks.tolist())

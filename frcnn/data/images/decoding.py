@@ -12,10 +12,11 @@ from PIL import ExifTags, Image, ImageFile
 
 from frcnn.data.discovery.files import read_bytes
 from frcnn.data.images import tiff
-from frcnn.data.images.orientation import ORIENTATIONS, upright_boxes, upright_pixels
+from frcnn.data.images.orientation import upright_pixels
 from frcnn.data.images.pixels import PixelRange, to_rgb
 from frcnn.data.problems import BadFile
 from frcnn.data.records import Box, Record
+from frcnn.structures.geometry import EXIF_ORIENTATIONS, GeometricTransform
 from frcnn.utils.errors import UserError
 
 IMAGE_SUFFIXES = frozenset(
@@ -62,10 +63,11 @@ def read_header(path: str) -> Header:
                     stored = stored._replace(bit_depth=max(8, start[24]))  # in the IHDR chunk
                 else:
                     stored = stored._replace(bit_depth=8 * _decode(path).itemsize)
+    upright = stored._replace(height=stored.width, width=stored.height) if stored.orientation >= 5 else stored
     if stored.missing:
-        (box,) = upright_boxes(np.array([stored.missing]), *stored[:3]).tolist()
-        stored = stored._replace(missing=tuple(box))
-    return stored._replace(height=stored.width, width=stored.height) if stored.orientation >= 5 else stored
+        rotation = GeometricTransform.exif_rotation(stored.orientation, (upright.height, upright.width))
+        return upright._replace(missing=tuple(rotation.move_boxes(np.array(stored.missing)).tolist()))
+    return upright
 
 
 def read_values(path: str, orientation: int) -> np.ndarray:
@@ -149,7 +151,7 @@ def _orientation(image: Image.Image) -> int:
     if "exif" not in image.info:  # so too for TIFF, which Pillow and OpenCV turn upright by themselves
         return 1
     code = image.getexif().get(ExifTags.Base.Orientation)
-    return code if code in ORIENTATIONS else 1
+    return code if code in EXIF_ORIENTATIONS else 1
 
 
 def _verifies(image: ImageFile.ImageFile) -> bool:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
-from frcnn.data.images.orientation import ORIENTATIONS
 from frcnn.data.problems import BadFile
+from frcnn.structures.geometry import EXIF_ORIENTATIONS
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 MAX_DECODED_BYTES = 8 << 30
@@ -57,7 +57,7 @@ def read_layout(path: str) -> TiffLayout | None:
     height, width, count = (*whole.shape[1:], whole.shape[0]) if bands_first else (*whole.shape, 1)[:3]
     has_alpha = count == 4 and page.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
     bands = 4 if has_alpha else 3 if count >= 3 else 1
-    orientation = int(code) if code in ORIENTATIONS else 1
+    orientation = int(code) if code in EXIF_ORIENTATIONS else 1
     return TiffLayout(height, width, orientation, bands, count - bands, bands_first, in_pages)
 
 

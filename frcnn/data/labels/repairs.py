@@ -10,9 +10,9 @@ from frcnn.config.data import DataSection
 from frcnn.data.formats.entries import ImageEntry, Label
 from frcnn.data.formats.shapes import DONT_CARE
 from frcnn.data.images.decoding import REPLACE, Header, read_header
-from frcnn.data.images.orientation import upright_boxes
 from frcnn.data.problems import BadFile, Problem
-from frcnn.data.records import Box, Dataset, Objects, Record
+from frcnn.data.records import Box, Dataset, Record
+from frcnn.structures.instances import Instances
 
 SIZE_CHOICES = (
     "If the boxes were drawn on the images as they are now, set data.on_size_mismatch=keep. "
@@ -103,12 +103,9 @@ def with_one_label_frame(dataset: Dataset) -> Dataset:
 
 
 def _turned(record: Record) -> Record:
-    stored = (record.width, record.height) if record.orientation >= 5 else (record.height, record.width)
-    objects = record.objects
-    boxes, regions = (
-        upright_boxes(each, *stored, record.orientation) for each in (objects.boxes, objects.dont_care)
-    )
-    return replace(record, objects=objects._replace(boxes=boxes, dont_care=regions), labelled_as_stored=True)
+    """Return the record with its objects turned upright, for labels made without the EXIF rotation."""
+    record = replace(record, labelled_as_stored=True)
+    return replace(record, objects=record.objects.transformed(record.from_label_frame))
 
 
 def _extent(entry: ImageEntry) -> tuple[int, int]:
@@ -155,7 +152,7 @@ def _objects(
     classes: Mapping[str, int],
     config: DataSection,
     problems: list[Problem],
-) -> Objects:
+) -> Instances:
     labels = [label for label in entry.labels or () if label.shape != DONT_CARE]
     regions = [label.box for label in entry.labels or () if label.shape == DONT_CARE]
     if config.on_crowd == "object":
@@ -201,7 +198,7 @@ def _objects(
             report(label, f"reaches {overshoot:.3g} px outside the image", "Clipped for training.")
         seen.add(key)
 
-    objects = Objects(
+    objects = Instances(
         boxes=np.array(boxes, np.float64).reshape(-1, 4),
         labels=np.array([classes[label.name] for label in labels], np.int64),
         areas=np.array(areas, np.float64),
@@ -209,4 +206,4 @@ def _objects(
         crowd=np.array([label.crowd for label in labels], bool),
         usable=np.array(usable, bool),
     )
-    return objects._replace(dont_care=np.array(regions) * (image.scale * 2)) if regions else objects
+    return objects.replace(ignore_boxes=np.array(regions) * (image.scale * 2)) if regions else objects

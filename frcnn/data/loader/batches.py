@@ -12,17 +12,17 @@ from itertools import chain
 import cv2
 import numpy as np
 import torch
-from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from frcnn.config.data import DataSection
 from frcnn.data.images.decoding import record_pixels
 from frcnn.data.loader.batch_sampler import BatchSpec, Draw
-from frcnn.data.loader.transforms import sample_boxes, sample_pixels
+from frcnn.data.loader.transforms import sample_objects, sample_pixels
 from frcnn.data.records import Record
 from frcnn.data.sample_records import SampleSource, transformed
 from frcnn.data.samples import Sample, Transform
-from frcnn.structures.batch import Batch, GroundTruth
+from frcnn.structures.batch import Batch
+from frcnn.structures.padded import PaddedInstances
 from frcnn.utils.errors import UserError
 
 MOST_WORKERS = 8
@@ -80,24 +80,12 @@ def make_batch(
         for piece in sample.pieces:
             (top, left), (height, width) = piece.corner, piece.size
             image[top : top + height, left : left + width] = sample_pixels(piece, read(piece.record), device)
-    boxes, labels, ignored = zip(
-        *(sample_boxes(sample, with_difficult) for sample in spec.samples), strict=True
-    )
-    valid = [np.ones(len(image_labels), bool) for image_labels in labels]
     return Batch(
         images,
         sizes=torch.tensor([sample.extent for sample in spec.samples]),
         seeds=torch.tensor([sample.seed for sample in spec.samples]),
-        gt=GroundTruth(_pad(boxes, 1), _pad(labels, 1), _pad(valid, 1), _pad(ignored, 0)),
+        gt=PaddedInstances.stack([sample_objects(sample, with_difficult) for sample in spec.samples]),
     )
-
-
-def _pad(arrays: Sequence[np.ndarray], at_least: int) -> Tensor:
-    length = max(at_least, *map(len, arrays))
-    padded = np.zeros((len(arrays), length, *arrays[0].shape[1:]), arrays[0].dtype)
-    for row, array in zip(padded, arrays, strict=True):
-        row[: len(array)] = array
-    return torch.from_numpy(padded)
 
 
 @dataclass

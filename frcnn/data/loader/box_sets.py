@@ -15,10 +15,10 @@ def training_box_set(records: Sequence[Record], config: Config) -> BoxSet:
     """The objects that training learns. Its `images` are positions among the records' `inference_samples`."""
     boxes, labels, samples = [], [], inference_samples(records, config.input)
     for sample in samples:
-        whole, own, _ = sample.record.training_boxes(config.data.difficult == "train")
-        inside = centred_in(whole, sample.core)
-        boxes.append(sample.from_image(whole[inside]).clip(0, sample.size[::-1] * 2))
-        labels.append(own[inside])
+        whole = sample.record.training_objects(config.data.difficult == "train")
+        inside = whole[centred_in(whole.boxes, sample.core)].transformed(sample.crop)
+        boxes.append(inside.boxes.clip(0, sample.size[::-1] * 2))
+        labels.append(inside.labels)
     images = np.repeat(np.arange(len(samples)), [len(own) for own in labels])
     sizes = np.array([sample.size[::-1] for sample in samples])
     return BoxSet(np.concatenate(boxes), sizes[images], np.concatenate(labels), images)

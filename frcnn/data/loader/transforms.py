@@ -13,7 +13,9 @@ from torchvision.transforms.v2 import functional as transforms
 
 from frcnn.config.input import Augment, Input
 from frcnn.data.loader.tiles import EVERYWHERE, Region, Window, tiles
-from frcnn.data.records import Record, TrainingBoxes
+from frcnn.data.records import Record
+from frcnn.structures.geometry import GeometricTransform
+from frcnn.structures.instances import Instances
 
 Size = tuple[int, int]  # height, width
 MIN_VISIBLE = 0.3  # an object that a crop leaves less of becomes an ignored region
@@ -46,16 +48,14 @@ class TransformedSample(NamedTuple):
         height, width = (max(each.corner[axis] + each.size[axis] for each in self.pieces) for axis in (0, 1))
         return height, width
 
-    def from_image(self, boxes: np.ndarray) -> np.ndarray:
-        """From the image's pixels to the sample's, before any flip."""
-        return (boxes - self.window[:2] * 2) * self._scale()
+    @property
+    def crop(self) -> GeometricTransform:
+        """The transform from the image's pixels to the sample's, before any flip."""
+        return GeometricTransform.crop_and_resize(self.window, self.size)
 
-    def to_image(self, boxes: np.ndarray) -> np.ndarray:
-        return (boxes / self._scale() + self.window[:2] * 2).clip(self.window[:2] * 2, self.window[2:] * 2)
-
-    def _scale(self) -> np.ndarray:
-        x1, y1, x2, y2 = self.window
-        return np.array([self.size[1] / (x2 - x1), self.size[0] / (y2 - y1)] * 2)
+    def to_image(self, objects: Instances) -> Instances:
+        """Return objects that were found in this sample in the pixels of the whole image."""
+        return objects.transformed(self.crop.inverse()).clipped(self.window)
 
 
 def input_size(height: int, width: int, config: Input, factor: float = 1.0) -> Size:
@@ -170,28 +170,28 @@ def sample_pixels(
     return image.permute(1, 2, 0)
 
 
-def sample_boxes(sample: TransformedSample, with_difficult: bool) -> TrainingBoxes:
-    pieces = (_piece_boxes(piece, with_difficult) for piece in sample.pieces)
-    return TrainingBoxes(*(np.concatenate(column) for column in zip(*pieces, strict=True)))
+def sample_objects(sample: TransformedSample, with_difficult: bool) -> Instances:
+    """Return the training objects in the pixels of the sample, from all images of its mosaic."""
+    objects = Instances.concatenate([_piece_objects(piece, with_difficult) for piece in sample.pieces])
+    return objects.replace(
+        boxes=objects.boxes.astype(np.float32), ignore_boxes=objects.ignore_boxes.astype(np.float32)
+    )
 
 
-def _piece_boxes(sample: TransformedSample, with_difficult: bool) -> TrainingBoxes:
-    boxes, labels, ignore_boxes = sample.record.training_boxes(with_difficult)
-    boxes, visible = _move(boxes, sample)
-    ignore_boxes, ignored_share = _move(ignore_boxes, sample)
+def _piece_objects(piece: TransformedSample, with_difficult: bool) -> Instances:
+    """Return the objects of one image of a mosaic. One that the crop mostly cuts off is ignored."""
+    (height, width), (top, left) = piece.size, piece.corner
+    whole = piece.record.training_objects(with_difficult).transformed(piece.crop)
+    cut = whole.clipped((0, 0, width, height))
+    visible = _areas(cut.boxes) / np.maximum(_areas(whole.boxes), 1e-12)
     kept = visible >= MIN_VISIBLE
-    ignored = np.concatenate([ignore_boxes[ignored_share > 0], boxes[~kept & (visible > 0)]])
-    return TrainingBoxes(boxes[kept], labels[kept], ignored)
+    ignored = np.concatenate(
+        [cut.ignore_boxes[_areas(cut.ignore_boxes) > 0], cut.boxes[~kept & (visible > 0)]]
+    )
+    flip = GeometricTransform.flip(piece.size, piece.flip, piece.vertical_flip)
+    into_mosaic = GeometricTransform(offset=(left, top))
+    return cut[kept].replace(ignore_boxes=ignored).transformed(flip.then(into_mosaic))
 
 
-def _move(boxes: np.ndarray, sample: TransformedSample) -> tuple[np.ndarray, np.ndarray]:
-    """The boxes in the sample, and the share of each that is left."""
-    height, width = sample.size
-    whole = sample.from_image(boxes)
-    cut = whole.clip(0, [width, height] * 2)
-    visible = (cut[:, 2:] - cut[:, :2]).prod(1) / np.maximum((whole[:, 2:] - whole[:, :2]).prod(1), 1e-12)
-    if sample.flip:
-        cut[:, [0, 2]] = width - cut[:, [2, 0]]
-    if sample.vertical_flip:
-        cut[:, [1, 3]] = height - cut[:, [3, 1]]
-    return (cut + sample.corner[::-1] * 2).astype(np.float32), visible
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(1)

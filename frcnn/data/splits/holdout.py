@@ -13,6 +13,8 @@ from frcnn.data.sample_records import SampleSource
 
 HeldOut = Mapping[str, tuple[str, int]]  # by image id, the file's name and checksum
 Group = Sequence[int]  # indices of records
+# Released run folders hold checksums of exactly these fields. With another field, they would not resume.
+CHECKSUMMED_FIELDS = ("boxes", "labels", "areas", "difficult", "crowd", "usable", "ignore_boxes")
 
 
 def draw_holdout(records: Sequence[Record], groups: Sequence[Group], share: float, seed: int) -> list[int]:
@@ -84,7 +86,8 @@ def record_checksum(record: Record) -> int:
     """Of an image's file and its labels, as `run.json` keeps it."""
     content = record.source.checksum if record.source else checksum(str(record.path))
     frame = repr((content, record.height, record.width, record.orientation)).encode()
-    return zlib.crc32(b"".join([frame, *(column.tobytes() for column in record.objects)]))
+    columns = [getattr(record.objects, name).tobytes() for name in CHECKSUMMED_FIELDS]
+    return zlib.crc32(b"".join([frame, *columns]))
 
 
 def _identity(record: Record) -> tuple[str, int]:

@@ -13,7 +13,7 @@ from frcnn.config.anchors import Anchors
 from frcnn.config.stages import AnchorTarget
 from frcnn.explain.groups import named_groups, standard_groups
 from frcnn.models.build import anchor_target_layer
-from frcnn.structures.batch import GroundTruth
+from frcnn.structures.padded import PaddedInstances
 
 MATCHED_IMAGES, MATCHED_OBJECTS = 50, 3000  # the real matcher runs on a sample of about this size
 
@@ -66,10 +66,10 @@ def _run_matcher(
             torch.from_numpy(objects.boxes[own][None]).float(),
             torch.from_numpy(objects.labels[own][None]),
         )
-        gt = GroundTruth(boxes, labels, torch.ones_like(labels, dtype=torch.bool), boxes[:, :0])
+        gt = PaddedInstances.ground_truth(boxes, labels)
         found = layer.label(grid_for_image(anchors, height, width), gt, torch.tensor([[height, width]]))
         positives[own] = found.match.object_index[found.match.positive].bincount(minlength=len(own)).numpy()
-        by_fallback[own] = (positives[own] > 0) & ~found.served["matched_without_the_fallback"][0].numpy()
+        by_fallback[own] = (positives[own] > 0) & ~found.gt_matched["matched_without_the_fallback"][0].numpy()
         if (positives >= 0).sum() >= MATCHED_OBJECTS:
             break
     return positives, by_fallback

@@ -12,10 +12,10 @@ from PIL import Image
 
 from frcnn.data.images.decoding import record_pixels
 from frcnn.data.records import Record
-from frcnn.evaluation.results import Result
 from frcnn.explain.errors import FALSE_KINDS, IGNORED, judge_split
 from frcnn.explain.explanation import STEPS
 from frcnn.explain.findings import Findings
+from frcnn.structures.instances import Instances
 
 MAX_BYTES = 20_000_000  # of the images and their boxes
 ROW_BYTES = 45  # about, for one box
@@ -81,7 +81,7 @@ def browser_data(findings: Findings) -> dict[str, Any]:
     }
 
 
-def _most_telling_first(findings: Findings, score: float) -> Iterator[tuple[Record, Result]]:
+def _most_telling_first(findings: Findings, score: float) -> Iterator[tuple[Record, Instances]]:
     """The scored images with the most errors take turns with those of the most suspect labels."""
     judged = findings.judged
     false = judged.image[(judged.kinds < len(FALSE_KINDS)) & (judged.found.scores >= score)]
@@ -92,7 +92,7 @@ def _most_telling_first(findings: Findings, score: float) -> Iterator[tuple[Reco
     return filter(None, chain.from_iterable(zip_longest(worst, suspect)))
 
 
-def _image(record: Record, result: Result, stops: np.ndarray) -> dict[str, Any]:
+def _image(record: Record, result: Instances, stops: np.ndarray) -> dict[str, Any]:
     judged, objects = judge_split([record], [result]), record.objects
     sides = np.sqrt((objects.boxes[:, 2:] - objects.boxes[:, :2]).prod(axis=1).clip(min=1))
     small = np.percentile(sides, 25) if len(sides) else np.inf
