@@ -1,4 +1,4 @@
-"""The terminal: messages and progress bars. Users' text is never read as markup or control codes."""
+"""Showing messages and progress bars. A user's text is never interpreted as markup or control codes."""
 
 import logging
 import os
@@ -15,17 +15,17 @@ from rich.text import Text
 
 from frcnn.utils.text import printable
 
-LINE_SECONDS = 20  # between progress lines, where the output is not a terminal
+LINE_SECONDS = 20  # the time between progress lines when the output is a file or a pipe
 
 
 class Terminal(logging.Handler):
-    """Shows the library's log, and is its `Progress`."""
+    """A log handler that prints the library's messages. It is also a `Progress` that draws progress bars."""
 
-    def __init__(self) -> None:
-        super().__init__(logging.INFO)
-        self.console = Console(quiet=os.environ.get("RANK", "0") != "0")  # under torchrun, one rank speaks
+    def __init__(self, level: int) -> None:
+        super().__init__(level)
+        self.console = Console(quiet=os.environ.get("RANK", "0") != "0")  # only rank 0 prints
         self.live = Live(console=self.console, transient=True, refresh_per_second=4)
-        self.started: dict[str, tuple[float, int]] = {}  # each task's first time and count
+        self.started: dict[str, tuple[float, int]] = {}  # each task's time and count when it began
         self.last_line = time.monotonic()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -52,9 +52,11 @@ class Terminal(logging.Handler):
 
 
 @contextmanager
-def open_terminal() -> Iterator[Terminal]:
-    terminal, logger = Terminal(), logging.getLogger("frcnn")
-    logger.setLevel(logging.INFO)
+def open_terminal(verbose: bool = False) -> Iterator[Terminal]:
+    """Print the library's messages until the block ends. With `verbose`, print its debug messages too."""
+    terminal, logger = Terminal(logging.DEBUG if verbose else logging.INFO), logging.getLogger("frcnn")
+    level_before = logger.level
+    logger.setLevel(terminal.level)
     logger.addHandler(terminal)
     if terminal.console.is_terminal:
         terminal.live.start()
@@ -63,3 +65,4 @@ def open_terminal() -> Iterator[Terminal]:
     finally:
         terminal.live.stop()
         logger.removeHandler(terminal)
+        logger.setLevel(level_before)
