@@ -244,7 +244,7 @@ def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
     ids = {class_name: category for category, class_name in enumerate(classes, start=1)}
     rows: list[Row] = []
     for image_id, image in enumerate(images, start=1):
-        for class_name, (x1, y1, x2, y2), score in image.objects:
+        for class_name, (x1, y1, x2, y2), score in image.rows(classes):
             width, height = round(x2 - x1, 2), round(y2 - y1, 2)
             row: Row = {"id": len(rows) + 1, "image_id": image_id, "category_id": ids[class_name]}
             row |= {"bbox": [x1, y1, width, height], "area": round(width * height, 2)}

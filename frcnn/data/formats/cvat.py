@@ -84,11 +84,13 @@ def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
     labels = etree.SubElement(task, "labels")
     for class_name in classes:
         add_children(etree.SubElement(labels, "label"), name=class_name, attributes="")
-    for index, image in enumerate(sorted(images)):  # as CVAT numbers a task's frames
+    for index, image in enumerate(
+        sorted(images, key=lambda image: image.name)
+    ):  # as CVAT numbers a task's frames
         element = etree.SubElement(
             root, "image", id=str(index), name=image.name, width=str(image.width), height=str(image.height)
         )
-        for class_name, box, _ in image.objects:
+        for class_name, box, _ in image.rows(classes):
             corners = dict(zip(("xtl", "ytl", "xbr", "ybr"), map(str, box), strict=True))
             etree.SubElement(
                 element, "box", label=class_name, source="auto", occluded="0", **corners, z_order="0"

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from json import JSONDecodeError
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from frcnn.config.data import DataSection
 from frcnn.data.discovery.files import peek
@@ -73,12 +73,22 @@ class SplitSource(NamedTuple):
 
 
 class Prelabelled(NamedTuple):
-    """An image and its detections, for a writer."""
+    """An image and its detections, which a format's writer saves as labels."""
 
     name: str  # its path below the folder of images
     height: int
     width: int
-    objects: list[tuple[str, Box, float]]  # class, box and score
+    objects: Any  # with boxes in the image's pixels, labels and scores
+
+    def rows(self, classes: Sequence[str]) -> list[tuple[str, Box, float]]:
+        """Return the class name, box and score of each object, rounded for a text file."""
+        if isinstance(self.objects, list):
+            return self.objects
+        columns = self.objects.labels.tolist(), self.objects.boxes.tolist(), self.objects.scores.tolist()
+        return [
+            (classes[label], (round(x1, 2), round(y1, 2), round(x2, 2), round(y2, 2)), round(score, 4))
+            for label, (x1, y1, x2, y2), score in zip(*columns, strict=True)
+        ]
 
 
 Files = Iterator[tuple[str, str]]  # each with its path in the dataset, and its text

@@ -72,7 +72,7 @@ def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
                 "shape_type": "rectangle",
                 "flags": {},
             }
-            for class_name, box, _ in image.objects
+            for class_name, box, _ in image.rows(classes)
         ]
         document: dict[str, Any] = {
             "version": "5.0.1",

@@ -204,12 +204,12 @@ def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
     for class_name in classes:
         etree.SubElement(choices, "Label", value=class_name)
     yield "label_config.xml", etree.tostring(view, encoding="unicode", pretty_print=True)
-    yield "tasks.json", json.dumps(list(map(_task, images)), indent=1)
+    yield "tasks.json", json.dumps([_task(image, classes) for image in images], indent=1)
 
 
-def _task(image: Prelabelled) -> Row:
+def _task(image: Prelabelled, classes: Sequence[str]) -> Row:
     result, across, down = [], image.width / 100, image.height / 100
-    for index, (class_name, (x1, y1, x2, y2), score) in enumerate(image.objects):
+    for index, (class_name, (x1, y1, x2, y2), score) in enumerate(image.rows(classes)):
         value = {"x": x1 / across, "y": y1 / down, "width": (x2 - x1) / across, "height": (y2 - y1) / down}
         region: Row = {
             "id": f"box{index}",
@@ -221,7 +221,7 @@ def _task(image: Prelabelled) -> Row:
         result.append(
             region | {"score": score, "value": value | {"rotation": 0, "rectanglelabels": [class_name]}}
         )
-    mean = sum(score for *_, score in image.objects) / max(1, len(result))
+    mean = sum(score for *_, score in image.rows(classes)) / max(1, len(result))
     return {
         "data": {"image": f"/data/local-files/?d=images/{quote(image.name)}"},
         "predictions": [{"model_version": "frcnn", "score": round(mean, 4), "result": result}],

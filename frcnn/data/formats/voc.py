@@ -98,7 +98,7 @@ def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
             etree.Element("annotation"), folder=name(parent(image.name)), filename=name(image.name)
         )
         add_children(etree.SubElement(root, "size"), width=image.width, height=image.height, depth=3)
-        for class_name, (x1, y1, x2, y2), _ in image.objects:
+        for class_name, (x1, y1, x2, y2), _ in image.rows(classes):
             element = etree.SubElement(root, "object")
             add_children(element, name=class_name, pose="Unspecified", truncated=0, difficult=0)
             add_children(

@@ -252,7 +252,7 @@ def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
             f"{classes.index(class_name)} {(x1 + x2) / 2 / image.width:.7f} "
             f"{(y1 + y2) / 2 / image.height:.7f} "
             f"{(x2 - x1) / image.width:.7f} {(y2 - y1) / image.height:.7f}\n"
-            for class_name, (x1, y1, x2, y2), _ in image.objects
+            for class_name, (x1, y1, x2, y2), _ in image.rows(classes)
         )
         yield f"labels/{image.name.rpartition('.')[0]}.txt", "".join(lines)
 

@@ -1,17 +1,21 @@
-"""The figures that `check` reports of a dataset."""
+"""The counts and problems that `frcnn check` reports for a dataset."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from frcnn.data.problems import Problem, summarise
+from frcnn.data.problems import Problem, brief_summary, counted, full_list
 from frcnn.data.records import Dataset, Split
 from frcnn.data.splits.leaks import shared_images
 from frcnn.utils.tables import table
 
+MAX_CLASSES_SHOWN = 10
+
 
 def audit(dataset: Dataset) -> dict[str, Any]:
-    """In the form of `check --json`."""
+    """Return the dataset's counts and problems, in the form that `frcnn check --json` writes."""
     return {
         "format": dataset.format,
         "classes": dataset.classes,
@@ -39,19 +43,62 @@ def _counts(split: Split, classes: list[str]) -> dict[str, Any]:
     }
 
 
-def audit_text(report: dict[str, Any], holdout: float) -> str:
-    """`report` is in the form of `check --json`."""
-    splits, classes = report["splits"], report["classes"]
-    keys = ["source", "images", "labelled", "boxes", "background_images", "difficult", "crowd"]
-    keys += ["most_in_an_image"]
-    by_split = [[use, *(counts[key] for key in keys)] for use, counts in splits.items()]
-    by_class = [[name, *(counts["per_class"][name] for counts in splits.values())] for name in classes]
+def brief_audit(report: dict[str, Any], roots: Sequence[Path] = ()) -> str:
+    """Return about ten lines with what the user must know of `report`, which `audit` made.
+
+    Paths inside `roots`, the dataset's folders, are shortened.
+    """
+    splits = report["splits"]
+    rows = [
+        [_split_title(use, report), counts["images"], counts["boxes"], counts["background_images"]]
+        for use, counts in splits.items()
+    ]
+    totals = {
+        name: sum(counts["per_class"][name] for counts in splits.values()) for name in report["classes"]
+    }
+    classes = [f"{name} {total}" for name, total in totals.items()]
+    if len(classes) > MAX_CLASSES_SHOWN:
+        classes[MAX_CLASSES_SHOWN:] = [f"and {counted(len(classes) - MAX_CLASSES_SHOWN, 'more class')}"]
+    problems = [Problem(**problem) for problem in report["problems"]]
+    lines = [_heading(report), table(["split", "images", "boxes", "background images"], rows)]
+    if classes:
+        lines.append(f"Boxes by class: {', '.join(classes)}")
+    if summary := brief_summary(problems, roots):
+        lines += ["Problems:", summary]
+    else:
+        lines.append("No problems that need your attention." if problems else "No problems.")
+    return "\n".join(lines)
+
+
+def full_audit(report: dict[str, Any]) -> str:
+    """Return every count and every kind of problem in `report`, which `audit` made."""
+    splits = report["splits"]
+    keys = ["images", "labelled", "boxes", "background_images", "difficult", "crowd", "most_in_an_image"]
+    by_split = [[_split_title(use, report), *(counts[key] for key in keys)] for use, counts in splits.items()]
+    by_class = [
+        [name, *(counts["per_class"][name] for counts in splits.values())] for name in report["classes"]
+    ]
     problems = [Problem(**problem) for problem in report["problems"]]
     paragraphs = [
-        f"{report['format'].upper()} data with {len(classes)} classes",
+        _heading(report),
         table(["split", *(key.replace("_", " ") for key in keys)], by_split),
         table(["class", *splits], by_class),
-        f"A seeded {holdout:.0%} of the training split is held out to validate on." * report["held_out"],
-        f"Problems:\n{summarise(problems, examples=50)}" if problems else "No problems.",
+        f"Problems:\n{full_list(problems)}" if problems else "No problems.",
     ]
-    return "\n\n".join(filter(None, paragraphs))
+    return "\n\n".join(paragraphs)
+
+
+def audit_text(report: dict[str, Any], holdout: float) -> str:
+    return brief_audit(report)
+
+
+def _heading(report: dict[str, Any]) -> str:
+    return f"{report['format'].upper()} data with {counted(len(report['classes']), 'class')}"
+
+
+def _split_title(use: str, report: dict[str, Any]) -> str:
+    """Return the split's use, followed by where its images come from if that has another name."""
+    source = report["splits"][use]["source"]
+    if use == "val" and report["held_out"]:
+        return "val (held out of train)"
+    return use if source == use else f"{use} ({source})"
