@@ -18,6 +18,11 @@ MAX_RATIO, ALWAYS_ALLOWED = 200, 256 << 20  # images and labels never shrink tha
 UTF8_NAME = 1 << 11  # a flag of a zip's member
 
 
+def cache_folder() -> Path:
+    """Return the folder that frcnn keeps its cache in. It may not exist yet."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "frcnn"
+
+
 def unpacked(file: Path) -> Path:
     """The folder of a zip's content. The same content is unpacked once."""
     try:
@@ -71,7 +76,7 @@ def embedded_image(label_file: str, content: bytes) -> str:
 
 def _cached(source: Path, content: bytes, fill: Callable[[Path], object]) -> Path:
     """A folder appears whole, so an interrupted or a second process does no harm."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "frcnn"
+    cache = cache_folder()
     folder = cache / hashlib.sha256(content).hexdigest()[:16]
     try:
         if not folder.is_dir():

@@ -14,7 +14,7 @@ from frcnn.data.discovery.files import read_bytes
 from frcnn.data.images import tiff
 from frcnn.data.images.orientation import upright_pixels
 from frcnn.data.images.pixels import PixelRange, to_rgb
-from frcnn.data.problems import BadFile
+from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Box, Record
 from frcnn.structures.geometry import EXIF_ORIENTATIONS, GeometricTransform
 from frcnn.utils.errors import UserError
@@ -23,7 +23,11 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".avif"}
     | {".tif", ".tiff", ".gif", ".ppm", ".pgm", ".jp2"}
 )
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts"})
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".asf", ".flv", ".f4v", ".ogv"}
+    | {".ts", ".mts", ".m2ts", ".m2v", ".vob", ".3gp", ".3g2", ".mxf", ".dv", ".dav", ".y4m", ".ivf"}
+    | {".h264", ".264", ".avc", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"}
+)
 MAX_PIXELS = 500_000_000
 MAX_IMAGE_BYTES = 2 << 30
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse real aerial images
@@ -33,6 +37,17 @@ JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 REPLACE = "Replace the image, or remove it and its labels."
 CUT_UP = "Cut the image into smaller ones."
 OVER_THE_LIMIT = f"is over the limit of {MAX_PIXELS // 10**6} megapixels"
+
+
+class UnreadableImage(UserError):
+    """An image of a dataset cannot be decoded. `problem` holds the file, the cause and the fix."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)  # as the argument, it survives being sent from a worker process
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.problem.file}: {self.problem.cause}. {self.problem.action}"
 
 
 class Header(NamedTuple):
@@ -99,10 +114,10 @@ def record_pixels(record: Record) -> np.ndarray:
         raise UserError(f"The image of '{record.id}' is missing. Put it under data.root.")
     try:
         pixels = read_image(record.path, record.orientation, record.pixel_range)
+        if pixels.shape[:2] != (record.height, record.width):
+            raise BadFile(f"is no longer {record.width}×{record.height} pixels", "Restore the file.")
     except BadFile as error:
-        raise UserError(f"{record.path}: {error}") from error
-    if pixels.shape[:2] != (record.height, record.width):
-        raise UserError(f"{record.path} is no longer {record.width}×{record.height}. Restore the file.")
+        raise UnreadableImage(error.at(record.path)) from error
     return pixels
 
 
