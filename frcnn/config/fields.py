@@ -1,4 +1,4 @@
-"""The building blocks of the schema."""
+"""The base class and the value types that the sections of the config are built from."""
 
 import re
 from pathlib import Path
@@ -15,10 +15,15 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty_is_default(cls, value: Any) -> Any:
-        return {} if value is None else value
+        """Read `null` as empty, for a whole section and for a list or mapping whose default is empty."""
+        if not isinstance(value, dict):
+            return {} if value is None else value
+        empty = {key: field.default for key, field in cls.model_fields.items() if field.default in ((), {})}
+        return {key: empty.get(key) if each is None else each for key, each in value.items()}
 
 
 def _as_list(value: Any) -> Any:
+    """Accept `1, 2` and a single value where a list is expected."""
     if isinstance(value, str):
         return re.split(r"\s*,\s*", value)
     return value if isinstance(value, list | tuple) else [value]

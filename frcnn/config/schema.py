@@ -1,4 +1,4 @@
-"""The whole configuration. The docstrings here are the text of docs/config.md."""
+"""The whole configuration. docs/config.md is generated from the docstrings of its keys."""
 
 import math
 import re
@@ -23,19 +23,20 @@ Tree = dict[str, Any]
 
 
 class Config(Section):
-    """The top level. `base: FILE` inherits from one other file, found relative to this one."""
+    """These keys belong to no section. `base: FILE` inherits from a file, given relative to this one."""
 
     auto: bool = False
-    """[Choose](automatic.md) what you did not set, from the data and the machine. `custom.yaml` sets it."""
+    """Whether to [choose the settings](automatic.md) that you did not set, from the data and the machine."""
     seed: Whole = 0
-    """All randomness derives from it."""
+    """The seed of every random choice in a run."""
     device: str = "auto"
-    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes CUDA, or else Apple's GPU, if it is there."""
+    """`auto`, `cpu`, `cuda`, `cuda:N` or `mps`. `auto` prefers CUDA, then Apple's GPU, then the CPU."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """Of training. `auto` is bf16 where the hardware has it, fp16 on older GPUs, and fp32 on other CPUs.
-    Trained weights run in fp32, unless [you give this again](inference.md#precision)."""
+    """The number format for training. `auto` is bf16 where the hardware supports it, fp16 on most older GPUs,
+    and fp32 otherwise. Inference uses fp32, unless [you set this key for it](inference.md#precision)."""
     runtime: Literal["auto", "onnxruntime", "openvino"] = "auto"
-    """Runs an [exported model](export.md). `auto` is ONNX Runtime, and in `export` each that is there."""
+    """The program that runs an [exported model](export.md). `auto` is ONNX Runtime, except that `export`
+    checks its result in every runtime that is installed."""
     data: DataSection = DataSection()
     input: Input = Input()
     augment: Augment = Augment()
@@ -55,14 +56,16 @@ class Config(Section):
     _unstated: frozenset[str] = PrivateAttr(frozenset())  # dotted keys that a shipped config or frcnn set
 
     def stated(self) -> Tree:
-        """What the user set, in overrides or in files of their own."""
+        """Return the settings that the user set, in overrides or in config files of their own."""
 
         def without_unstated(tree: Tree, prefix: str) -> Tree:
-            return {
-                key: without_unstated(value, f"{prefix}{key}.") if isinstance(value, dict) else value
-                for key, value in tree.items()
-                if isinstance(value, dict) or prefix + key not in self._unstated
-            }
+            kept = {}
+            for key, value in tree.items():
+                if not (isinstance(value, dict) and value):
+                    kept |= {} if prefix + key in self._unstated else {key: value}
+                elif stated := without_unstated(value, f"{prefix}{key}."):
+                    kept[key] = stated
+            return kept
 
         return without_unstated(self.model_dump(mode="json", exclude_unset=True), "")
 
@@ -72,11 +75,11 @@ class Config(Section):
 
     @property
     def anchor_delta_weights(self) -> tuple[float, ...]:
-        """The first head predicts deltas with the weights that its loss puts on them."""
+        """The factors on the box deltas that the RPN or RetinaNet predicts at the anchors."""
         return self.free_anchor.box_weights if self.matches_freely else (1.0, 1.0, 1.0, 1.0)
 
     def epochs_per_validation(self, epochs: float) -> int:
-        """In a run of so many epochs. 0 scores only the final weights."""
+        """Return the epochs between validations in a run of `epochs`. 0 means to validate only at the end."""
         if self.eval.every is not None:
             return self.eval.every
         return 1 if self.train.patience else math.ceil(epochs / 4)
@@ -85,14 +88,17 @@ class Config(Section):
     @classmethod
     def _known_device(cls, device: str) -> str:
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
-            raise ValueError(f"'{device}' is not one of auto, cpu, cuda, cuda:N and mps")
+            raise ValueError(
+                f"'{device}' is not one of auto, cpu, cuda, cuda:N and mps. The first GPU is cuda:0"
+            )
         return device
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.roi_head.kind != "mlp" and self.model.fpn:
             raise ValueError(
-                f"roi_head.kind: {self.roi_head.kind} continues the backbone, so it needs model.fpn: false"
+                f"roi_head.kind: {self.roi_head.kind} uses the backbone's last layers as the head, "
+                "so it needs model.fpn: false"
             )
         if self.roi_head.kind == "vgg" and self.roi_head.pool_size != 7:
             raise ValueError("VGG's fc6 takes 7×7 bins; set roi_head.pool_size: 7")
@@ -103,7 +109,7 @@ class Config(Section):
         return self
 
     def ignored_keys(self, usual: "Config") -> list[str]:
-        """Keys that the user set to something else than `usual` has, and that this model never reads."""
+        """Return the keys that the user changed from their values in `usual`, and this model never reads."""
         one_stage, matching = self.model.detector == "retinanet", self.anchor_target.matching
         unread = ["rpn.", "roi_head.", "proposal_target."] if one_stage else ["retinanet."]
         if one_stage:
@@ -123,7 +129,7 @@ class Config(Section):
         ]
 
     def with_absolute_paths(self) -> Self:
-        """As a run records them, to work from any directory."""
+        """Return the config with absolute paths, so that a run that saves it works from any directory."""
         sections = {}
         for name, section in self:
             if isinstance(section, Section):

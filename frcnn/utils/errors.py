@@ -1,4 +1,4 @@
-"""The one exception for mistakes that a user can fix."""
+"""The exceptions for mistakes that a user can fix."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,11 +6,11 @@ from pathlib import Path
 
 
 class UserError(Exception):
-    """Bad input. The message names the cause and the fix, and is shown without a traceback."""
+    """An error in the input. The message gives the cause and the fix, and is shown without a traceback."""
 
 
 class RunStopped(UserError):
-    """A training that ended early, and that can be resumed from `folder`."""
+    """A training ended early, and can be resumed from `folder`. `status` is the exit status to use."""
 
     def __init__(self, message: str, folder: Path, status: int = 1) -> None:
         super().__init__(message)
@@ -18,6 +18,6 @@ class RunStopped(UserError):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or nothing when none is near."""
+    """Return a sentence that offers the known name most like `word`, or an empty string if none is close."""
     nearest = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""

@@ -4,10 +4,13 @@ from typing import Protocol
 
 
 class Progress(Protocol):
-    """Called as work advances. A `total` of 0 is unknown; `done == total` ends the task."""
+    """A function that is told how far a task has come.
+
+    A `total` of 0 means that the total is unknown. The task has ended when `done` equals `total`.
+    """
 
     def __call__(self, task: str, done: int, total: int, detail: str = "") -> None: ...
 
 
 def silent(task: str, done: int, total: int, detail: str = "") -> None:
-    """The `Progress` of a caller that shows nothing."""
+    """Ignore a progress report. This is the default `Progress`."""

@@ -1,4 +1,4 @@
-"""Plain-text tables, the same in a terminal and in a log."""
+"""Plain-text tables that look the same in a terminal and in a log file."""
 
 from collections.abc import Sequence
 

@@ -1,7 +1,10 @@
+import re
+
 import pytest
 
-from frcnn.config import Config, dump_config, load_config, override_config, parse_config
-from frcnn.config.loading import config_keys, flatten
+from frcnn.config import Config, dump_config, load_config, override_config, parse_config, with_settings
+from frcnn.config.other_frameworks import DETECTRON2, ULTRALYTICS
+from frcnn.config.validation import config_keys, flatten
 from frcnn.utils.errors import UserError
 from scripts import config_reference
 from tests.helpers import ROOT, settings, write
@@ -59,6 +62,11 @@ def test_a_key_cancels_an_inherited_rival():
         (["trian.lr=3"], "Did you mean 'train'"),
         (["lr=3"], r"Did you mean 'train\.lr'"),
         (["model.num_classes=3"], "come from the data"),
+        (["MODEL.ROI_HEADS.NUM_CLASSES=3"], "come from the data"),
+        (["imgsz=640"], r"Ultralytics setting 'imgsz', use input\.short_side"),
+        (["conf=0.3"], r"use detection\.score_threshold"),
+        (["data=coco8.yaml"], r"use data\.root"),
+        (["SOLVER.BASE_LR=0.01"], r"Detectron2 setting 'SOLVER\.BASE_LR', use train\.lr"),
         (["train.lr=fast"], r"train\.lr: .*number.*'fast'"),
         (["train.lr=nan"], r"train\.lr"),
         (["train.steps=0"], r"train\.steps: .*greater than 0"),
@@ -157,3 +165,38 @@ def test_keys_that_the_matching_never_reads_are_named():
         "rpn.box_beta",
     ]
     assert load_config("voc", keys).ignored_keys(Config()) == ["anchor_target.nearest"]
+
+
+@pytest.mark.parametrize("empty", ["null", "{}", "", "None"])
+def test_an_empty_value_clears_an_inherited_mapping(empty, tmp_path):
+    write(tmp_path / "b.yaml", "data: {rename: {a: b}, drop: [c]}\ndetection: {class_thresholds: {b: 0.5}}")
+    overrides = [f"data.rename={empty}", f"detection.class_thresholds={empty}", "data.drop=null"]
+    child = write(tmp_path / "c.yaml", "base: b.yaml\n" + "\n".join(overrides).replace("=", ": "))
+    base = load_config(tmp_path / "b.yaml")
+    for config in (
+        load_config(child),
+        load_config(tmp_path / "b.yaml", overrides),
+        override_config(base, overrides),
+    ):
+        assert (config.data.rename, config.data.drop) == ({}, ())
+        assert not config.detection.class_thresholds
+
+
+def test_a_mapping_survives_later_changes_and_merges_key_by_key():
+    chosen = with_settings(Config(), {"data.rename": {"a": "b", "steps": "c"}})
+    assert override_config(chosen, ["seed=1", "data="]).data.rename == {"a": "b", "steps": "c"}
+    assert override_config(chosen, ["data.rename.epochs=d"]).data.rename == {
+        "a": "b",
+        "steps": "c",
+        "epochs": "d",
+    }
+
+
+def test_the_keys_of_other_frameworks_lead_to_real_keys_and_are_documented():
+    page, keys = (ROOT / "docs/migrating.md").read_text(encoding="utf-8"), set(config_keys())
+    for theirs, ours in (ULTRALYTICS | DETECTRON2).items():
+        row = next(
+            line for line in page.splitlines() if line.startswith("|") and f"`{theirs}`" in line.split("|")[1]
+        )
+        for key in re.split(" and | or ", ours):
+            assert key in keys | {"--out", "--resume"} and f"`{key}" in row
