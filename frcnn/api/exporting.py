@@ -11,7 +11,7 @@ from frcnn.api.common import AnyPath, optional_path
 from frcnn.data.samples import Data
 from frcnn.models.parts import Parts
 from frcnn.utils.errors import UserError
-from frcnn.utils.outputs import Outputs, set_aside
+from frcnn.utils.outputs import Outputs
 from frcnn.utils.progress import Progress, silent
 from frcnn.weights.run_folder import find_weights
 
@@ -60,7 +60,7 @@ def export(
     opened = open_weights(optional_path(run), [*settings, "device=cpu"], parts)
     exported = export_onnx(opened, form, precision, data, progress)
     if earlier:  # so that no program goes on loading it
-        set_aside(file)
+        outputs.set_aside(file)
     outputs.write(file, exported.content)
     if file.is_file():
         note_source(file, weights, opened.engine.config.data)

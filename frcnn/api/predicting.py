@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from frcnn.api.common import AnyPath, as_path, open_model, optional_path
 from frcnn.models.parts import Parts
 from frcnn.utils.errors import UserError
-from frcnn.utils.outputs import RANKING, Outputs, set_aside, written_by_old_predict
+from frcnn.utils.ledger import in_old_ledger
+from frcnn.utils.outputs import RANKING, Outputs
 from frcnn.utils.progress import Progress, silent
 from frcnn.weights.run_folder import RUNS, find_weights
 
@@ -70,14 +71,12 @@ def predict(
         return folder
 
     outputs = Outputs("predict", [find_weights(as_path(run)), *paths, *overrides])
-    from_old_version = DETECTIONS in written_by_old_predict(folder) and not outputs.may_write(
-        folder / DETECTIONS
-    )
+    from_old_version = DETECTIONS in in_old_ledger(folder) and not outputs.may_write(folder / DETECTIONS)
     outputs.claim_folder(folder, [] if from_old_version else [DETECTIONS])
 
     opened, media = open_model(run, overrides, parts), plan_drawings(files, folder, outputs)
     if from_old_version:
-        set_aside(folder / DETECTIONS)
+        outputs.set_aside(folder / DETECTIONS)
     failed, results = predict_media(opened, media, folder, outputs, draw_from, progress)
     if len(results) > 1:
         ranking = outputs.claim_default(folder / RANKING)

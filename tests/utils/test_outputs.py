@@ -1,7 +1,13 @@
+import multiprocessing
+import ntpath
+import os
 import shutil
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
+from frcnn.utils.atomic import write_atomically
 from frcnn.utils.errors import UserError
 from frcnn.utils.outputs import Outputs, written_by_frcnn
 
@@ -34,7 +40,7 @@ def test_a_folder_is_refused_unless_the_same_call_wrote_its_files(tmp_path):
     call("eval", "a")
     for words, message in (
         (["eval", "b"], "other inputs"),
-        (["predict", "a"], "not one that `predict` wrote"),
+        (["predict", "a"], "not written by `predict`"),
     ):
         with pytest.raises(UserError, match=message):
             call(*words)
@@ -78,5 +84,60 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path):
     with pytest.raises(KeyboardInterrupt), Outputs("check").writing(tmp_path / "r") as scratch:
         scratch.write_text("ha")
         raise KeyboardInterrupt
-    assert {path.name for path in tmp_path.iterdir()} == {"r", ".frcnn-outputs"}
+    assert {path.name for path in tmp_path.iterdir()} == {"r", ".frcnn-outputs", ".frcnn-outputs.lock"}
     assert (tmp_path / "r").read_text() == "whole"
+
+
+def visible(folder):
+    return {path.name: path.read_text() for path in folder.glob("[!.]*")}
+
+
+def test_unfinished_work_replaces_nothing_and_a_finished_result_replaces_it(tmp_path):
+    def interrupted(text):
+        with pytest.raises(KeyboardInterrupt), Outputs("predict").writing(tmp_path / "r.txt", True) as file:
+            file.write_text(text)
+            raise KeyboardInterrupt
+
+    Outputs("predict").write(tmp_path / "r.txt", "whole")
+    for text in ("who", "w", "who"):
+        interrupted(text)
+    assert visible(tmp_path) == {"r.txt": "whole", "r.partial.txt": "who", "r.partial-2.txt": "w"}
+
+    (tmp_path / "r.partial.txt").write_text("edited")
+    with Outputs("predict").writing(tmp_path / "r.txt", True) as file:
+        file.write_text("new")
+    assert visible(tmp_path) == {"r.txt": "new", "r.partial.txt": "edited"}
+
+
+def write_in_every_way(folder, number):
+    text = f"{number:02}" * 5000
+    for name, inputs in ((f"{number}.txt", []), ("same.txt", []), ("kept.json", [str(number)])):
+        outputs = Outputs("save", inputs)
+        outputs.write(folder / name if inputs else outputs.claim_file(folder / name, "file"), text)
+    write_atomically(folder / "atomic.bin", text)
+    return text
+
+
+FORKED = partial(
+    ProcessPoolExecutor, mp_context=multiprocessing.get_context("fork" if os.name == "posix" else None)
+)
+
+
+@pytest.mark.parametrize("pool", [ThreadPoolExecutor, FORKED])
+def test_writers_at_the_same_time_neither_mix_nor_lose_their_files(pool, tmp_path):
+    with pool(4) as workers:
+        texts = list(workers.map(partial(write_in_every_way, tmp_path), range(24)))
+    found = visible(tmp_path)
+    assert [found[f"{number}.txt"] for number in range(24)] == texts
+    assert found["same.txt"] in texts and found["atomic.bin"] in texts
+    assert sorted(text for name, text in found.items() if name.startswith("kept")) == texts
+    assert written_by_frcnn(tmp_path) == found.keys() - {"atomic.bin"}
+
+
+def test_an_input_may_be_on_another_windows_drive(tmp_path, monkeypatch):
+    monkeypatch.setattr(os.path, "relpath", lambda path, start: ntpath.relpath(f"C:{path}", f"D:{start}"))
+    for _ in range(2):
+        outputs = Outputs("predict", [tmp_path / "photos"])
+        outputs.write(outputs.claim_folder(tmp_path / "out", ["*.json"]) / "r.json", "[]")
+    with pytest.raises(UserError, match="other inputs"):
+        Outputs("predict", [tmp_path / "others"]).claim_folder(tmp_path / "out", ["*.json"])
