@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="+", metavar="key=value", help="data.root=PATH, and the budget")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the runs")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     try:
         with open_terminal() as terminal:
             text = compare(args.overrides, args.seeds, args.out, terminal)
