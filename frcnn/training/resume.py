@@ -21,6 +21,7 @@ HARMLESS = (
     *(
         "device",
         "runtime",
+        "auto_limits",
         "machine.device",
         "machine.precision",
         "rpn.sampled_backward",

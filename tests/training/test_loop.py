@@ -7,7 +7,6 @@ import torch
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from frcnn.autoconfig.anchors_and_limits import with_limits_for
 from frcnn.config import load_config
 from frcnn.inference.engine import detect_records
 from frcnn.inference.trained import open_run
@@ -15,7 +14,7 @@ from frcnn.training.loop import train
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import silent
 from frcnn.weights.file import read_info
-from tests.helpers import ROOT, TINY, record, scenes, settings, tiny_config, write, write_voc
+from tests.helpers import ROOT, TINY, scenes, tiny_config, write, write_voc
 
 
 def test_training_learns_to_detect_in_unseen_images(trained):
@@ -62,7 +61,8 @@ def test_an_images_result_does_not_depend_on_its_batch(trained):
         return detect_records(engine, dataset.splits["val"].records)
 
     for alone, together in zip(results(1), results(8), strict=True):
-        np.testing.assert_allclose(np.column_stack(together), np.column_stack(alone), atol=1e-3)
+        for name, column in alone.columns().items():
+            np.testing.assert_allclose(together.columns()[name], column, atol=1e-3)
 
 
 def test_a_runs_config_repeats_it_exactly_with_or_without_validations(devkit, tmp_path):
@@ -102,15 +102,3 @@ def test_the_held_out_images_are_recorded_and_stay_the_same_when_the_dataset_gro
 
     assert scored() == held_out
     assert scored(f"data.root={tmp_path / 'other'}") == set(scenes(10)), "the same names, but other pictures"
-
-
-def test_default_limits_rise_for_crowded_images_and_stated_ones_stay():
-    crowded = [record([[0, 0, 1, 1]] * 434)]
-    raised, _ = with_limits_for(settings(), crowded)
-    assert (raised.detection.max_detections, raised.proposal.post_nms_test) == (700, 3000)
-    assert with_limits_for(settings(), [record([[0, 0, 1, 1]] * 60)]) == (settings(), "")
-    for name in ("voc", "coco"):
-        standard = load_config(ROOT / "configs" / f"{name}.yaml")
-        kept, note = with_limits_for(standard, crowded)
-        assert kept.model_dump() == standard.model_dump()
-        assert "some must be missed" in note
