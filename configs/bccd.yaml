@@ -11,7 +11,7 @@ input:
 model:
   backbone: resnet18.tv_in1k
 
-# The run is short and one class has most of the cells, so the rare ones get all the box training they can.
+# The run is short and most cells are red cells. More foreground RoIs and one box regressor help the rare classes.
 roi_head:
   shared_box: true
 

@@ -33,6 +33,6 @@ detection:
 
 train:
   steps: 90000
-  batch_size: 16  # the learning rate follows it: 0.02 here
+  batch_size: 16  # the learning rate scales with the batch size, and is 0.02 here
   warmup_steps: 1000
   schedule: step  # ×0.1 at steps 60,000 and 80,000

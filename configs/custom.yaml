@@ -1,7 +1,8 @@
 # For your own data: frcnn train PATH. docs/recipe.md says what each part gains.
 # The format, splits and classes are found in the folder. The anchors and the limits are fitted to it.
 
-auto: true  # choose what you do not set, from the data and the machine: docs/automatic.md
+auto: true  # choose the settings that you do not set, from the data and the machine: docs/automatic.md
+auto_limits: true  # raise the proposal limits below if the images are crowded
 
 input:
   short_side: 640
@@ -21,7 +22,7 @@ model:
 
 anchors: auto
 
-proposal:  # raised for crowded images
+proposal:
   pre_nms_train: 600
   post_nms_train: 1000
   post_nms_test: 300

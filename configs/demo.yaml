@@ -1,4 +1,4 @@
-# A narrow ResNet-18 FPN for the shapes that scripts/draw_demo_data.py draws. Minutes on a CPU.
+# A narrow ResNet-18 FPN for the shapes that scripts/draw_demo_data.py draws. It trains in minutes on a CPU.
 
 data:
   root: data/demo

@@ -12,7 +12,7 @@ model:
   fpn_top: conv
 
 anchors:
-  auto: true  # the paper's, on P3 to P7, are kept unless a fit to the data is better
+  auto: true  # the paper's anchors, below, are kept unless anchors fitted to the data match more objects
   strides: [8, 16, 32, 64, 128]
   octave_base_scale: 4
   scales_per_octave: 3

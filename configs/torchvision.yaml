@@ -1,4 +1,4 @@
-# torchvision's fasterrcnn_resnet50_fpn, as far as it differs from frcnn's defaults.
+# torchvision's fasterrcnn_resnet50_fpn, with only the settings that differ from frcnn's defaults.
 # A state dict of that model opens with these settings, and then gives torchvision's detections.
 
 input:

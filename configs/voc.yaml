@@ -57,5 +57,5 @@ detection:
 
 train:
   epochs: 12
-  batch_size: 8  # the learning rate follows it: 0.01 here
+  batch_size: 8  # the learning rate scales with the batch size, and is 0.01 here
   schedule: cosine
