@@ -1,7 +1,8 @@
-"""The public functions, which the commands call too. docs/python.md describes them.
+"""The public functions. The commands call them, and docs/python.md describes them.
 
-`overrides` are `key=value`, as in a shell. A `run` is a run folder, a weights file, or None for the newest
-under runs/. PyTorch is imported only once a function is called, so that `frcnn --help` is quick.
+`overrides` are `key=value` strings, as on the command line. A `run` is a run folder, a weights file, or None
+for the newest run under runs/. PyTorch is imported only when a function is called, so that `frcnn --help` is
+quick.
 """
 
 from frcnn.api.data import anchors, check, dataset

@@ -1,1 +1,1 @@
-"""The commands. Each imports torch only once its arguments are parsed."""
+"""The command line. PyTorch is imported only after the arguments are parsed, so that `--help` is quick."""

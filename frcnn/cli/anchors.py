@@ -1,4 +1,4 @@
-"""Audit the anchors against a dataset, cluster its boxes, and fit better anchors."""
+"""Measure how well the anchors match a dataset's boxes, and fit better anchors."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -10,11 +10,23 @@ from frcnn.utils.progress import Progress
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_config(parser)
-    parser.add_argument("-k", "--clusters", type=int, default=9, metavar="K", help="for k-means (default: 9)")
     parser.add_argument(
-        "--normalised", "--normalized", action="store_true", help="cluster fractions of the image"
+        "-k",
+        "--clusters",
+        type=int,
+        default=9,
+        metavar="K",
+        help="the number of k-means clusters (default: 9)",
     )
-    parser.add_argument("--out", type=Path, metavar="DIR", help="for the plots (default: runs/anchors/NAME)")
+    parser.add_argument(
+        "--normalised",
+        "--normalized",
+        action="store_true",
+        help="cluster the boxes as fractions of their image's size",
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="the folder for the plots (default: runs/anchors/NAME)"
+    )
     add_json(parser)
 
 

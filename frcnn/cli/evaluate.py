@@ -1,4 +1,4 @@
-"""Score a run, or anyone's detections."""
+"""Score a trained model, or a file of detections from any detector."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -9,17 +9,20 @@ from frcnn.utils.progress import Progress
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_run(parser, also=", an exported .onnx file, or with --detections a config or a dataset")
+    add_run(parser, also=", or an exported .onnx file. With --detections, a config or a dataset")
     parser.add_argument(
         "--detections", type=Path, metavar="PATH", help="a VOC results folder or COCO results JSON to score"
     )
     parser.add_argument(
         "--category-ids",
         metavar="HOW",
-        help="how that JSON numbers the classes: dataset, plus1, minus1, from0 or from1",
+        help="how the --detections JSON numbers the classes: dataset, plus1, minus1, from0 or from1",
     )
     parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="for result files and pictures (default: RUN/eval/SPLIT)"
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="the folder for result files and pictures (default: RUN/eval/SPLIT)",
     )
     add_json(parser)
 

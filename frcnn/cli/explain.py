@@ -1,4 +1,4 @@
-"""Write report.html: how good a run is, its errors, suspect labels, and tested advice on what to change."""
+"""Write report.html, with a run's scores, its errors, labels that may be wrong, and tested advice."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -10,11 +10,15 @@ from frcnn.utils.progress import Progress
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("--against", type=Path, metavar="OTHER_RUN", help="compare with this run")
+    parser.add_argument("--against", type=Path, metavar="OTHER_RUN", help="compare the run with another run")
     parser.add_argument(
-        "--quick", action="store_true", help="try no other settings, and skip the training split"
+        "--quick",
+        action="store_true",
+        help="do not test other settings, and do not examine the training split",
     )
-    parser.add_argument("--out", type=Path, metavar="DIR", help="for report.html (default: the run folder)")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="the folder for report.html (default: the run folder)"
+    )
     add_json(parser)
 
 

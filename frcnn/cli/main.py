@@ -1,4 +1,4 @@
-"""The `frcnn` command, which the scripts in tools/ call too."""
+"""The entry point of the `frcnn` command and of the scripts in tools/."""
 
 import sys
 from argparse import ArgumentParser

@@ -1,8 +1,7 @@
-"""Train a detector, score it, and write a run folder. Given a run folder, train its weights on."""
+"""Train a detector, score it, and write a run folder. Given a finished run, train its model for longer."""
 
 import logging
 import os
-import shlex
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -12,6 +11,7 @@ from frcnn.api.training import plan
 from frcnn.cli.arguments import add_config, add_json
 from frcnn.utils.errors import RunStopped, UserError
 from frcnn.utils.progress import Progress
+from frcnn.utils.shell import command_line
 
 log = logging.getLogger(__name__)
 
@@ -24,21 +24,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--resume",
         action="store_true",
-        help="go on with the run in --out (default: this config's newest), or start it if there is none",
+        help="continue the run in --out (default: this config's newest run), or start one if there is none",
     )
     parser.add_argument(
         "--dry-run",
         action="store_true",
-        help="show what would be chosen and why, with the time and memory to expect, and write no run",
+        help="do not train; show each automatic setting with its reason, and the time and memory to expect",
     )
     add_json(parser)
 
 
 def run(args: Namespace, progress: Progress) -> None:
     if args.json and not args.dry_run:
-        raise UserError("--json goes with --dry-run. A run's scores are in its metrics.json.")
+        raise UserError("--json works only with --dry-run. A training writes its scores to metrics.json.")
     if args.dry_run and args.resume:
-        raise UserError("--dry-run plans a new run. Remove it or --resume.")
+        raise UserError("--dry-run plans a new run, so it cannot be used with --resume. Remove one of them.")
     log.info("Loading PyTorch and reading the data ...")
     if args.dry_run:
         plan(args.config, *args.overrides, json=args.json, progress=progress)
@@ -51,9 +51,10 @@ def run(args: Namespace, progress: Progress) -> None:
 
 
 def _how_to_resume(args: Namespace, folder: Path) -> str:
-    words = shlex.join([str(args.config), *args.overrides, "--out", str(folder), "--resume"])
+    """Return a message with the command that resumes the run, in the form in which the user started it."""
+    words = [args.config, *args.overrides, "--out", folder, "--resume"]
     if "LOCAL_RANK" in os.environ:
-        return f"To resume, run torchrun as before with:\n  {shlex.quote(sys.argv[0])} {words}"
+        return f"To resume, run torchrun as before with:\n  {command_line([sys.argv[0], *words])}"
     installed = Path(sys.argv[0]).stem == "frcnn"
     program = ["frcnn", "train"] if installed else [sys.orig_argv[0], sys.argv[0]]
-    return f"To resume, run:\n  {shlex.join(program)} {words}"
+    return f"To resume, run:\n  {command_line([*program, *words])}"

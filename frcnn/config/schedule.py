@@ -1,4 +1,4 @@
-"""How far through its schedule a run is, when a time budget may change the run's length on the way."""
+"""A run's position in its schedule, which allows for a time budget that changes the run's length."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -8,18 +8,25 @@ from frcnn.config.train import Train
 
 
 class Plan(NamedTuple):
+    """The length that a run aims for, from one step onwards."""
+
     start: int  # the first step, counted from 0, that follows this plan
-    length: int  # of the whole run, in steps
+    length: int  # the number of steps in the whole run
 
 
 class Schedule:
-    """The first plan lays out the schedule. Each later one spreads what is left of it over other steps."""
+    """The plans of a run, in order.
+
+    The learning rate and the augmentation are laid out for the first plan. Each later plan stretches or
+    squeezes the remaining part of that schedule, so that it ends at the new last step.
+    """
 
     def __init__(self, plans: Iterable[Sequence[int]]) -> None:
         self.plans = [Plan(*plan) for plan in plans]
 
     @classmethod
     def of(cls, config: Train, length: int) -> Self:
+        """Return the plans that the config has recorded, or else one plan of `length` steps."""
         return cls(config.replans if config.length_is_from_budget else [(0, length)])
 
     @property
@@ -31,16 +38,16 @@ class Schedule:
         return self.plans[0].length
 
     def replan(self, start: int, length: int) -> None:
-        """No step before `start` changes."""
+        """Change the run's length, from step `start` onwards. Earlier steps are not affected."""
         assert self.plans[-1].start < start < min(length, self.length)
         self.plans.append(Plan(start, length))
 
     def length_at(self, step: int) -> int:
-        """As it was planned when `step` was taken."""
+        """Return the run's length as it was planned when `step` was taken."""
         return next(plan.length for plan in reversed(self.plans) if plan.start <= step)
 
     def position(self, step: int) -> float:
-        """The step of the first plan that `step` stands for."""
+        """Return the step of the first plan that corresponds to `step`."""
         position = 0.0
         for plan, following in pairwise([*self.plans, Plan(step, 0)]):
             if plan.start < step:

@@ -1,4 +1,4 @@
-"""A training batch as the network gets it."""
+"""Drawing a training batch as the network sees it, after augmentation."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ MOST_IMAGES, SIDE, GAP = 4, 512, 6
 
 
 def draw_batch(batch: Batch, classes: Sequence[str]) -> Image.Image:
-    """Its first images side by side, with their boxes."""
+    """Return one picture that shows the batch's first images side by side, with their boxes."""
     drawn = []
     for i, (height, width) in enumerate(batch.sizes[:MOST_IMAGES].tolist()):
         boxes, labels = (

@@ -9,43 +9,46 @@ from contextlib import contextmanager
 from frcnn.autoconfig.planning import MIN_TRAINING_SHARE, Timing
 
 log = logging.getLogger(__name__)
-# Shares of the budget:
-AIM = 0.98
-WINDOW = 0.04  # the speed is measured over this long, and the plan is checked as often
-TOLERANCE = 0.02  # a plan that would end this near the aim stays
-MIN_WINDOW_STEPS = 3  # unless they are so slow that they take two windows
+AIM = 0.98  # the run aims to end at this share of the budget
+WINDOW = 0.04  # the speed is measured, and the plan is checked, over windows of this share of the budget
+TOLERANCE = 0.02  # a plan is kept if it misses the aim by at most this share of the budget
+MIN_WINDOW_STEPS = 3  # a window with fewer steps is extended, to at most twice its length
 
 
 def now() -> float:
+    """Return the time in seconds on the clock that budgets use."""
     return time.monotonic()
 
 
 class Budget:
-    """Rank 0's counts. `spent` is what earlier commands used, up to the checkpoint that this one resumes."""
+    """The time that a run may take, and the run's recent speed. Only rank 0's budget is consulted."""
 
     def __init__(
         self, minutes: float, started: float, spent: float, timing: Timing, most: int | None
     ) -> None:
+        """`started` is when this command began, and `spent` the seconds used before the run was resumed."""
         self.seconds, self.started, self.timing = 60 * minutes, started - spent, timing
-        self.most = most  # the length that the user set
-        self.window: tuple[int, float] | None = None  # the step and the time at which it began
+        self.most = most  # the number of steps that the user set, which is never exceeded
+        self.window: tuple[int, float] | None = None  # the step and the time at which the window began
         self.step_seconds = timing.step
 
     @property
     def spent(self) -> float:
+        """The seconds of the budget that have been used."""
         return now() - self.started
 
     def leave_out(self, since: float) -> None:
-        """The time from `since` went to work that says nothing of the steps' speed, such as compiling."""
+        """Exclude the time after `since` from the measured speed, for work such as compiling."""
         if self.window is not None:
             self.window = self.window[0], self.window[1] + now() - since
 
     def new_length(self, step: int, drawn: int, length: int, interval: int) -> int | None:
-        """Called after each step. The batches of the first `drawn` steps are being loaded, and must stay.
+        """Return a new number of steps for the run, or None if `length` still fits. Call it after each step.
 
-        A validation is due every `interval` steps, or only at the end if that is 0.
+        The loader has already drawn the batches of the first `drawn` steps, so the run cannot end earlier.
+        A validation runs every `interval` steps, or only at the end if `interval` is 0.
         """
-        if self.window is None:  # a first step may compile, or start the loader
+        if self.window is None:  # the first step is not measured, since it may compile or start the loader
             self.window = step, now()
             return None
         steps, seconds = step - self.window[0], now() - self.window[1]
@@ -53,7 +56,8 @@ class Budget:
             return None
         self.window, before, self.step_seconds = (step, now()), self.step_seconds, seconds / steps
 
-        lasting = math.sqrt(before * self.step_seconds)  # one stall should not end the training for good
+        # Scale the scoring time by the mean of two windows, so that one brief stall cannot end the run.
+        lasting = math.sqrt(before * self.step_seconds)
         scoring = self.timing.scoring * max(1, lasting / self.timing.step)
         per_step = self.step_seconds + (scoring / interval if interval else 0)
         end = max(AIM * self.seconds - scoring, MIN_TRAINING_SHARE * self.seconds)
@@ -68,7 +72,7 @@ class Budget:
 
     @contextmanager
     def validating(self) -> Iterator[None]:
-        """Its time is no part of the steps', and is what the final scoring will take at today's speed."""
+        """Time a validation, to predict the final scoring. That time is excluded from the steps' speed."""
         since = now()
         yield
         self.timing = self.timing._replace(step=self.step_seconds, scoring=now() - since)

@@ -1,37 +1,86 @@
-"""The last words of a run: its weights, their score, and what to do next."""
+"""The summary at the end of a run: its scores, its weights, and what to do next."""
 
 import json
-import shlex
+import logging
+from pathlib import Path
 
+from frcnn.autoconfig.planning import FEW_STEPS
+from frcnn.config import Config
+from frcnn.evaluation.summary import ap_text, log_scores
+from frcnn.training.optimizer import peak_lr
+from frcnn.utils.shell import command_line
+from frcnn.weights.file import read_info
 from frcnn.weights.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+MIN_USEFUL_AP50 = 0.05
+# The range in which learning rates usually work. For SGD, the upper end grows with batches above 16.
+USUAL_SGD_RATES, USUAL_ADAPTIVE_RATES = (1e-4, 0.04), (1e-5, 0.004)
+
+
+def log_ending(run: RunFolder, config: Config, dataset_format: str, from_python: bool) -> None:
+    """Log a finished run's scores and weights, and then the commands to try next.
+
+    A run that learnt nothing gets its likely cause instead. `from_python` says that the caller passed their
+    own data, transform or parts. No command can do that, so none is suggested.
+    """
+    metrics = json.loads(run.metrics.read_bytes())
+    log_scores(metrics, dataset_format)
+    log.info("The final weights are in %s.", run.weights)
+    if run.best_scores.exists():
+        state = json.loads(run.best_scores.read_bytes())
+        if state["best"]["step"] != state["validations"][-1]["step"] and state["best"]["ap"]:
+            log.info(
+                "The weights of step %d scored best (%s), and are in %s. They were selected on the same "
+                "images, so that score is optimistic.",
+                state["best"]["step"],
+                ap_text(state["best"]),
+                run.best_weights,
+            )
+
+    if metrics["ap50"] is not None and metrics["ap50"] < MIN_USEFUL_AP50:
+        cause = likely_cause(config, read_info(run.weights).step)
+        log.warning("The model learnt almost nothing, so its final weights are of no use. %s", cause)
+    elif not from_python:
+        log.info("%s", _next_commands(run.path))
+
+
+def likely_cause(config: Config, steps: int) -> str:
+    """Return the most likely reason why a run of `steps` steps learnt nothing, and what to do about it."""
+    train, lr = config.train, peak_lr(config.train)
+    lowest, highest = USUAL_ADAPTIVE_RATES
+    if train.optimizer == "sgd":
+        lowest, highest = USUAL_SGD_RATES[0], USUAL_SGD_RATES[1] * max(1, train.batch_size / 16)
+    if not lowest <= lr <= highest:
+        return (
+            f"The likely cause is the learning rate: train.lr={lr:g} is too "
+            f"{'high' if lr > highest else 'low'} for {train.optimizer}. Train again without train.lr."
+        )
+    if steps < FEW_STEPS:
+        return (
+            f"The likely cause is that the run was too short: it ended after step {steps}, and a model needs "
+            f"at least {FEW_STEPS} steps. Raise train.minutes, train.epochs or train.steps."
+        )
+    if not config.model.pretrained and not train.init_from:
+        return "The likely cause is that the backbone was not pretrained. Train with model.pretrained=true."
+    return (
+        "The likely cause is that the labels do not match the images, or that the objects are too small at "
+        "this input size. `frcnn check` draws the labels, and `frcnn explain` shows where objects are missed."
+    )
+
+
+def _next_commands(folder: Path) -> str:
+    commands = {
+        command_line(["frcnn", "predict", folder, "IMAGES"]): "detect objects in your own images",
+        command_line(["frcnn", "explain", folder]): "see what the model misses, and why",
+        command_line(["frcnn", "export", folder]): "write the model as ONNX",
+        command_line(["frcnn", "train", folder, "train.minutes=60"]): "train the model for longer",
+    }
+    width = max(map(len, commands))
+    return "\n".join(["Next:", *(f"  {command:{width}}  # {use}" for command, use in commands.items())])
 
 
 def ending(run: RunFolder, from_python: bool) -> str:
-    """The commands cannot pass a caller's own data, transform or parts, so then none is offered."""
-    metrics = json.loads(run.metrics.read_bytes())
-    lines = [f"The weights are {run.weights}: {_scores(metrics)} on {metrics['split']}."]
-    if run.best_scores.exists():
-        state = json.loads(run.best_scores.read_bytes())
-        best, last = state["best"], state["validations"][-1]
-        if best["step"] != last["step"]:
-            lines.append(
-                f"Those are the last. {run.best_weights}, from step {best['step']}, scored {_scores(best)}. "
-                "That is too high, as those images picked it."
-            )
-    folder = shlex.quote(str(run.path))
-    commands = {
-        f"predict {folder} IMAGES": "detect in your own images",
-        f"explain {folder}": "see what it misses, and why",
-        f"export {folder}": "write it as ONNX",
-        f"train {folder} train.minutes=60": "train it for longer",
-    }
-    width = max(map(len, commands))
-    if not from_python:
-        lines += ["Next:", *(f"  frcnn {words:{width}}  # {use}" for words, use in commands.items())]
-    return "\n".join(lines)
-
-
-def _scores(metrics: dict[str, float | None]) -> str:
-    if metrics["ap"] is None:
-        return "no objects to score"
-    return f"AP {metrics['ap']:.3f} and AP50 {metrics['ap50']:.3f}"
+    """Deleted once loop.py calls `log_ending`."""
+    log_ending(run, read_info(run.weights).config, "voc", from_python)
+    return ""

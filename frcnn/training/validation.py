@@ -1,11 +1,11 @@
-"""Scoring the model during a training, on all ranks."""
+"""Scoring the model during training, with the images divided among the ranks."""
 
 from collections.abc import Sequence
 from functools import partial
 
 import torch
 
-from frcnn.config import override_config
+from frcnn.config import with_settings
 from frcnn.data.records import Record
 from frcnn.evaluation.metrics import score
 from frcnn.explain.errors import Threshold
@@ -19,7 +19,7 @@ from frcnn.utils.progress import Progress
 
 
 def detect_on_all_ranks(job: Job, progress: Progress) -> list[Followed]:
-    """Each rank takes every n-th validation image, and gets the results of all."""
+    """Detect objects in the validation images. Each rank does a share, and gets all results in order."""
     trainer, group, records = job.trainer, job.trainer.group, job.dataset.splits["val"].records
     group.share_buffers(trainer.exported)
     with torch.compiler.set_stance("force_eager"):  # validation's many shapes are not worth compiling
@@ -31,18 +31,19 @@ def detect_on_all_ranks(job: Job, progress: Progress) -> list[Followed]:
 
 
 def _follow_within_memory(engine: Engine, records: Sequence[Record], progress: Progress) -> list[Followed]:
-    """An image's result does not depend on its batch, so a batch that does not fit is run image by image."""
+    """Run the images in batches or, if a batch runs out of memory, one by one. The results are the same."""
     try:
         return follow_objects(engine, records, progress)
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise
     release_memory(engine.runtime.device)
-    config = override_config(engine.config, ["eval.batch_size=1"])
+    config = with_settings(engine.config, {"eval.batch_size": 1})
     return follow_objects(engine._replace(config=config), records, progress)
 
 
 def validation_event(job: Job, followed: list[Followed], best: Threshold | None) -> Event:
+    """Score the detections, and return the event for `on_validation`."""
     trainer, classes, split = job.trainer, job.dataset.classes, job.dataset.splits["val"]
     results = [image.result for image in followed]
     return Event(

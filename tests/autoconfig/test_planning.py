@@ -1,15 +1,20 @@
 """The automatic choices, on made-up labels and a made-up machine."""
 
+import logging
 import math
+import re
 
 import pytest
+import torch
 
-from frcnn.autoconfig.choices import with_choices
-from frcnn.autoconfig.planning import Machine, Timing, choose_length, choose_recipe, needs_timing
+from frcnn.autoconfig.fitting import fit_config
+from frcnn.autoconfig.planning import Machine, Timing
 from frcnn.autoconfig.recipe import SIZES, no_flip
+from frcnn.autoconfig.summary import report_plan
 from frcnn.config import load_config
 from frcnn.data.loader.batch_sampler import images_per_epoch
 from frcnn.data.records import Dataset, Split
+from frcnn.utils.runtime import Runtime
 from tests.helpers import record
 
 SMALL, USUAL, LARGE = (load_config(size.name) for size in SIZES)
@@ -22,8 +27,8 @@ def data(size, side, images=400, objects=3, aspect=1):
     return Dataset("voc", list("abcdefg"), splits, False, [])
 
 
-def chosen(dataset, *overrides, name="custom", speed=1.0, gpu=False, processes=1, fits=lambda config: 1):
-    """At a `speed` of 1, an image of 320 pixels takes the usual model 0.3 s."""
+def planned(dataset, *overrides, name="custom", speed=1.0, gpu=False, processes=1, fits=lambda config: 1):
+    """Return the plan and the timed configs. At `speed` 1, the medium model takes 0.3 s at 320 pixels."""
     timed = []
 
     def measure(config):
@@ -33,13 +38,22 @@ def chosen(dataset, *overrides, name="custom", speed=1.0, gpu=False, processes=1
         scored = images_per_epoch(dataset.splits["val"].records, config.input)
         return Timing(image * config.train.batch_size / processes, image / 2 * scored, 0, fits(config))
 
-    config, machine = load_config(name, overrides), Machine(gpu, processes, measure, lambda: 10)
-    config = with_choices(config, choose_recipe(config, dataset, machine, own_backbone=False))
-    if not needs_timing(config, machine):
-        return config, None, timed
-    timing = measure(config)
-    config = with_choices(config, choose_length(config, dataset, machine, timing))
-    return config, ((config.train.steps or 0) * timing.step + timing.scoring + 10) / 60, timed
+    config = load_config(name, ["anchors=fpn", *overrides])  # fitting the anchors would only take time
+    return fit_config(config, dataset, Machine(gpu, processes, measure, lambda: 10)), timed
+
+
+def chosen(*args, **kwargs):
+    """Return the planned config, the minutes for its steps and its final scoring, and the timed configs."""
+    plan, timed = planned(*args, **kwargs)
+    timing = plan.timing
+    return plan.config, timing and (plan.steps * timing.step + timing.scoring + 10) / 60, timed
+
+
+def summary(caplog, plan, dry_run=False):
+    caplog.clear()
+    with caplog.at_level(logging.INFO, "frcnn"):
+        report_plan(plan, Runtime(torch.device("cpu"), "fp32"), dry_run)
+    return "\n".join(caplog.messages)
 
 
 @pytest.mark.parametrize(
@@ -144,6 +158,43 @@ def test_a_gpu_takes_the_largest_model_that_fits_its_memory():
     assert chosen(data((480, 640), 30), gpu=True, speed=100)[0].model == LARGE.model
     config, _, _ = chosen(data((480, 640), 30), gpu=True, speed=100, fits=fits)
     assert (config.model, config.train.accumulate) == (USUAL.model, 2)
+
+
+def test_a_training_prints_a_few_lines_and_a_dry_run_every_reason(caplog):
+    plan, _ = planned(data((480, 640), 30, objects=100), "train.minutes=2")
+    brief, full = summary(caplog, plan), summary(caplog, plan, dry_run=True)
+    assert len(brief.splitlines()) <= 7 and f"{plan.steps} steps" in brief
+    assert "proposal.post_nms_test=800" in full
+    assert all(choice.reason in full and choice.reason not in brief for choice in plan.choices)
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize("size", [(480, 640), (2048, 2048)])
+def test_the_summary_gives_one_object_size_and_no_hint_that_was_rejected(size, dry_run, caplog):
+    plan, _ = planned(data(size, 5, images=16), "train.minutes=2")
+    text = summary(caplog, plan, dry_run)
+    zoom = plan.config.input.tile_zoom if plan.config.input.tile else plan.config.input.short_side / size[0]
+    assert re.findall(r"(\d+) px across", text) == [f"{5 * zoom:.0f}"] and 5 * zoom < 8
+    assert not re.search("(?i)raise input", text)
+
+
+def test_a_size_that_the_user_set_gets_a_hint_when_it_loses_objects(caplog):
+    def text(*overrides):
+        return summary(caplog, planned(data((480, 640), 20, aspect=5), "train.steps=700", *overrides)[0])
+
+    assert "about 5 px across" in text("input.short_side=120")
+    assert "raise input.short_side" in text("input.short_side=120")
+    assert "raise input" not in text("input.short_side=480")
+    assert "100% of the objects are longer than a tile" in text("input.tile=64")
+
+
+def test_the_suggested_budget_is_enough_for_a_full_length_run():
+    dataset, fixed = data((480, 640), 30), ["input.short_side=320", "train.batch_size=4", "eval.every=0"]
+    short, _ = planned(dataset, "train.minutes=5", *fixed, name="custom_small")
+    minutes = math.ceil(short.full_length_seconds / 60)
+    full, _ = planned(dataset, f"train.minutes={minutes}", *fixed, name="custom_small")
+    assert full.steps == pytest.approx(SMALL.train.epochs * 400 / 4, rel=0.05)
+    assert full.full_length_seconds is None
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import logging
 import shutil
 import subprocess
 import sys
@@ -6,7 +7,8 @@ import sys
 import pytest
 import torch
 
-from frcnn.cli.main import main
+import frcnn
+from frcnn.cli.main import COMMANDS, main
 from tests.helpers import ROOT, TINY, scenes, write, write_coco, write_voc
 
 VOC, CUSTOM = str(ROOT / "configs/voc.yaml"), str(ROOT / "configs/custom.yaml")
@@ -106,6 +108,15 @@ def test_a_class_name_is_shown_as_text(tmp_path, capsys):
     assert "[red]a[/b]\\x9b2J" in capsys.readouterr().out
 
 
-def test_help_does_not_import_torch():
-    code = "import sys, frcnn.cli.main; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == 0
+def test_the_version_is_printed_without_importing_torch():
+    code = "import sys, atexit, frcnn.cli.main as cli; atexit.register(lambda: print('torch' in sys.modules))"
+    command = [sys.executable, "-c", f"{code}; cli.main(['--version'])"]
+    printed = subprocess.run(command, cwd=ROOT, check=True, capture_output=True, text=True).stdout
+    assert printed.splitlines() == [f"frcnn {frcnn.__version__}", "False"]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_shows_debug_messages_only_with_verbose(name, monkeypatch, capsys):
+    monkeypatch.setattr(COMMANDS[name], "run", lambda *_: logging.getLogger("frcnn.any").debug("a detail"))
+    assert (main([name, "PATH"]), capsys.readouterr().out) == (0, "")
+    assert (main([name, "PATH", "--verbose"]), capsys.readouterr().out) == (0, "a detail\n")

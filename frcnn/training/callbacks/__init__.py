@@ -1,1 +1,1 @@
-"""What happens around the training steps. frcnn's own callbacks and the user's get the same events."""
+"""Logging, saving and checks around the training steps. A user's callbacks get the same events as these."""

@@ -1,4 +1,4 @@
-"""Checking callbacks, and calling them."""
+"""Checking a user's callbacks, and calling all callbacks."""
 
 import inspect
 import re
@@ -13,7 +13,7 @@ HOOKS: tuple[str, ...] = get_args(Hook)
 
 
 class CallbackFailed(Exception):
-    """Carries the error of a user's callback past the handlers that would take it for a fault of the run."""
+    """Wraps an error from a user's callback, so that it is not mistaken for an error of the training."""
 
     def __init__(self, error: Exception) -> None:
         super().__init__(error)
@@ -21,7 +21,7 @@ class CallbackFailed(Exception):
 
 
 def check_callbacks(callbacks: Iterable[object]) -> list[object]:
-    """Refuses, before anything is trained, a callback that would never be called or fail when it is."""
+    """Return the callbacks as a list. Raise a `UserError` if one would never be called, or cannot be."""
     if isinstance(callbacks, str | dict) or not isinstance(callbacks, Iterable):
         raise UserError("callbacks must be a list of objects, as in callbacks=[MyCallback()].")
     checked = list(callbacks)
@@ -31,7 +31,10 @@ def check_callbacks(callbacks: Iterable[object]) -> list[object]:
 
 
 def dispatch(hook: Hook, event: Event, users: Sequence[object], built_in: Sequence[object]) -> bool:
-    """Returns whether to stop. The user's come first, so that a step they stop at is logged and saved."""
+    """Call one method of every callback that has it, and return whether a callback asked to stop.
+
+    The user's callbacks are called first, so that the built-in ones log and save a step that stops the run.
+    """
     try:
         _call(hook, event, users)
     except Exception as error:
@@ -56,7 +59,7 @@ def _check(callback: object) -> None:
             and callable(getattr(callback, method))
         ):
             raise UserError(
-                f"The callback {name} has {method}, which is never called."
+                f"The callback {name} has {method}, which frcnn never calls."
                 f"{did_you_mean(method, HOOKS)} {known}"
             )
     hooks = [hook for hook in HOOKS if hasattr(callback, hook)]
@@ -69,7 +72,7 @@ def _check(callback: object) -> None:
                 if isinstance(callback, type)
                 else f"Write {hook}(self, event)"
             )
-            raise UserError(f"The callback {name}'s {hook} cannot be called with one event. {fix}.")
+            raise UserError(f"{name}.{hook} cannot be called with an event as its only argument. {fix}.")
 
 
 def _takes_one_argument(method: object) -> bool:
@@ -79,6 +82,6 @@ def _takes_one_argument(method: object) -> bool:
         inspect.signature(method).bind(None)
     except TypeError:
         return False
-    except ValueError:  # some built-in functions state no signature
+    except ValueError:  # some built-in functions have no signature to inspect
         pass
     return True

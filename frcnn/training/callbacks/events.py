@@ -1,4 +1,4 @@
-"""What a callback is handed."""
+"""The event that is passed to every callback."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from PIL import Image
 
 
 class LazyMetrics(Mapping[str, float]):
-    """Floats that are fetched when they are first read, since that makes the host wait for the GPU."""
+    """Metrics that are copied from the GPU only when first read, because the copy makes the host wait."""
 
     def __init__(self, fetch: Callable[[], dict[str, float]]) -> None:
         self._fetch = fetch
@@ -37,17 +37,26 @@ class LazyMetrics(Mapping[str, float]):
 
 @dataclass
 class Event:
-    step: int  # optimiser steps taken, so 1 after the first
+    """The state of a run after a step, after a validation, or at its end.
+
+    Example:
+        class StopWhenGood:
+            def on_validation(self, event):
+                if event.metrics["ap50"] > 0.9:
+                    event.stop()
+    """
+
+    step: int  # the number of optimiser steps taken, so 1 after the first step
     total_steps: int
-    run: Path
-    metrics: Mapping[str, Any]  # of a step, floats by TensorBoard tag; otherwise what metrics.json holds
-    # Of a step:
-    means: Mapping[str, float] = field(default_factory=dict)  # the metrics, since the last logged step
+    run: Path  # the run folder
+    metrics: Mapping[str, Any]  # after a step, floats by TensorBoard tag; otherwise as in metrics.json
+    # Set only in `on_step`:
+    means: Mapping[str, float] = field(default_factory=dict)  # the metrics' means since the last logged step
     should_log: bool = False  # frcnn reads the metrics at this step, so reading them adds no wait
     should_save: bool = False
-    # Of a validation:
-    funnel: Mapping[str, int] = field(default_factory=dict)  # objects left after each step of the funnel
-    threshold: Mapping[str, float] = field(default_factory=dict)  # the best by F1, and its figures
+    # Set only in `on_validation`:
+    funnel: Mapping[str, int] = field(default_factory=dict)  # how many objects survive each filter
+    threshold: Mapping[str, float] = field(default_factory=dict)  # the best F1's score, precision, recall, f1
     pictures: Sequence[Image.Image] = ()
 
     should_stop: bool = False

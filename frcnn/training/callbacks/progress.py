@@ -1,16 +1,18 @@
-"""The progress bar and the log's lines."""
+"""Showing a run's progress in the progress bar and in the log."""
 
 import logging
 
-from frcnn.evaluation.summary import metrics_table
+from frcnn.evaluation.summary import ap_text
 from frcnn.training.callbacks.events import Event
-from frcnn.training.metrics import LR, SPEED, headline_scores
+from frcnn.training.metrics import LR, SPEED
 from frcnn.utils.progress import Progress
 
 log = logging.getLogger(__name__)
 
 
 class ProgressBar:
+    """A callback that reports the speed, the losses and the validation scores."""
+
     def __init__(self, progress: Progress) -> None:
         self.progress, self.line = progress, ""
 
@@ -28,10 +30,9 @@ class ProgressBar:
         )
 
     def on_validation(self, event: Event) -> None:
-        scores = "  ".join(f"{key} {value:.3f}" for key, value in headline_scores(event.metrics).items())
-        log.info("Validation at step %d: %s", event.step, scores)
+        level = logging.INFO if event.step < event.total_steps else logging.DEBUG  # the summary follows
+        log.log(level, "Validation at step %d: %s", event.step, ap_text(dict(event.metrics)))
 
     def on_end(self, event: Event) -> None:
         if event.step < event.total_steps:
             log.info("A callback ended the run at step %d of %d.", event.step, event.total_steps)
-        log.info("%s", metrics_table(dict(event.metrics)))

@@ -1,4 +1,4 @@
-"""Turning what the loop does into events."""
+"""Turning the training loop's steps and validations into events for the callbacks."""
 
 import json
 import time
@@ -30,7 +30,7 @@ DRAWN_BATCHES = 3
 
 
 class CallbackRunner:
-    """Every rank calls these methods. Rank 0 alone runs the callbacks, and shares the outcome."""
+    """Runs the callbacks on rank 0. Every rank must call its methods, and gets rank 0's result."""
 
     def __init__(self, job: Job, callbacks: Sequence[object], progress: Progress) -> None:
         self.job, self.trainer, self.group = job, job.trainer, job.trainer.group
@@ -38,8 +38,8 @@ class CallbackRunner:
         self.unlogged: list[LazyMetrics] = []
         self.since = time.perf_counter()
         self.drawn = 0  # the last step whose batch was drawn
-        self.scores = ""  # the last validation's, as JSON
-        self.thresholds: dict[str, Any] = {}  # and its best by F1, as fields of `WeightsInfo`
+        self.scores = ""  # the last validation's scores, as JSON
+        self.thresholds: dict[str, Any] = {}  # its score thresholds with the best F1, as `WeightsInfo` fields
         if self.group.is_rank_zero:
             self.tensorboard = TensorBoard(job.run.path, self.first_step, self.trainer.config)
             self.divergence = DivergenceCheck(job)
@@ -50,7 +50,7 @@ class CallbackRunner:
             self.dispatch = partial(dispatch, users=callbacks, built_in=built_in)
 
     def batch(self, batch: Batch) -> Batch:
-        """Shows the first few steps' images in TensorBoard, as the network gets them."""
+        """Return the batch unchanged. In the first few steps, also draw it in TensorBoard."""
         step = self.trainer.steps_done + 1
         if (
             self.group.is_rank_zero
@@ -62,18 +62,19 @@ class CallbackRunner:
         return batch
 
     def step(self, metrics: Mapping[str, Tensor], save: bool) -> bool:
-        """Returns whether to stop. `save` asks for a checkpoint, whether or not one is due."""
+        """Call `on_step`, and return whether to stop. `save` forces a checkpoint, even if none is due."""
         return self.group.on_rank_zero(lambda: self._step(metrics, save))
 
     def validation(self, followed: list[Followed]) -> bool:
-        """Returns whether to stop."""
+        """Score the detections, call `on_validation`, and return whether to stop."""
         return self.group.on_rank_zero(lambda: self._validation(followed))
 
     def save_final_weights(self) -> None:
+        """Write the weights file, marked as fully trained."""
         self.group.on_rank_zero(lambda: self.checkpointer.save_weights(final=True))
 
     def end(self) -> None:
-        """Writes the last validation's scores, which marks the run as finished."""
+        """Write metrics.json, which marks the run as finished, and call `on_end`."""
         self.group.on_rank_zero(self._end)
 
     def close(self) -> None:

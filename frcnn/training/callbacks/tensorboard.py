@@ -1,6 +1,7 @@
-"""TensorBoard's event file, written in the calling thread.
+"""Writing TensorBoard's event file.
 
-`SummaryWriter` writes from a thread of its own, where a kill loses points and a full disk is a traceback.
+PyTorch's `SummaryWriter` is not used, because it writes from a background thread. With it, a killed run loses
+its last points, and a full disk prints a traceback that the run cannot handle.
 """
 
 import io
@@ -15,16 +16,17 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from frcnn.config import Config
-from frcnn.config.loading import flatten
+from frcnn.config import Config, flatten
 from frcnn.training.callbacks.events import Event
 from frcnn.training.metrics import headline_scores
 from frcnn.utils.text import printable
 
 
 class TensorBoard:
+    """A callback that logs losses, scores and pictures to TensorBoard."""
+
     def __init__(self, folder: Path, first_step: int, config: Config) -> None:
-        """TensorBoard drops what earlier files hold from `first_step` on, so a resumed curve is unbroken."""
+        """Start a new event file. It replaces any points from `first_step` onwards in earlier files."""
         self.records = RecordWriter((folder / f"events.out.tfevents.{time.time():.6f}").open("xb"))
         self._write(file_version="brain.Event:2")
         self._write(step=first_step, session_log=event_pb2.SessionLog(status=event_pb2.SessionLog.START))
@@ -49,6 +51,7 @@ class TensorBoard:
         self.records.close()
 
     def add(self, step: int, scalars: Mapping[str, float], pictures: Mapping[str, Image.Image]) -> None:
+        """Write numbers and pictures, each by its tag."""
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
         for tag, picture in pictures.items():
             picture.save(buffer := io.BytesIO(), "JPEG", quality=85)
