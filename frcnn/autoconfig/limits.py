@@ -78,7 +78,7 @@ def _higher_limits(config: Config, records: Iterable[Record]) -> Choice | None:
     for key, count in wanted.items():
         section_name, name = key.split(".")
         section, needed = getattr(config, section_name), math.ceil(count / 100) * 100
-        if section_name == "proposal" and config.detection.objectness_weight:
+        if section_name == "proposal" and config.auto_limits:
             fixed = is_stated(config, key)
         else:
             fixed = name in section.model_fields_set
