@@ -1,21 +1,24 @@
-"""Zips and embedded images, unpacked into the user's cache so that nothing is written beside a dataset."""
+"""Unpacking zips and embedded images into the user's cache, so that nothing is written beside a dataset."""
 
 import hashlib
 import os
 import shutil
 import tempfile
-import zipfile
-import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from zipfile import ZipFile, ZipInfo
 
 from frcnn.data.discovery.folder import MAX_FILES
+from frcnn.data.discovery.zip_names import member_names
 from frcnn.utils.errors import UserError
 
 MAX_UNPACKED_BYTES = 64 << 30
-MAX_RATIO, ALWAYS_ALLOWED = 200, 256 << 20  # images and labels never shrink that much
-UTF8_NAME = 1 << 11  # a flag of a zip's member
+MAX_RATIO, ALWAYS_ALLOWED = 200, 256 << 20  # real images and labels never compress by this ratio
+ENCRYPTED_FLAG = 1
+LABEL_SUFFIXES = (".json", ".jsonl", ".xml", ".csv", ".txt", ".yaml", ".yml")
+MAX_LABEL_BYTES = 128 << 20  # how much label text is searched for the names of files
 
 
 def cache_folder() -> Path:
@@ -24,47 +27,29 @@ def cache_folder() -> Path:
 
 
 def unpacked(file: Path) -> Path:
-    """The folder of a zip's content. The same content is unpacked once."""
-    try:
-        with zipfile.ZipFile(file) as archive:
-            members = {_name(member): member for member in archive.infolist()}
-            members = {
-                path: each
-                for path, each in members.items()
-                if not path.endswith("/") and "__MACOSX" not in path
-            }
-            size = sum(member.file_size for member in members.values())
-            limit = min(MAX_UNPACKED_BYTES, max(ALWAYS_ALLOWED, MAX_RATIO * file.stat().st_size))
-            if size > limit or len(members) > MAX_FILES:
-                raise UserError(
-                    f"{file} unpacks to {size >> 20:,} MiB in {len(members):,} files, and the limits are "
-                    f"{limit >> 20:,} MiB and {MAX_FILES:,}. If you trust it, unpack it and give the folder."
-                )
-            if outside := [path for path in members if Path(path).anchor or ".." in path.split("/")]:
-                raise UserError(
-                    f"{file} holds {outside[0]}, which lies outside it. Zip the dataset's folder again."
-                )
-
-            def unpack(folder: Path) -> None:
-                if size > shutil.disk_usage(folder).free:
-                    raise OSError(f"{size >> 20:,} MiB are needed")
-                for path, member in members.items():  # as plain files, so that no link leads elsewhere
-                    (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                    with archive.open(member) as source, (folder / path).open("wb") as target:
-                        shutil.copyfileobj(source, target)
-
-            content = ascii([(path, member.CRC, member.file_size) for path, member in members.items()])
-            folder = _cached(file, content.encode(), unpack)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
-        raise UserError(
-            f"{file} cannot be unpacked ({error}). Export it again, or unpack it yourself."
-        ) from error
+    """Return a folder that holds the content of the zip `file`. The same content is unpacked only once."""
+    with _reading(file):
+        archive = ZipFile(file)
+    with archive:
+        _check_members(file, archive.infolist())
+        names = member_names(str(file), archive.infolist(), partial(_label_text, file, archive))
+        members = {
+            name: member
+            for name, member in zip(names, archive.infolist(), strict=True)
+            if not name.endswith("/") and "__MACOSX" not in name
+        }
+        if outside := [name for name in members if Path(name).anchor or ".." in name.split("/")]:
+            raise UserError(
+                f"{file} holds the path {outside[0]}, which lies outside it. Zip the dataset's folder again."
+            )
+        content = ascii([(name, member.CRC, member.file_size) for name, member in members.items()])
+        folder = _cached(file, content.encode(), partial(_extract, file, archive, members))
     inside = [path for path in folder.iterdir() if not path.name.startswith(".")]
     return inside[0] if len(inside) == 1 and inside[0].is_dir() else folder
 
 
 def embedded_image(label_file: str, content: bytes) -> str:
-    """A file for an image that only its label file holds."""
+    """Write an image that is stored inside `label_file` to the cache, and return its path."""
     name = Path(label_file).stem + (".png" if content.startswith(b"\x89PNG") else ".jpg")
     folder = _cached(
         Path(label_file),
@@ -74,8 +59,68 @@ def embedded_image(label_file: str, content: bytes) -> str:
     return (folder / name).as_posix()
 
 
+def _check_members(file: Path, members: Sequence[ZipInfo]) -> None:
+    """Refuse a zip that needs a password, or that is over the limits."""
+    if any(member.flag_bits & ENCRYPTED_FLAG for member in members):
+        raise UserError(f"{file} is protected by a password. Unpack it yourself and give the folder.")
+    size = sum(member.file_size for member in members)
+    limit = min(MAX_UNPACKED_BYTES, max(ALWAYS_ALLOWED, MAX_RATIO * file.stat().st_size))
+    if size > limit or len(members) > MAX_FILES:
+        raise UserError(
+            f"{file} unpacks to {size >> 20:,} MiB in {len(members):,} files, and the limits are "
+            f"{limit >> 20:,} MiB and {MAX_FILES:,} files. If you trust it, unpack it and give the folder."
+        )
+
+
+def _extract(file: Path, archive: ZipFile, members: Mapping[str, ZipInfo], folder: Path) -> None:
+    """Write every member as a plain file, so that no symbolic link can lead out of `folder`."""
+    size = sum(member.file_size for member in members.values())
+    if size > shutil.disk_usage(folder).free:
+        raise OSError(f"it needs {size >> 20:,} MiB of free disk space")
+    for name, member in members.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / name).open("wb") as target:
+            target.writelines(_chunks(file, archive, member))
+
+
+def _label_text(file: Path, archive: ZipFile) -> str:
+    """Return the text of the zip's label files, up to `MAX_LABEL_BYTES`."""
+    text = bytearray()
+    for member in archive.infolist():
+        if member.filename.lower().endswith(LABEL_SUFFIXES) and len(text) < MAX_LABEL_BYTES:
+            with _reading(file), archive.open(member) as source:
+                text += source.read(MAX_LABEL_BYTES - len(text)) + b"\n"
+    return text.decode(errors="replace")
+
+
+def _chunks(file: Path, archive: ZipFile, member: ZipInfo) -> Iterator[bytes]:
+    with _reading(file), archive.open(member) as source:
+        while chunk := source.read(1 << 20):
+            yield chunk
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    """Turn any failure to read the zip into a `UserError`. Each decompressor has its own exceptions."""
+    try:
+        yield
+    except NotImplementedError as error:
+        raise UserError(
+            f"{file} cannot be unpacked, because Python does not support its compression method. "
+            "Unpack it yourself and give the folder."
+        ) from error
+    except Exception as error:
+        raise UserError(
+            f"{file} cannot be unpacked, because it is damaged or unreadable "
+            f"({str(error) or type(error).__name__}). Export or download it again."
+        ) from error
+
+
 def _cached(source: Path, content: bytes, fill: Callable[[Path], object]) -> Path:
-    """A folder appears whole, so an interrupted or a second process does no harm."""
+    """Return the cache's folder for `content`, and call `fill` to write it if it does not exist.
+
+    The folder appears only when it is complete, so an interruption or a second process does no harm.
+    """
     cache = cache_folder()
     folder = cache / hashlib.sha256(content).hexdigest()[:16]
     try:
@@ -91,11 +136,3 @@ def _cached(source: Path, content: bytes, fill: Callable[[Path], object]) -> Pat
                 f"{source} cannot be unpacked into {cache} ({error}). Set XDG_CACHE_HOME to another folder."
             ) from error
     return folder
-
-
-def _name(member: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 without saying so, and PowerShell writes backslashes."""
-    name = member.filename
-    with suppress(UnicodeError):
-        name = name if member.flag_bits & UTF8_NAME else name.encode("cp437").decode()
-    return name.replace("\\", "/")
