@@ -1,1 +1,1 @@
-"""Scoring detections against annotations."""
+"""Scoring detections against labels, and reading and writing result files."""

@@ -1,6 +1,6 @@
-"""How much COCO AP depends on which images happen to be in the split: a bootstrap over images.
+"""Estimating how much COCO AP depends on the choice of images, by resampling the images (a bootstrap).
 
-R resamples, I images, D detections of a class and T true ones among them.
+In shapes, R is the number of resamples, I the number of images, and D the number of a class's detections.
 """
 
 from collections.abc import Sequence
@@ -16,12 +16,15 @@ from frcnn.evaluation.results import ranked_by_class, spans
 from frcnn.structures.instances import Instances
 
 RESAMPLES = 400
-MIN_IMAGES = 3  # with fewer that hold objects, the noise is not known
-LEVEL = 0.05
+MIN_IMAGES = 3  # the noise is unknown if fewer images than this have objects
+LEVEL = 0.05  # the significance level
 
 
 class Scored:
-    """A split's detections, matched once. Two of the same records get the same resamples, and so pair up."""
+    """A split's detections, matched to its objects once, so that AP can be computed for any resample.
+
+    The resamples depend only on the number of images, so two results for one split can be compared in pairs.
+    """
 
     def __init__(
         self, records: Sequence[Record], results: Sequence[Instances], num_classes: int, limit: int
@@ -33,12 +36,12 @@ class Scored:
         self._detections = [(image[own], true[own], ignored[own]) for own in ranked]
         gt_labels = [record.objects.labels[record.objects.scored] for record in records]
         self._objects = np.array([np.bincount(each, minlength=num_classes) for each in gt_labels], float)
-        self.images = int(self._objects.any(axis=1).sum())  # that hold objects
+        self.images = int(self._objects.any(axis=1).sum())  # how many images have objects
         self.by_class = self.weighted(np.ones((1, len(records))))[0]
         self.ap = float(_class_mean(self.by_class))
 
     def weighted(self, weights: np.ndarray) -> np.ndarray:
-        """Each class's AP `[R, classes]`, with each image counted `weights` `[R, I]` times. NaN if absent."""
+        """Return AP `[R, classes]` if each image counts `weights` `[R, I]` times. Absent classes get NaN."""
         objects = weights @ self._objects
         ap = np.zeros(objects.shape)
         for label, (image, true, ignored) in enumerate(self._detections):
@@ -48,19 +51,22 @@ class Scored:
 
     @cached_property
     def resampled(self) -> np.ndarray:
-        """`[R, classes]`"""
+        """The AP of each class in each resample, `[R, classes]`."""
         count = len(self._objects)
         draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
         return self.weighted(draws.astype(float))
 
     def interval(self) -> list[float] | None:
-        """Of AP, at 95%."""
+        """Return the 95% confidence interval of AP, or None if there are too few images."""
         half = _margin(_class_mean(self.resampled), self.images, LEVEL / 2)
         return None if half == inf else [max(0.0, self.ap - half), min(1.0, self.ap + half)]
 
 
 def noise(first: Scored, second: Scored, level: float = LEVEL / 2, label: int | None = None) -> float:
-    """The gain in AP, or in one class's, that chance alone exceeds with probability `level`."""
+    """Return the difference in AP that chance alone exceeds with probability `level`.
+
+    With `label`, the difference is in the AP of that class.
+    """
     differences = first.resampled - second.resampled
     if label is None:
         return _margin(_class_mean(differences), first.images, level)
@@ -68,7 +74,7 @@ def noise(first: Scored, second: Scored, level: float = LEVEL / 2, label: int | 
 
 
 def _margin(values: np.ndarray, images: int, level: float) -> float:
-    """The resamples' standard deviation times Student's t, which is taken to its first order."""
+    """Return the standard deviation of `values` times a first-order approximation of Student's t."""
     if images < MIN_IMAGES:
         return inf
     z = NormalDist().inv_cdf(1 - level)
@@ -81,7 +87,7 @@ def _class_mean(values: np.ndarray) -> np.ndarray:
 
 
 def _ap(weights: np.ndarray, true: np.ndarray, ignored: np.ndarray, objects: np.ndarray) -> np.ndarray:
-    """`[R]`, from `weights` `[R, D]` and the verdicts of `match`, by falling score."""
+    """Return one class's AP `[R]`, given `weights` `[R, D]` and the result of `match`, by falling score."""
     total, ranks = np.zeros(len(weights)), weights.cumsum(axis=1)
     for bit in BITS[0]:
         hits, skipped = np.flatnonzero(true & bit), np.flatnonzero(ignored & bit)

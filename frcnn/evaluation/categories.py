@@ -1,4 +1,4 @@
-"""Which class each category of a COCO results file means. Frameworks number them in several ways."""
+"""Matching the categories of a COCO results file to classes. Frameworks number them in several ways."""
 
 import logging
 from collections.abc import Sequence
@@ -16,9 +16,9 @@ from frcnn.utils.errors import UserError
 log = logging.getLogger(__name__)
 Category = tuple[ImageId, str]  # a `category_id` as written, and any `category_name`
 NUMBERINGS = {
-    "dataset": "the dataset's own",
-    "plus1": "offset by 1: each is the dataset's plus 1, as Ultralytics counts classes from 1",
-    "minus1": "offset by 1: each is the dataset's minus 1",
+    "dataset": "the dataset's own ids",
+    "plus1": "offset by 1: each is the dataset's id plus 1, as Ultralytics writes them",
+    "minus1": "offset by 1: each is the dataset's id minus 1",
     "from0": "the classes' positions, counted from 0",
     "from1": "the classes' positions, counted from 1",
 }
@@ -34,17 +34,21 @@ def labels_of(
     classes: Sequence[str],
     numbering: str | None,
 ) -> np.ndarray:
-    """Each category's index into `classes`, negative to leave it out. Results' labels index `categories`.
+    """Return each category's index into `classes`, or a negative number if the category is not scored.
 
-    Names come first, then ids as written. Another numbering is taken only where those cannot be meant.
+    Categories are matched by name if they have names, and otherwise by their ids as written. Another
+    numbering is assumed only if some ids are not in the dataset. The labels of `results` index `categories`.
     """
     if numbering is not None and numbering not in NUMBERINGS:
-        raise UserError(f"--category-ids is one of {', '.join(NUMBERINGS)}, and not '{numbering}'.")
+        raise UserError(f"--category-ids must be one of {', '.join(NUMBERINGS)}, not '{numbering}'.")
     by_name = {fold(text): i for i, text in enumerate(classes)} | {text: i for i, text in enumerate(classes)}
     named = np.array([by_name.get(text, by_name.get(fold(text), -1)) for _, text in categories], np.int64)
     if numbering is None and all(text for _, text in categories) and (named >= 0).any():
         if unknown := [text for (_, text), label in zip(categories, named, strict=True) if label < 0]:
-            log.warning("The data has no such classes, so these are not scored: %s", ", ".join(unknown))
+            log.warning(
+                "These classes are not in the dataset, so their detections are not scored: %s",
+                ", ".join(unknown),
+            )
         return named
 
     readings = _readings([category for category, _ in categories], split)
@@ -52,10 +56,10 @@ def labels_of(
     if numbering is None and (better := _better_numbering(readings, results, split.records)):
         if (labels != UNKNOWN).all():
             raise BadFile(
-                f"most boxes lie on objects of another class, and fit if the ids are {NUMBERINGS[better]}",
-                f"Add --category-ids {better} if they are, or --category-ids dataset to score as written.",
+                f"most boxes have the wrong class, but would be right if the ids were {NUMBERINGS[better]}",
+                f"If so, add --category-ids {better}. To use the ids as written, add --category-ids dataset.",
             )
-        log.warning("Some category ids are not the dataset's. They are read as %s.", NUMBERINGS[better])
+        log.warning("Some category ids are not in the dataset. They are read as %s.", NUMBERINGS[better])
         labels = readings[better]
     if (labels == UNKNOWN).any():
         fitting = [f"--category-ids {key} if they are {NUMBERINGS[key]}" for key in _fitting(readings)]
@@ -67,6 +71,7 @@ def labels_of(
 
 
 def _readings(written: Sequence[ImageId], split: Split) -> dict[str, np.ndarray]:
+    """Return, for each possible numbering, the labels that the written ids would mean."""
     ids = np.array(split.category_ids, np.int64)
     positions = ids.argsort().argsort()
     readings = {}
@@ -79,13 +84,17 @@ def _readings(written: Sequence[ImageId], split: Split) -> dict[str, np.ndarray]
 
 
 def _fitting(readings: dict[str, np.ndarray]) -> list[str]:
+    """Return the numberings under which every id means a class of the dataset."""
     return [key for key, labels in readings.items() if (labels != UNKNOWN).all()]
 
 
 def _better_numbering(
     readings: dict[str, np.ndarray], results: Sequence[Instances], records: Sequence[Record]
 ) -> str | None:
-    """One by which most objects are named rightly, and over twice as many as by the ids as written."""
+    """Return a numbering that clearly fits the objects better than the ids as written, if there is one.
+
+    It must give most objects the right class, and more than twice as many objects as the written ids do.
+    """
     others = [key for key in _fitting(readings) if (readings[key] != readings["dataset"]).any()]
     if not others:
         return None
@@ -96,7 +105,7 @@ def _better_numbering(
 
 
 def _best_on_each_object(results: Sequence[Instances], records: Sequence[Record]) -> np.ndarray:
-    """`[2, N]`: for a sample of the covered objects, the best detection's label and the object's."""
+    """Return `[2, N]`: the best detection's label and the true label, for a sample of N detected objects."""
     stride = 1 + sum(len(record.objects.labels) for record in records) // OBJECTS_SAMPLED
     pairs = [np.zeros((2, 0), np.int64)]
     for result, record in zip(results[::stride], records[::stride], strict=True):

@@ -1,7 +1,9 @@
-"""COCO's average precision. A test holds it to pycocotools, whose cost grows with images times classes.
+"""COCO's average precision.
+
+The results equal those of pycocotools, which is not used because its cost grows with images times classes.
 
 COCO matches detections to objects once for each size range and IoU threshold. Here those 40 matchings run
-together, as the bits of one integer. D detections and G objects in an image.
+together, as the bits of one integer. In shapes, D is the number of an image's detections.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,7 +34,10 @@ class CocoScores(NamedTuple):
 def coco_scores(
     records: Sequence[Record], results: Sequence[Instances], num_classes: int, limit: int
 ) -> CocoScores:
-    """`limit` is the number of detections scored for each image and class: 100 in the official metric."""
+    """Return COCO's AP and average recall, over all classes and for each class.
+
+    `limit` is the most detections that are scored for each image and class. The official metric uses 100.
+    """
     order = order_of_ids(records)
     true, ignored = np.concatenate([match(results[i], records[i].objects, limit) for i in order], axis=1)
     gt_labels = np.concatenate([record.objects.labels for record in records])
@@ -56,19 +61,19 @@ def coco_scores(
 
 
 def order_of_ids(records: Sequence[Record]) -> list[int]:
-    """pycocotools breaks ties in score by image id."""
+    """Return the records' indices sorted by image id, which is how pycocotools orders equal scores."""
     return sorted(range(len(records)), key=lambda i: (isinstance(records[i].id, str), records[i].id))
 
 
 def match(result: Instances, objects: Instances, limit: int) -> np.ndarray:
-    """`[2, D]`: the matchings in which each detection is true, and those in which it is ignored."""
+    """Return bit masks `[2, D]`: the matchings in which each detection is true, and is ignored."""
     order = np.lexsort((-result.scores, result.labels))
     labels = result.labels[order]
     kept = order[np.arange(len(order)) - np.searchsorted(labels, labels) < limit]
     true, ignored = verdicts = np.zeros((2, len(order)), np.int64)
     ignored[:] = EVERY_BIT
     ignored[kept] = _outside_size(_xywh(result.boxes[kept])[:, 2:].prod(axis=1))
-    if len(objects.ignore_boxes):  # each is a crowd of every class
+    if len(objects.ignore_boxes):  # an ignored region acts as a crowd of every class
         inside = shares_inside(result.boxes[kept], objects.ignore_boxes).max(axis=1)
         ignored[kept] |= (inside[:, None] >= IOUS) @ BITS.sum(axis=0)
 
@@ -76,7 +81,7 @@ def match(result: Instances, objects: Instances, limit: int) -> np.ndarray:
     taken = [0] * len(crowd)
     for detection, group in groupby(_close_pairs(result, kept, objects), itemgetter(0)):
         pairs, on_counted, on_ignored = list(group), 0, 0
-        for _, g, close in pairs:  # an object that counts comes before any that does not
+        for _, g, close in pairs:  # a scored object is matched before any ignored object
             won = close & ~(gt_ignored[g] | taken[g] | on_counted)
             on_counted |= won
             taken[g] |= won
@@ -90,9 +95,10 @@ def match(result: Instances, objects: Instances, limit: int) -> np.ndarray:
 
 
 def _close_pairs(result: Instances, kept: np.ndarray, objects: Instances) -> Iterator[tuple[int, int, int]]:
-    """A detection, an object of its class, and the matchings whose IoU threshold they reach.
+    """Yield a detection, an object of its class, and a bit mask of the IoU thresholds that the pair reaches.
 
-    The detections come in the order of `kept`. Each one's objects come by falling IoU, then the later first.
+    The detections come in the order of `kept`. The objects of each detection come by falling IoU, and with
+    equal IoU the later object comes first, as in pycocotools.
     """
     kept = kept[np.isin(result.labels[kept], objects.labels)]
     for own in (kept[span] for span in spans(len(kept), len(objects.boxes))):
@@ -104,7 +110,7 @@ def _close_pairs(result: Instances, kept: np.ndarray, objects: Instances) -> Ite
 
 
 def _ignored(objects: Instances) -> np.ndarray:
-    """The matchings in which each object does not count."""
+    """Return for each object a bit mask of the matchings that ignore it."""
     return np.where(objects.scored, _outside_size(objects.areas), EVERY_BIT)
 
 
@@ -118,7 +124,7 @@ def _xywh(boxes: np.ndarray) -> np.ndarray:
 
 
 def _ap_and_recall(hits: np.ndarray, objects: int) -> tuple[float, float]:
-    """`hits` is nonzero for the true ones among a class's detections, which are in order of falling score."""
+    """Return a class's AP and recall. `hits` lists its detections by falling score, nonzero where true."""
     ranks = np.flatnonzero(hits) + 1
     found = np.arange(1, len(ranks) + 1)
     envelope = np.maximum.accumulate(np.append(found / ranks, 0)[::-1])[::-1]

@@ -20,7 +20,7 @@ ROWS_PER_WRITE = 10_000
 def devkit_files(
     split: Split, results: Sequence[Instances], classes: Sequence[str]
 ) -> Iterator[tuple[str, Iterator[str]]]:
-    """Each class's file name, and its lines."""
+    """Yield the name and the lines of each class's result file, in the VOC devkit's format."""
     labels = np.concatenate([result.labels for result in results])
     scores = np.concatenate([result.scores for result in results])
     boxes = np.concatenate([result.boxes for result in _as_labelled(split, results)])
@@ -40,7 +40,7 @@ def devkit_files(
 
 
 def coco_results(split: Split, results: Sequence[Instances], classes: Sequence[str]) -> Iterator[str]:
-    """The file's text, an image at a time."""
+    """Yield the text of a COCO results file, one image at a time."""
     separator = ""
     yield "["
     for record, result in zip(split.records, _as_labelled(split, results), strict=True):
@@ -51,6 +51,7 @@ def coco_results(split: Split, results: Sequence[Instances], classes: Sequence[s
 
 
 def coco_rows(result: Instances, category_ids: Sequence[int], classes: Sequence[str]) -> list[dict[str, Any]]:
+    """Return one image's detections as the rows of a COCO results file, without the image id."""
     xywh = np.hstack([result.boxes[:, :2], result.boxes[:, 2:] - result.boxes[:, :2]], dtype=float).round(4)
     return [
         {"category_id": category_ids[label], "category_name": classes[label], "bbox": box, "score": score}
@@ -61,7 +62,7 @@ def coco_rows(result: Instances, category_ids: Sequence[int], classes: Sequence[
 
 
 def class_file_names(classes: Sequence[str]) -> list[str]:
-    """Class names that are safe in a file name and distinct on a disk that ignores case."""
+    """Return the class names in a form that is safe in file names, and distinct if case is ignored."""
     names, first = [], dict[str, int]()
     for label, text in enumerate(classes):
         safe = re.sub(r'[\x00-\x1f/\\:*?"<>|%]', lambda found: quote(found[0], safe=""), text)
@@ -71,6 +72,6 @@ def class_file_names(classes: Sequence[str]) -> list[str]:
 
 
 def _as_labelled(split: Split, results: Sequence[Instances]) -> Iterator[Instances]:
-    """Other scorers compare with the label file, which may ignore the image's EXIF rotation."""
+    """Yield the results in the coordinates of the label file, which may ignore the EXIF rotation."""
     for record, result in zip(split.records, results, strict=True):
-        yield result.replace(boxes=record.in_label_frame(result.boxes))
+        yield result.transformed(record.from_label_frame.inverse()) if record.labelled_as_stored else result

@@ -1,4 +1,4 @@
-"""Reading anyone's detections: a folder of the VOC devkit's result files, or COCO's results JSON."""
+"""Reading detections from any program: a folder of VOC devkit result files, or a COCO results file."""
 
 import json
 import logging
@@ -24,18 +24,18 @@ from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 
 log = logging.getLogger(__name__)
-CHUNK = 1 << 24  # characters; one detection, with any mask, may take half of that
+CHUNK = 1 << 24  # characters read at once; one detection, including its mask, must fit in half of them
 LIST_START = re.compile(r"\s*\[\s*(?:(?P<object>\{)|\]\s*$)")
 LIST_NEXT = re.compile(r"\s*(?:,\s*(?P<object>\{)|\]\s*$)")
 
 
 class _Rows:
-    """Detections as they are read, at 56 bytes each. As dicts, millions would fill the memory."""
+    """Collects detections at 56 bytes each. As dictionaries, millions of them would fill the memory."""
 
     def __init__(self, records: Sequence[Record]) -> None:
         self.records, self.values = records, array("d")  # image, class, score, x1, y1, x2, y2
-        self.upright: set[int] = set()  # the images whose boxes are not in the label file's frame
-        self.index: dict[ImageId, int] = {}  # by id and, where that is free, by file name or number
+        self.upright: set[int] = set()  # the images whose boxes already have the EXIF rotation applied
+        self.index: dict[ImageId, int] = {}  # by image id, and by file name or number unless that is an id
         for position, record in enumerate(records):
             if str(record.id).isdecimal():
                 self.index[int(record.id)] = position
@@ -46,7 +46,7 @@ class _Rows:
     def image(self, written: object) -> int:
         if (position := self.index.get(as_id(written))) is None:
             raise BadFile(
-                f"the image {written!r} is not in the scored split", "Name the right one with data.val."
+                f"the image {written!r} is not in the scored split", "Choose the right split with data.val."
             )
         return position
 
@@ -56,19 +56,20 @@ class _Rows:
         ends = np.bincount(images, minlength=len(self.records)).cumsum()
         results = []
         for position, own in enumerate(np.split(np.argsort(images, kind="stable"), ends[:-1])):
-            record, boxes = self.records[position], table[own, 3:]
-            if record.labelled_as_stored and position not in self.upright:
-                boxes = record.from_label_frame.move_boxes(boxes)
-            results.append(
-                Instances(boxes=boxes, scores=table[own, 2], labels=table[own, 1].astype(np.int64))
+            record = self.records[position]
+            found = Instances(
+                boxes=table[own, 3:], scores=table[own, 2], labels=table[own, 1].astype(np.int64)
             )
+            if record.labelled_as_stored and position not in self.upright:
+                found = found.transformed(record.from_label_frame)
+            results.append(found)
         return results
 
 
 def read_results(
     path: Path, split: Split, classes: Sequence[str], numbering: str | None = None
 ) -> list[Instances]:
-    """One result for each of the split's records. `numbering` says what a COCO file's category ids mean."""
+    """Return the detections for each of the split's records. `numbering` is the value of --category-ids."""
     if not path.exists():
         raise UserError(f"--detections: {path} does not exist.")
     if path.is_dir():
@@ -85,7 +86,7 @@ def read_results(
 
 
 def _read_coco(path: Path, split: Split) -> tuple[list[Instances], list[Category]]:
-    """The results' labels are indices into the categories, which are as the file has them."""
+    """Return the detections of each record, and the file's categories, which the labels are indices into."""
     rows, categories = _Rows(split.records), dict[Category, int]()
     files = {os.path.normpath(record.path): i for i, record in enumerate(split.records) if record.path}
 
@@ -94,7 +95,7 @@ def _read_coco(path: Path, split: Split) -> tuple[list[Instances], list[Category
             try:
                 if (image := files.get(str(row.get("file_name")))) is None:
                     image = rows.image(row.get("image_id"))
-                else:  # as `predict` writes it, whose image ids are of its own inputs
+                else:  # `predict` wrote this row; it numbers the images in its own way, but gives their paths
                     rows.upright.add(image)
                 category = as_id(row.get("category_id")), str(row.get("category_name") or "")
                 code = categories.setdefault(category, len(categories))
@@ -111,7 +112,7 @@ def _read_coco(path: Path, split: Split) -> tuple[list[Instances], list[Category
 
 
 def _json_objects(path: Path) -> Iterator[dict[str, Any]]:
-    """The objects of a JSON list, one at a time, as the text alone may be gigabytes."""
+    """Yield the objects of a JSON list one at a time, because the file may be gigabytes long."""
     with path.open("rb") as start:
         encoding = "utf-16" if start.read(2) in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8-sig"
     with path.open(encoding=encoding) as file:
@@ -147,7 +148,7 @@ def _read_devkit(folder: Path, split: Split, classes: Sequence[str]) -> list[Ins
 
 
 def _devkit_files(folder: Path, split: Split, classes: Sequence[str]) -> dict[int, Path]:
-    """Each class's file, by its name as written or else by the one class that is spelt much like it."""
+    """Return the result file of each label. A file's name must match a class exactly, or by `_letters`."""
     exact = {text: label for label, text in enumerate(class_file_names(classes))}
     alike: dict[str, int | None] = {}
     for label, text in enumerate(classes):
@@ -169,7 +170,7 @@ def _devkit_files(folder: Path, split: Split, classes: Sequence[str]) -> dict[in
 
     if not files:
         example = f"comp4_det_test_{next(iter(exact), 'CLASS')}.txt"
-        raise UserError(f"{folder} holds no result file for any class. They have names like {example}.")
+        raise UserError(f"{folder} holds no result file for any class. Name the files like {example}.")
     present = {label for record in split.records for label in record.objects.labels.tolist()}
     lacking = ", ".join(f"'{classes[label]}'" for label in sorted(present - files.keys()))
     if lacking and unused:
@@ -180,10 +181,12 @@ def _devkit_files(folder: Path, split: Split, classes: Sequence[str]) -> dict[in
     if lacking:
         log.warning("%s has no file for these classes, which score 0: %s", folder, lacking)
     if unused:
-        log.warning("These files are of no class in the data, and are not scored: %s", ", ".join(unused))
+        log.warning(
+            "These files match no class of the dataset, so they are not scored: %s", ", ".join(unused)
+        )
     return files
 
 
 def _letters(text: str) -> str:
-    """What `Traffic light`, `traffic_light` and `traffic-light` share."""
+    """Return the text without case and separators, so that `Traffic light` matches `traffic_light`."""
     return re.sub(r'[\s_/\\:*?"<>|-]', "", fold(text))

@@ -1,4 +1,4 @@
-"""One image's detections in its original pixels, and their overlap with its objects."""
+"""Array helpers for scoring: ranking detections, and measuring the overlap of boxes."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,29 +8,29 @@ import torch
 from frcnn.structures import boxes
 from frcnn.structures.instances import Instances
 
-PAIRS = 1 << 22
+PAIRS = 1 << 22  # the most pairs of boxes that are compared at once
 
 
 def ranked_by_class(results: Sequence[Instances], num_classes: int) -> list[np.ndarray]:
-    """For each class, its indices into the concatenated results, by falling score. Ties keep their order."""
+    """Return each class's indices into the concatenated results, by falling score. The sort is stable."""
     labels = np.concatenate([result.labels for result in results])
     order = np.lexsort((-np.concatenate([result.scores for result in results]), labels))
     return np.split(order, np.bincount(labels, minlength=num_classes).cumsum()[:-1])
 
 
 def spans(count: int, others: int) -> Iterator[slice]:
-    """Runs of `count` boxes, few enough to compare with all the `others` at once."""
+    """Split `count` boxes into slices that are small enough to compare with `others` boxes at once."""
     size = max(1, PAIRS // max(1, others))
     return (slice(first, first + size) for first in range(0, count, size))
 
 
 def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The IoU of each pair, `[A, B]`."""
+    """Return the IoU of each pair of boxes, `[A, B]`."""
     return boxes.iou(torch.from_numpy(a), torch.from_numpy(b)).numpy()
 
 
 def shares_inside(a: np.ndarray, regions: np.ndarray) -> np.ndarray:
-    """The share of each box of `a` that lies in each region, `[A, R]`."""
+    """Return the share of each box of `a` that lies in each region, `[A, R]`."""
     tensor = torch.from_numpy(a)
     shared = boxes.intersection(tensor, torch.from_numpy(regions))
     return (shared / boxes.area(tensor).clamp(min=boxes.TINY)[:, None]).numpy()

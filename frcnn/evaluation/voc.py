@@ -1,6 +1,6 @@
 """PASCAL VOC's average precision, by the devkit's rules.
 
-D detections and G objects in an image.
+In shapes, D is the number of an image's detections.
 """
 
 from collections.abc import Sequence
@@ -16,35 +16,39 @@ MATCH_IOU = 0.5
 
 
 class Verdicts(NamedTuple):
-    """A detection that is neither true nor ignored is a false positive."""
+    """How an image's detections count. A detection that is neither true nor ignored is a false positive."""
 
     true: np.ndarray  # [D]
-    ignored: np.ndarray  # [D] on a difficult object, or in a crowd or a DontCare region
+    ignored: np.ndarray  # [D] on a difficult object, or in a crowd or an ignored region
     object_index: np.ndarray  # [D] the object that a true detection found
 
 
 class Curve(NamedTuple):
-    """One class's detections, in order of falling score."""
+    """One class's precision and recall after each of its detections, in order of falling score."""
 
     objects: int
     precision: np.ndarray
     recall: np.ndarray
 
     def ap_11_point(self) -> float:
-        """The rule of VOC 2007."""
+        """Return AP by the rule of VOC 2007: the mean of the best precision at 11 levels of recall."""
         return float(np.mean([self.precision[self.recall >= i / 10].max(initial=0) for i in range(11)]))
 
     def ap_area(self) -> float:
-        """The rule from 2010 on: the area under the precision envelope."""
+        """Return AP by the rule of VOC 2010 and later: the area under the precision envelope."""
         return float(np.sum(np.diff(self.recall, prepend=0) * self.envelope()))
 
     def envelope(self) -> np.ndarray:
-        """The best precision at each recall or a higher one."""
+        """Return, for each point of the curve, the best precision at that recall or a higher recall."""
         return np.maximum.accumulate(self.precision[::-1])[::-1]
 
 
 def judge(result: Instances, objects: Instances) -> Verdicts:
-    """In score order, a detection takes the object of its class with the highest IoU, taken or not."""
+    """Match one image's detections to its objects, at IoU 0.5.
+
+    Each detection is compared with the object of its class that it overlaps most. It is a false positive
+    if a detection with a higher score has already found that object.
+    """
     true = np.zeros(len(result.scores), bool)
     in_region: np.ndarray = true.copy()
     if len(objects.ignore_boxes):
@@ -68,6 +72,7 @@ def judge(result: Instances, objects: Instances) -> Verdicts:
 
 
 def curves(records: Sequence[Record], results: Sequence[Instances], num_classes: int) -> list[Curve]:
+    """Return the precision-recall curve of each class."""
     verdicts = [judge(result, record.objects) for record, result in zip(records, results, strict=True)]
     true = np.concatenate([verdict.true for verdict in verdicts])
     ignored = np.concatenate([verdict.ignored for verdict in verdicts])

@@ -7,6 +7,8 @@ import numpy as np
 
 from frcnn.data.records import Record
 from frcnn.evaluation.results import overlaps, ranked_by_class, spans
+from frcnn.evaluation.thresholds import Threshold, best_by_f1
+from frcnn.evaluation.thresholds import best_threshold as best_threshold
 from frcnn.evaluation.voc import MATCH_IOU, judge
 from frcnn.structures.instances import Instances
 
@@ -14,13 +16,6 @@ NEAR_IOU = 0.1
 FALSE_KINDS = ("duplicate", "wrong_class", "loose_box", "wrong_class_and_box", "background")
 TRUE, IGNORED = len(FALSE_KINDS), len(FALSE_KINDS) + 1  # the other kinds of detection
 MIN_OBJECTS = 10  # a class with fewer is given the threshold of all classes
-
-
-class Threshold(NamedTuple):
-    score: float
-    precision: float
-    recall: float
-    f1: float
 
 
 class Judged(NamedTuple):
@@ -59,14 +54,11 @@ def judge_split(records: Sequence[Record], results: Sequence[Instances]) -> Judg
     return Judged(images, Instances.concatenate(results), *rest)
 
 
-def best_threshold(records: Sequence[Record], results: Sequence[Instances]) -> Threshold | None:
-    """The lowest score to keep for the best F1 over all classes. None when nothing was found."""
-    return overall_threshold(judge_split(records, results))
-
-
 def overall_threshold(judged: Judged) -> Threshold | None:
     counted = judged.kinds != IGNORED
-    return _best(judged.found.scores[counted], judged.kinds[counted] == TRUE, int(judged.gt_scored.sum()))
+    return best_by_f1(
+        judged.found.scores[counted], judged.kinds[counted] == TRUE, int(judged.gt_scored.sum())
+    )
 
 
 def class_thresholds(judged: Judged, num_classes: int) -> list[Threshold]:
@@ -79,9 +71,9 @@ def class_thresholds(judged: Judged, num_classes: int) -> list[Threshold]:
     for ranked, objects in zip(ranked_by_class([judged.found], num_classes), counts, strict=True):
         own = ranked[judged.kinds[ranked] != IGNORED]
         true = judged.kinds[own] == TRUE
-        best = _best(scores[own], true, objects) if objects >= MIN_OBJECTS else None
+        best = best_by_f1(scores[own], true, objects) if objects >= MIN_OBJECTS else None
         kept = true[scores[own] >= usual]
-        thresholds.append(best or _threshold(usual, kept.sum(), len(kept), objects))
+        thresholds.append(best or Threshold.from_counts(usual, kept.sum(), len(kept), objects))
     return thresholds
 
 
@@ -115,21 +107,6 @@ def errors_at(judged: Judged, num_classes: int, score: float) -> tuple[dict[str,
 def best_for_each_target(judged: Judged, detections: np.ndarray) -> np.ndarray:
     ranked = detections[np.argsort(-judged.found.scores[detections], kind="stable")]
     return ranked[np.unique(judged.target[ranked], return_index=True)[1]]
-
-
-def _best(scores: np.ndarray, true: np.ndarray, objects: int) -> Threshold | None:
-    if not true.any():
-        return None
-    order = np.argsort(-scores)
-    scores, found, kept = scores[order], true[order].cumsum(), np.arange(1, len(order) + 1)
-    # A threshold cannot part equal scores.
-    best = (found / (kept + objects) * (np.diff(scores, append=-1) < 0)).argmax()
-    return _threshold(scores[best], found[best], kept[best], objects)
-
-
-def _threshold(score: float, found: int, kept: int, objects: int) -> Threshold:
-    shares = found / max(kept, 1), found / max(objects, 1), 2 * found / max(kept + objects, 1)
-    return Threshold(*map(float, (score, *shares)))
 
 
 def _kinds(false: Instances, objects: Instances) -> tuple[np.ndarray, np.ndarray]:

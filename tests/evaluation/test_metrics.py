@@ -137,14 +137,15 @@ def by_pycocotools(records, results, num_classes, limit):
         } | more
 
     gt = [  # an area in no size range has it ignore a difficult object
-        row(each.id, box, label, iscrowd=int(crowd), area=-1 if difficult else area)
+        row(each.id, own.boxes[i], own.labels[i], iscrowd=int(own.crowd[i]), area=area)
         for each in records
-        for box, label, area, difficult, crowd in zip(*each.objects[:5], strict=True)
+        for own in [each.objects]
+        for i, area in enumerate(np.where(own.difficult, -1, own.areas))
     ]
     found = [
         row(each.id, box, label, score=score)
         for each, own in zip(records, results, strict=True)
-        for box, score, label in zip(*own, strict=True)
+        for box, score, label in zip(own.boxes, own.scores, own.labels, strict=True)
     ]
     evaluation = COCOeval(index(gt), index(found), "bbox")
     evaluation.params.maxDets = [limit]

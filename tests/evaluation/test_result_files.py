@@ -23,12 +23,16 @@ RESULTS = [
 ]
 
 
+def assert_same(results, expected):
+    np.testing.assert_equal([each.columns() for each in results], [each.columns() for each in expected])
+
+
 def test_devkit_files_count_pixels_from_one_and_read_back(tmp_path):
     for name, lines in devkit_files(SPLIT, RESULTS, CLASSES):
         write(tmp_path / name, "".join(lines))
     assert (tmp_path / "comp4_det_test_cat.txt").read_text() == "000008 0.75 1.0000 2.5000 10.0000 20.0000\n"
     assert len(list(tmp_path.glob("*.txt"))) == 3
-    np.testing.assert_equal(read_results(tmp_path, SPLIT, CLASSES), RESULTS)
+    assert_same(read_results(tmp_path, SPLIT, CLASSES), RESULTS)
 
 
 def test_coco_results_carry_the_original_ids_and_read_back(tmp_path):
@@ -41,7 +45,7 @@ def test_coco_results_carry_the_original_ids_and_read_back(tmp_path):
         "bbox": [3, 3, 1, 1],
         "score": 0.5,
     }
-    np.testing.assert_equal(read_results(tmp_path / "r.json", SPLIT, CLASSES), RESULTS)
+    assert_same(read_results(tmp_path / "r.json", SPLIT, CLASSES), RESULTS)
 
 
 def test_devkit_files_as_other_programs_write_them(tmp_path):
@@ -80,7 +84,7 @@ def test_result_files_are_in_the_frame_of_labels_that_ignore_the_rotation(tmp_pa
     found = [Instances(boxes=np.array([[0.0, 0, 10, 20]]), scores=np.array([0.5]), labels=np.array([0]))]
     path = write(tmp_path / "r.json", "".join(coco_results(split, found, ["a"])))
     assert json.loads(path.read_text())[0]["bbox"] == [0, 20, 20, 10]  # the top left was the bottom left
-    np.testing.assert_equal(read_results(path, split, ["a"]), found)
+    assert_same(read_results(path, split, ["a"]), found)
 
 
 BOX = [10, 10, 30, 30]
