@@ -1,4 +1,4 @@
-"""The sections that say what the network sees of an image."""
+"""The config sections for the network's input size and for augmentation."""
 
 import math
 from collections.abc import Callable
@@ -24,44 +24,45 @@ class Input(Section):
     """The size and scale at which the network sees an image. The aspect ratio is always kept."""
 
     short_side: Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE)] = 800
-    """Images are resized to this shorter side."""
+    """Images are resized so that their shorter side has this many pixels."""
     long_side: Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE)] | None = None
-    """A cap on the longer side. `null` is 5/3 of `short_side`: 1000 for 600, and 1333 for 800."""
+    """The most pixels on the longer side. `null` is 5/3 of `short_side`: 1000 for 600, and 1333 for 800."""
     pad_multiple: Count = 32
-    """Batches are padded to a multiple of this."""
+    """The height and width of a batch are padded to a multiple of this number."""
     resize: Literal["antialias", "torchvision"] = "antialias"
-    """Both are bilinear. `torchvision` does not antialias, and rounds sizes down."""
+    """The resizing method. Both are bilinear, but `torchvision` does not antialias and rounds sizes down."""
     tile: Annotated[int, Field(ge=32, le=MAX_INPUT_SIDE)] | None = None
-    """Work on [tiles](inference.md#large-images) of this side at native resolution, in place of resizing."""
+    """Cut images into [tiles](inference.md#large-images) of this many pixels a side, instead of resizing."""
     tile_overlap: Annotated[float, Field(gt=0, le=0.5)] = 0.25
-    """The share of a tile's side that it has in common with the next."""
+    """How much neighbouring tiles overlap, as a share of a tile's side."""
     tile_zoom: Annotated[float, Field(gt=0, le=8)] = 1.0
-    """Tiles are enlarged by this factor."""
+    """Tiles are resized by this factor before the network sees them."""
     pixel_range: tuple[float, float] | Literal["per_image"] | None = None
-    """`[black, white]` of [16-bit and float images](datasets.md#images). `null` is fitted in training."""
+    """The values `[black, white]` of [16-bit and float images](datasets.md#images). `null` fits them."""
 
     @property
     def fixed_range(self) -> tuple[float, float] | None:
-        """None scales each image by its own values, as a model does that was saved without a range."""
+        """The black and white levels of all images, or None if each image is scaled by its own values."""
         return self.pixel_range if isinstance(self.pixel_range, tuple) else None
 
     @property
     def longest(self) -> int:
+        """The most pixels on the longer side, with the default filled in."""
         return self.long_side or round(self.short_side * 5 / 3)
 
     @property
     def overlap(self) -> int:
-        """In pixels."""
+        """The overlap between neighbouring tiles, in pixels."""
         return math.ceil((self.tile or 0) * self.tile_overlap)
 
     @property
     def zoom_in_thousandths(self) -> float:
-        """For a usual zoom a whole number, with which sizes round alike in any precision."""
+        """`tile_zoom` times 1000. This is usually a whole number, so sizes round alike in any precision."""
         return round(self.tile_zoom * 1000, 6)
 
     @property
     def usual_side(self) -> float:
-        """The shorter side of what the network sees."""
+        """The shorter side of the network's input, for a resized image or for a tile."""
         return self.short_side if self.tile is None else self.tile * self.tile_zoom
 
     @field_validator("pixel_range", mode="wrap")
@@ -80,7 +81,7 @@ class Input(Section):
                 f"long_side ({self.long_side}) is below short_side ({self.short_side}); raise long_side"
             )
         if self.tile is None and self.tile_zoom != 1:
-            raise ValueError("tile_zoom enlarges tiles; set tile too, or tile_zoom: 1")
+            raise ValueError("tile_zoom applies only to tiles; set tile too, or set tile_zoom to 1")
         return self
 
 
@@ -92,22 +93,22 @@ class Augment(Section):
     vertical_flip: Fraction = 0.0
     """The probability of an upside-down flip."""
     multi_scale: Some[Positive] = (1.0,)
-    """Each step multiplies the input size by one of these."""
+    """Each step multiplies the input size by one of these factors, chosen at random."""
     scale_jitter: Pair | None = None
     """`[low, high]`: each image is zoomed by a factor from this range, then cropped to the input size."""
     color_jitter: Fraction = 0.0
-    """Brightness, contrast and saturation are each multiplied by a factor within 1 ± this."""
+    """Brightness, contrast and saturation are each multiplied by a random factor within 1 ± this value."""
     mosaic: Fraction = 0.0
-    """The probability that an image is joined with three others, each cropped to a corner."""
+    """The probability that an image is joined with three others, each cropped to fill one corner."""
     full_strength_epochs: Whole = 0
-    """In a run of fewer epochs than this, those three are weaker in proportion."""
+    """In a run of fewer epochs than this, scale jitter, colour jitter and mosaic are weakened to match."""
     plain_end: Fraction = 0.0
-    """They are off for this last share of the run."""
+    """Scale jitter, colour jitter and mosaic are off for this share of the run, at its end."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         if self.scale_jitter is not None and self.scale_jitter[0] > self.scale_jitter[1]:
-            raise ValueError("scale_jitter is [low, high]; swap the two")
+            raise ValueError("scale_jitter is [low, high]; swap the two numbers")
         if max(*self.multi_scale, *self.scale_jitter or (1,)) > 8:
             raise ValueError("multi_scale and scale_jitter are factors up to 8, such as 1.25, not pixels")
         return self

@@ -1,11 +1,11 @@
-"""A caller's `Data` as a `Dataset`, and the reverse."""
+"""Converting between the public `Data` type and the `Dataset` that training and scoring use."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from frcnn.config import Config, override_config
+from frcnn.config import Config, with_settings
 from frcnn.data.images.pixel_range import with_pixel_range
 from frcnn.data.problems import Problem
 from frcnn.data.records import Dataset, Record, Split
@@ -16,6 +16,7 @@ from frcnn.utils.progress import Progress
 
 
 def as_data(dataset: Dataset, config: Config) -> Data:
+    """Return a dataset as samples, whose images are decoded when they are indexed."""
     train, val = (
         RecordSamples(dataset.splits[use].records, config.data.difficult == "train")
         for use in ("train", "val")
@@ -24,33 +25,46 @@ def as_data(dataset: Dataset, config: Config) -> Data:
 
 
 def for_training(data: Data, config: Config, progress: Progress) -> Dataset:
+    """Read and check every sample of a caller's data, and return the dataset to train on."""
     _check(data)
-    if config.data.rename or config.data.drop:
-        raise UserError("data.rename and data.drop are for label files. Change the labels of your own data.")
-    given = {"train": data.train} | ({} if data.val is None or _has_no_val(data) else {"val": data.val})
+    if config.data.rename or config.data.drop or config.data.ignore:
+        raise UserError(
+            "data.rename, data.drop and data.ignore apply only to label files. "
+            "With data=, change the labels in your samples instead."
+        )
+    given = _given_splits(data)
     splits = {use: _split(samples, use, data.classes, config, progress) for use, samples in given.items()}
     records = [record for split in splits.values() for record in split.records]
     problems = [
-        Problem(f"{use}[{record.id}]", "has a box with no area inside the image", "Left out of training.")
+        Problem(f"{use}[{record.id}]", "has a box with no area inside the image", "The box was left out.")
         for use, split in splits.items()
         for record in split.records
         if record.source and not record.objects.usable.all()
     ]
-    ranges = {record.pixel_range for record in records if record.pixel_range}  # of samples from a folder
+    # Samples that `frcnn.dataset` read from a folder already have a pixel range.
+    ranges = {record.pixel_range for record in records if record.pixel_range}
+    settings = {"input.pixel_range": ranges.copy().pop()} if ranges else {}
     overrides = tuple(f"input.pixel_range=[{low!r},{high!r}]" for low, high in ranges)
-    dataset = Dataset("python", [str(name) for name in data.classes], splits, False, problems, overrides)
-    if config.input.pixel_range is None and not overrides:
+    dataset = Dataset(
+        "python", [str(name) for name in data.classes], splits, False, problems, overrides, settings
+    )
+    if config.input.pixel_range is None and not settings:
         fitted = with_pixel_range(dataset, config.input)
-        if fitted.overrides:  # the samples are read again, on that scale
-            again = for_training(data, override_config(config, fitted.overrides), progress)
-            return again._replace(problems=fitted.problems, overrides=fitted.overrides)
+        if fitted.settings:  # read the samples again, with the fitted range
+            again = for_training(data, with_settings(config, fitted.settings), progress)
+            return again._replace(
+                problems=fitted.problems, overrides=fitted.overrides, settings=fitted.settings
+            )
     return dataset
 
 
 def for_scoring(data: Data, known: Mapping[str, int], config: Config, progress: Progress) -> Dataset:
-    """Classes are matched by name with the `known` ones, a model's, which come first and keep their ids."""
+    """Return a dataset of the caller's validation samples, or of the training samples if there are none.
+
+    `known` maps the model's class names to their category ids. These classes come first and keep their ids.
+    """
     _check(data)
-    use, samples = ("train", data.train) if data.val is None or _has_no_val(data) else ("val", data.val)
+    use, samples = _given_splits(data).popitem()
     classes = list(dict.fromkeys([*known, *map(str, data.classes)]))
     renumbered = np.array([classes.index(str(name)) for name in data.classes])
     records = [
@@ -58,13 +72,16 @@ def for_scoring(data: Data, known: Mapping[str, int], config: Config, progress: 
         for record in _split(samples, use, data.classes, config, progress).records
     ]
     if not records:
-        raise UserError(f"data.{use} has no samples to score.")
+        raise UserError(f"data.{use} has no samples to score. Give at least one.")
     ids = [*known.values(), *(max(known.values()) + 1 + i for i in range(len(classes) - len(known)))]
     return Dataset("python", classes, {"val": Split(use, records, ids)}, False, [])
 
 
-def _has_no_val(data: Data) -> bool:
-    return isinstance(data.val, list | tuple) and not data.val
+def _given_splits(data: Data) -> dict[str, Sequence[Sample]]:
+    """Return the training samples and then, unless there are none, the validation samples."""
+    if data.val is None or (isinstance(data.val, list | tuple) and not data.val):
+        return {"train": data.train}
+    return {"train": data.train, "val": data.val}
 
 
 def _check(data: Data) -> None:
@@ -76,23 +93,23 @@ def _check(data: Data) -> None:
         or not len(data.classes)
     ):
         raise UserError(
-            "Data's classes are a list of names, in the order of the labels and with no background."
+            "Data.classes must be a list of names, in the order of the labels and without a background class."
         )
     if len(set(map(str, data.classes))) < len(data.classes):
-        raise UserError("Data's classes hold a name twice. Give each class its own.")
+        raise UserError("Data.classes holds a name twice. Give each class a different name.")
 
 
 def _split(
     samples: Sequence[Sample], use: str, classes: Sequence[str], config: Config, progress: Progress
 ) -> Split:
     if not (hasattr(samples, "__len__") and hasattr(samples, "__getitem__")):
-        raise UserError(f"Data's {use} needs a length and indexing, as a list or a Dataset has.")
+        raise UserError(f"Data.{use} needs a length and indexing. Give a list or a PyTorch dataset.")
     records: list[Record] = []
-    if isinstance(samples, RecordSamples):  # which know their crowds and their files
+    if isinstance(samples, RecordSamples):  # their records keep crowds, drawn shapes and file paths
         records = list(samples.records)
         if any((record.objects.labels >= len(classes)).any() for record in records):
             raise UserError(
-                f"Data's {use} has labels beyond its {len(classes)} classes. Give all their names."
+                f"Data.{use} has more classes than the {len(classes)} in Data.classes. List every class name."
             )
     for index in range(len(records), len(samples)):
         records.append(index_sample(SampleSource(samples, index, use, len(classes), config.input)))

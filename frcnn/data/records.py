@@ -1,7 +1,8 @@
-"""The one form that every dataset takes, whatever its format."""
+"""The types that hold a dataset in memory, whatever format it was read from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,20 +16,23 @@ Box = tuple[float, float, float, float]
 
 
 class PixelSource(Protocol):
-    """Where the pixels of a record without a file are."""
+    """The provider of the pixels of a record that has no image file."""
 
     @property
     def checksum(self) -> int: ...
 
-    def pixels(self) -> np.ndarray: ...
+    def pixels(self) -> np.ndarray:
+        """Return the image as `[H, W, 3]` uint8 RGB."""
 
     def values(self) -> np.ndarray:
-        """Before they are scaled to 8 bits."""
+        """Return the image in its own type and range, without scaling it to 8 bits."""
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    id: ImageId  # as result files name the image
+    """One image with its labelled objects. The pixels are read only when they are needed."""
+
+    id: ImageId  # how result files refer to the image
     path: str | None  # None for a caller's own sample, and when only the annotations were read
     height: int
     width: int
@@ -37,7 +41,7 @@ class Record:
     pixel_range: PixelRange | None = None  # for more than 8 bits; None scales the image by its own values
     bit_depth: int = 8
     labelled_as_stored: bool = False  # the label file's boxes are on the image without its EXIF rotation
-    source: PixelSource | None = None  # of a caller's own sample
+    source: PixelSource | None = None  # provides the pixels of a caller's own sample
 
     @property
     def from_label_frame(self) -> GeometricTransform:
@@ -50,11 +54,12 @@ class Record:
         return self.from_label_frame.inverse().move_boxes(boxes)
 
     def learnt(self, with_difficult: bool) -> np.ndarray:
-        """Which objects are training targets."""
+        """Return a mask `[N]` of the objects that are training targets."""
         objects = self.objects
         return objects.usable & (~objects.crowd if with_difficult else objects.scored)
 
     def clipped_boxes(self) -> np.ndarray:
+        """Return the boxes of all objects, cut to the image, as float32."""
         return self.objects.boxes.clip(0, [self.width, self.height] * 2).astype(np.float32)
 
     def training_objects(self, with_difficult: bool) -> Instances:
@@ -63,22 +68,33 @@ class Record:
         ignored = np.concatenate(
             [boxes[self.objects.usable & ~learnt], self.objects.ignore_boxes], dtype=np.float32
         )
-        return Instances(boxes=boxes[learnt], labels=self.objects.labels[learnt], ignore_boxes=ignored)
+        return self.objects[learnt].replace(boxes=boxes[learnt], ignore_boxes=ignored)
 
 
 class Split(NamedTuple):
+    """A named set of images, such as the training images."""
+
     name: str
     records: list[Record]
     category_ids: list[int]  # for each class, the id that this split's result files use
     trained_on: int | None = 0  # how many of the records the scored weights trained on; None if unknown
-    left_out: int = 0  # images taken out of the split, to keep training and scoring apart
-    other_ids: tuple[tuple[int, int], ...] = ()  # more ids of merged classes, with the label; -1 if dropped
+    left_out: int = 0  # how many images were removed from the split, to keep training and scoring apart
+    # The category ids of merged and dropped classes, each with its label. A dropped class has the label -1.
+    other_ids: tuple[tuple[int, int], ...] = ()
+    # The records that look like a training image without being a copy of one. None if that is unknown.
+    similar_ids: frozenset[ImageId] | None = frozenset()
 
 
 class Dataset(NamedTuple):
+    """The classes and splits of a dataset, with the problems that were found while reading it."""
+
     format: str
     classes: list[str]
     splits: dict[str, Split]  # by use: "train", "val", and in an audit the unused splits by name
     held_out: bool  # whether "val" was drawn from the training split
     problems: list[Problem]
     overrides: tuple[str, ...] = ()  # `key=value` settings that the data decides, and that a run saves
+    # The config values that the data decides, by dotted key. A run saves them in its config.
+    settings: Mapping[str, Any] = {}
+    # Each image that was left out of training, with the validation image that it is a copy of.
+    copies: tuple[tuple[str, str], ...] = ()

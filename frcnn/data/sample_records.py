@@ -1,4 +1,4 @@
-"""Between a caller's samples and the records that training and scoring work on."""
+"""Converting between a caller's samples and the records that training and scoring use."""
 
 import random
 import zlib
@@ -23,7 +23,7 @@ from frcnn.utils.errors import UserError
 
 @dataclass(frozen=True)
 class RecordSamples(Sequence[Sample]):
-    """Records as samples. Each image is decoded when it is asked for."""
+    """A view of records as samples. Each image is decoded when its sample is indexed."""
 
     records: Sequence[Record]
     with_difficult: bool
@@ -52,17 +52,17 @@ class SampleSource:
 
     samples: Sequence[Sample]
     index: int
-    name: str  # of the sequence, for messages
+    name: str  # what messages call the sequence, such as "train"
     num_classes: int
     config: Input
-    checksum: int = 0  # of its pixels
+    checksum: int = 0  # a CRC of the item's pixels
 
     def __getstate__(self) -> dict[str, Any]:
-        """A loader's workers have the sequence already, and it may be large."""
+        """Leave the sequence out when pickling. It may be large, and the loader's workers already have it."""
         return vars(self) | {"samples": ()}
 
     def record(self, seeds: Sequence[int]) -> Record:
-        """The item as it is under these seeds, as a Dataset may augment, with its pixels in memory."""
+        """Read the item and return it with its pixels. `seeds` fix any augmentation that the dataset does."""
         with seeded(seeds):
             sample = self.samples[self.index]
         return in_memory(sample, f"{self.name}[{self.index}]", self.num_classes, self.config)
@@ -77,6 +77,8 @@ class SampleSource:
 
 @dataclass(frozen=True)
 class Pixels:
+    """A `PixelSource` for an image that is already in memory."""
+
     array: np.ndarray
 
     @property
@@ -91,7 +93,7 @@ class Pixels:
 
 
 def index_sample(source: SampleSource) -> Record:
-    """The record of an item, which holds its labels and size and not its pixels."""
+    """Return a record of the item's labels and size, which does not keep the pixels in memory."""
     record = source.record([source.index])
     return replace(
         record, id=source.index, source=replace(source, checksum=Pixels(record_pixels(record)).checksum)
@@ -99,6 +101,7 @@ def index_sample(source: SampleSource) -> Record:
 
 
 def as_sample(record: Record, with_difficult: bool) -> Sample:
+    """Decode the record's image, and return it with the objects to train on."""
     objects = record.training_objects(with_difficult)
     return Sample(record_pixels(record), objects.boxes, objects.labels, record.path)
 
@@ -111,7 +114,10 @@ def transformed(
     num_classes: int,
     config: Input,
 ) -> Record:
-    """Ignored regions go through as boxes too, in a second call under the same seeds."""
+    """Apply a caller's transform to the record, and return the result with its pixels in memory.
+
+    The ignored regions are moved by a second call with the same seeds, in which they are the sample's boxes.
+    """
     sample, ignored = as_sample(record, with_difficult), record.training_objects(with_difficult).ignore_boxes
 
     def apply(boxes: np.ndarray, labels: np.ndarray) -> Record:
@@ -125,26 +131,29 @@ def transformed(
     if not len(ignored):
         return result
     again = apply(ignored, np.zeros(len(ignored), np.int64))
-    if not np.array_equal(record_pixels(again), record_pixels(result)):  # it depends on the boxes
-        return result
+    if not np.array_equal(record_pixels(again), record_pixels(result)):
+        return result  # the transform depends on the boxes, so the ignored regions cannot be placed
     return replace(result, objects=result.objects.replace(ignore_boxes=again.training_objects(True).boxes))
 
 
 def in_memory(sample: Any, name: str, num_classes: int, config: Input) -> Record:
+    """Check a caller's sample, and return it as a record that holds its pixels. Errors start with `name`."""
     if isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[1], Mapping):
         raise UserError(
-            f"{name} is an image and a dict, as torchvision has it. Return "
-            "frcnn.Sample(image, target['boxes'], target['labels'] - 1), as labels here count from 0."
+            f"{name} is an image and a dict, as in torchvision. Return "
+            "frcnn.Sample(image, target['boxes'], target['labels'] - 1), because frcnn's labels start at 0."
         )
     if not (isinstance(sample, tuple | list) and len(sample) in (3, 4)):
         raise UserError(f"{name} is a {type(sample).__name__}. Make it frcnn.Sample(image, boxes, labels).")
+    sample = Sample(*sample)
     try:
-        values = as_values(sample[0], config)
+        values = as_values(sample.image, config)
         pixels = as_pixels(values, config)
-        objects = _objects(sample[1], sample[2], pixels.shape[1::-1], num_classes)
+        objects = _objects(sample.boxes, sample.labels, pixels.shape[1::-1], num_classes)
     except (UserError, ValueError, TypeError) as error:
         raise UserError(f"{name}: {error}") from error
-    deep = values.dtype != np.uint8 and np.fmax.reduce(values, None) > 255  # and not a picture as floats
+    # An ordinary 8-bit picture may also be given as floats, so the type alone does not tell the depth.
+    deep = values.dtype != np.uint8 and np.fmax.reduce(values, None) > 255
     return Record(
         name,
         None,
@@ -158,7 +167,8 @@ def in_memory(sample: Any, name: str, num_classes: int, config: Input) -> Record
 
 
 def _objects(boxes: Any, labels: Any, size: Sequence[int], num_classes: int) -> Instances:
-    if isinstance(boxes, BoundingBoxes):  # which state their format
+    """Check a sample's boxes and labels, and return them as objects. `size` is the width and the height."""
+    if isinstance(boxes, BoundingBoxes):  # torchvision's type, which states its format
         boxes = convert_bounding_box_format(boxes, new_format=BoundingBoxFormat.XYXY)
     boxes, labels = (
         each.numpy(force=True) if isinstance(each, torch.Tensor) else np.asarray(each)
@@ -172,14 +182,17 @@ def _objects(boxes: Any, labels: Any, size: Sequence[int], num_classes: int) -> 
         )
     if labels.dtype.kind not in "uif" or not np.isin(labels, np.arange(num_classes)).all():
         raise ValueError(
-            f"labels are indices into the classes, 0 to {num_classes - 1}, not {np.unique(labels)}."
+            f"labels must be indices into the classes, 0 to {num_classes - 1}, not {np.unique(labels)}."
         )
     boxes = boxes.astype(np.float64)
     sides = boxes[:, 2:] - boxes[:, :2]
     if not np.isfinite(boxes).all() or (sides < 0).any():
-        raise ValueError("boxes are x1, y1, x2, y2, finite and in that order. Convert x, y, width, height.")
+        raise ValueError(
+            "boxes must be finite x1, y1, x2, y2, with x1 <= x2 and y1 <= y2. "
+            "If yours are x, y, width, height, convert them."
+        )
     if boxes.max() <= 1 < min(size) and sides.all(1).any() and boxes.min() >= 0:
-        raise ValueError("boxes are in pixels. Multiply fractions by the image's width and height.")
+        raise ValueError("boxes must be in pixels. Multiply fractions by the image's width and height.")
     inside = boxes.clip(0, [*size] * 2)
     usable = (inside[:, 2:] > inside[:, :2]).all(1)
     return Instances.labelled(boxes, labels.astype(np.int64), usable=usable)
@@ -187,7 +200,7 @@ def _objects(boxes: Any, labels: Any, size: Sequence[int], num_classes: int) -> 
 
 @contextmanager
 def seeded(seeds: Sequence[int]) -> Iterator[None]:
-    """The global generators of Python, NumPy and PyTorch, which a caller's own code draws from."""
+    """Seed the global generators of Python, NumPy and PyTorch for a caller's code, and restore them after."""
     seed = int(np.random.default_rng([*seeds, 1]).integers(1 << 32))
     before = random.getstate(), np.random.get_state(legacy=False), torch.get_rng_state()
     random.seed(seed)

@@ -1,4 +1,5 @@
 import multiprocessing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from frcnn.data.loader.batch_sampler import (
 )
 from frcnn.data.loader.batches import load_batches, make_batch
 from frcnn.data.loader.transforms import TransformedSample, inference_samples, input_size, sample_objects
+from frcnn.structures.shapes import Corners, Mask, Polygons, shape_column
 from frcnn.utils.errors import UserError
 from tests.helpers import record, settings, tiny_config
 
@@ -46,6 +48,50 @@ def test_boxes_stay_on_their_objects_through_every_augmentation(records, tiling,
                 assert bright[y1 + 1 : max(y2 - 1, 0), x1 + 1 : max(x2 - 1, 0)].all()
                 covered[max(y1 - 1, 0) : y2 + 1, max(x1 - 1, 0) : x2 + 1] = True
             assert not (bright & ~covered).any()
+
+
+def with_shapes(given):
+    """Return the record with each box four times: as polygons, as corners, as a mask, and with no shape."""
+    shapes = []
+    for x1, y1, x2, y2 in given.objects.boxes:
+        points = np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]])
+        mask = Mask({"size": [given.height, given.width], "counts": [], "box": np.array([x1, y1, x2, y2])})
+        shapes += [Polygons((points[:3], points[1:])), Corners(points), mask, None]
+    objects = given.objects[np.arange(len(given.objects)).repeat(4)]
+    return replace(
+        given, objects=objects.replace(shapes=shape_column(shapes), labels=np.arange(len(shapes)) % 4)
+    )
+
+
+def points_of(shape):
+    if isinstance(shape, Mask):
+        return shape.placement.move_boxes(shape.rle["box"]).reshape(2, 2)
+    return shape.points if isinstance(shape, Corners) else np.concatenate(shape.parts)
+
+
+@pytest.mark.parametrize("mosaic", [0, 1])
+@pytest.mark.parametrize("tiling", [[], ["input.tile=40", "input.tile_zoom=1.5"]])
+def test_drawn_shapes_follow_their_boxes_through_every_augmentation(records, tiling, mosaic):
+    config, checked = tiny_config(*AUGMENT, *tiling, f"augment.mosaic={mosaic}"), 0
+    for spec in training_batches([with_shapes(each) for each in records], config, range(10)):
+        for sample in spec.samples:
+            objects = sample_objects(sample, False)
+            windows = [(*each.corner[::-1], *np.add(each.corner, each.size)[::-1]) for each in sample.pieces]
+            assert objects.columns().keys() == sample.record.objects.columns().keys()
+            for box, label, shape in zip(objects.boxes, objects.labels, objects.shapes, strict=True):
+                assert isinstance(shape, (Polygons, Corners, Mask, type(None))[label])
+                if shape:  # a crop cuts the box, and leaves the shape whole
+                    extent = np.concatenate([points_of(shape).min(0), points_of(shape).max(0)])
+                    cut = [extent.clip(window[:2] * 2, window[2:] * 2) for window in windows]
+                    assert any(np.allclose(each, box, atol=1e-3) for each in cut)
+                    checked += 1
+    assert checked > 30
+
+
+def test_box_training_does_not_move_drawn_shapes(records, monkeypatch):
+    monkeypatch.delattr(Polygons, "transformed")
+    (spec,) = training_batches([with_shapes(each) for each in records], tiny_config(), range(1))
+    assert make_batch(spec, False).gt.valid.sum() == 16
 
 
 def test_colour_jitter_changes_the_pixels_alone(records):
@@ -90,7 +136,9 @@ def test_a_batch_depends_on_the_seed_and_step_but_not_on_workers_or_earlier_step
         return list(load_batches(training_batches(records, config, steps), config.data, torch.device("cpu")))
 
     whole = batches(range(9))
-    torch.testing.assert_close(batches(range(4, 9), "data.workers=2"), whole[4:], atol=0, rtol=0)
+    for later, expected in zip(batches(range(4, 9), "data.workers=2"), whole[4:], strict=True):
+        tensors = [each._replace(gt=each.gt.tensors()) for each in (later, expected)]
+        torch.testing.assert_close(*tensors, atol=0, rtol=0)
     assert not torch.equal(batches(range(1), "seed=1")[0].seeds, whole[0].seeds)
     assert len({seed for batch in whole for seed in batch.seeds.tolist()}) == 18
 

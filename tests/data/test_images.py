@@ -1,8 +1,10 @@
 import struct
 import zlib
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
+import psutil
 import pytest
 import tifffile
 from PIL import Image, ImageOps
@@ -199,11 +201,15 @@ def test_a_jpeg_with_a_trailer_is_whole(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("side", [25_000, 200_000])
-def test_an_image_over_the_limit_is_refused_from_its_header(side, tmp_path):
+@pytest.mark.parametrize(
+    ("side", "cause"),
+    [(22_000, "484 megapixels and needs 2.9 GB"), (25_000, "500 megapixels"), (200_000, "500 megapixels")],
+)
+def test_an_image_over_a_limit_is_refused_from_its_header(side, cause, tmp_path, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2 * 10**9))
     PICTURE.save(tmp_path / "a", "PNG")
     data = bytearray((tmp_path / "a").read_bytes())
     data[16:24] = struct.pack(">II", side, side)
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
-    with pytest.raises(BadFile, match="500 megapixels"):
+    with pytest.raises(BadFile, match=cause):
         read_header(str(write(tmp_path / "a", bytes(data))))

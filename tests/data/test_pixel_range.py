@@ -5,7 +5,7 @@ import pytest
 import tifffile
 
 import frcnn
-from frcnn.config import dump_config, override_config, parse_config
+from frcnn.config import dump_config, parse_config, with_settings
 from frcnn.data.dataset import load_for_scoring
 from frcnn.data.images.decoding import record_pixels
 from frcnn.data.images.pictures import as_pixels
@@ -49,7 +49,7 @@ def test_one_scale_keeps_the_contrast_in_training_and_prediction(
 ):
     write_frames(tmp_path, ground, level, dtype, spoil, side)
     dataset = load()
-    saved = parse_config(dump_config(override_config(settings(), dataset.overrides)), "saved")
+    saved = parse_config(dump_config(with_settings(settings(), dataset.settings)), "saved")
     records = dataset.splits["train"].records + dataset.splits["val"].records
     images = [record_pixels(record)[..., 0].astype(int) for record in records]
     assert len({image[40, 40] for image in images}) == 1
@@ -62,7 +62,7 @@ def test_one_scale_keeps_the_contrast_in_training_and_prediction(
 def test_a_stated_range_is_used_and_per_image_is_the_scale_of_a_model_without_one(tmp_path, load):
     write_frames(tmp_path, 1000, 3000, np.uint16)
     stated, own = load("input.pixel_range=0,5000"), load("input.pixel_range=per_image")
-    assert "pixel_range" not in " ".join(stated.overrides + own.overrides)
+    assert not stated.settings and not own.settings
     assert record_pixels(stated.splits["val"].records[0])[40, 40, 0] == 153
     record = own.splits["val"].records[0]
     assert record_pixels(record)[40, 40, 0] == as_pixels(record.path, settings().input)[40, 40, 0] == 187
@@ -70,7 +70,7 @@ def test_a_stated_range_is_used_and_per_image_is_the_scale_of_a_model_without_on
 
 def test_images_on_another_scale_are_refused(tmp_path, load):
     write_frames(tmp_path, 29500, 30700, np.uint16)
-    saved = override_config(settings(), load().overrides)
+    saved = with_settings(settings(), load().settings)
     with pytest.raises(UserError, match=r"values from 0 to 1, but the model takes 29\d+ as black"):
         as_pixels(np.eye(64), saved.input)
     for path in sorted(tmp_path.glob("train/*.tif"))[:2]:

@@ -1,4 +1,7 @@
-"""Downloading one file, with retries, mirrors, and resuming from the bytes that have arrived."""
+"""Downloading one file, with retries, mirrors, and resuming from the bytes that have arrived.
+
+The download helpers of PyTorch and torchvision cannot resume, which matters for VOC's 2 GB on a slow server.
+"""
 
 import hashlib
 import time
@@ -13,16 +16,18 @@ from urllib.request import Request, urlopen
 from frcnn.utils.progress import Progress
 
 TIMEOUT_SECONDS = 8
-PAUSE_SECONDS = (0, 1, 3)  # before each try of all sources, since the last try that got any further
+PAUSE_SECONDS = (0, 1, 3)  # the pause before each attempt; an attempt that makes progress resets the count
 
 
 class DownloadFailed(Exception):
-    """Its text is the last cause."""
+    """No source delivered the file. The message is the cause of the last failure."""
 
 
 class Checksum(NamedTuple):
+    """The expected hash of a file."""
+
     algorithm: str
-    start: str  # of the hex digest, or all of it
+    start: str  # the hexadecimal digest, or its first digits
 
     def matches(self, file: Path) -> bool:
         with file.open("rb") as stream:
@@ -30,14 +35,17 @@ class Checksum(NamedTuple):
 
 
 def download(urls: Sequence[str], file: Path, checksum: Checksum | None, progress: Progress) -> None:
-    """`file` appears only when it is whole. Its start is kept meanwhile, also for a later call."""
+    """Download `file` from the first of `urls` that works.
+
+    `file` appears only when it is complete. A partial download is kept beside it, for a later call to resume.
+    """
     partial = file.with_name(f".{file.name.lstrip('.')}.partial")
     furthest, failures, cause = _size(partial), 0, ""
     while failures < len(PAUSE_SECONDS):
         time.sleep(PAUSE_SECONDS[failures])
         for url in urls:
             try:
-                # Only a checksum can show that the pieces belong to one file.
+                # Resume only with a checksum, since nothing else shows that the pieces belong together.
                 _fetch(url, partial, _size(partial) if checksum else 0, progress)
             except (OSError, HTTPException) as error:
                 cause = str(getattr(error, "reason", error))
@@ -53,6 +61,7 @@ def download(urls: Sequence[str], file: Path, checksum: Checksum | None, progres
 
 
 def _fetch(url: str, partial: Path, start: int, progress: Progress) -> None:
+    """Write the file at `url` to `partial`, from the byte `start` if the server supports that."""
     request = Request(url, headers={"User-Agent": "frcnn"} | ({"Range": f"bytes={start}-"} if start else {}))
     try:
         response = urlopen(request, timeout=TIMEOUT_SECONDS)

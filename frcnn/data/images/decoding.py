@@ -1,4 +1,4 @@
-"""Image files: their size and state without decoding where that can be avoided, and their pixels."""
+"""Reading image files: the header, which gives the size and reveals damage, and the pixels."""
 
 import io
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageFile
 
 from frcnn.data.discovery.files import read_bytes
 from frcnn.data.images import tiff
+from frcnn.data.images.limits import CUT_UP, MAX_IMAGE_BYTES, OVER_THE_LIMIT, check_size
 from frcnn.data.images.orientation import upright_pixels
 from frcnn.data.images.pixels import PixelRange, to_rgb
 from frcnn.data.problems import BadFile, Problem
@@ -28,15 +29,9 @@ VIDEO_SUFFIXES = frozenset(
     | {".ts", ".mts", ".m2ts", ".m2v", ".vob", ".3gp", ".3g2", ".mxf", ".dv", ".dav", ".y4m", ".ivf"}
     | {".h264", ".264", ".avc", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"}
 )
-MAX_PIXELS = 500_000_000
-MAX_IMAGE_BYTES = 2 << 30
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS  # Pillow's own limit would refuse real aerial images
-
 FROM_BGR = {3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGRA2RGBA}
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 REPLACE = "Replace the image, or remove it and its labels."
-CUT_UP = "Cut the image into smaller ones."
-OVER_THE_LIMIT = f"is over the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
 class UnreadableImage(UserError):
@@ -51,26 +46,34 @@ class UnreadableImage(UserError):
 
 
 class Header(NamedTuple):
+    """What is known of an image file before its pixels are used."""
+
     height: int  # as a viewer shows it, after EXIF rotation
     width: int
-    orientation: int = 1
+    orientation: int = 1  # the EXIF code
     bit_depth: int = 8
-    unused_bands: int = 0
-    missing: Box | None = None  # what a JPEG without its end lacks; all zeros if that is only the end marker
+    unused_bands: int = 0  # how many bands a TIFF has beyond grey, RGB or RGBA
+    missing: Box | None = None  # the area that a truncated JPEG lacks; all zeros if no pixel is missing
 
 
 def read_header(path: str) -> Header:
-    """Also finds files that were cut short or damaged. A whole JPEG or PNG is not decoded for that."""
+    """Return the header of an image file. A sound JPEG or PNG is not decoded.
+
+    Raises:
+        BadFile: The file is damaged, or is over a limit.
+    """
     with _as_bad_file():
         with Path(path).open("rb") as file:
             start = file.read(32)
+            if file.seek(0, io.SEEK_END) > MAX_IMAGE_BYTES:
+                raise BadFile(f"is over the limit of {MAX_IMAGE_BYTES >> 30} GiB for an image file", CUT_UP)
         if start.startswith(tiff.SIGNATURES) and (layout := tiff.read_layout(path)):
-            _check_size(layout.height, layout.width)
+            check_size(layout.height, layout.width)
             depth = 8 * _decode(path).itemsize
             stored = Header(layout.height, layout.width, layout.orientation, depth, layout.unused_bands)
         else:
             with Image.open(path) as image:
-                _check_size(image.height, image.width)
+                check_size(image.height, image.width)
                 stored = Header(image.height, image.width, _orientation(image))
                 if start.startswith(JPEG_START):
                     stored = stored._replace(missing=_missing_part(path, image))
@@ -86,19 +89,19 @@ def read_header(path: str) -> Header:
 
 
 def read_values(path: str, orientation: int) -> np.ndarray:
-    """Grey, RGB or RGBA in the file's own type, turned by the EXIF code `orientation`."""
+    """Return grey, RGB or RGBA values in the file's own type, turned by the EXIF code `orientation`."""
     with _as_bad_file():
         return upright_pixels(_decode(path), orientation)
 
 
 def read_image(path: str, orientation: int, pixel_range: PixelRange | None = None) -> np.ndarray:
-    """`[H, W, 3]` uint8 RGB, turned by the EXIF code `orientation`."""
+    """Return the image as `[H, W, 3]` uint8 RGB, turned by the EXIF code `orientation`."""
     with _as_bad_file():
         return to_rgb(read_values(path, orientation), pixel_range)
 
 
 def stated_pixels(path: Path) -> int:
-    """From the first bytes alone. Where Pillow cannot read those, the file's size stands in."""
+    """Return the number of pixels that the header states, or the file's size if Pillow cannot read it."""
     try:
         with _as_bad_file(), Image.open(path) as image:
             return image.width * image.height
@@ -107,7 +110,7 @@ def stated_pixels(path: Path) -> int:
 
 
 def record_pixels(record: Record) -> np.ndarray:
-    """The record's image, `[H, W, 3]` uint8 RGB."""
+    """Return the record's whole image, upright, as `[H, W, 3]` uint8 RGB."""
     if record.source is not None:
         return record.source.pixels()
     if record.path is None:
@@ -123,6 +126,7 @@ def record_pixels(record: Record) -> np.ndarray:
 
 @contextmanager
 def _as_bad_file() -> Iterator[None]:
+    """Turn the errors of the image libraries into `BadFile`."""
     try:
         yield
     except Image.DecompressionBombError as error:
@@ -134,12 +138,8 @@ def _as_bad_file() -> Iterator[None]:
         raise BadFile(f"unreadable image ({reason})", REPLACE) from error
 
 
-def _check_size(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise BadFile(OVER_THE_LIMIT, CUT_UP)
-
-
 def _decode(path: str) -> np.ndarray:
+    """Return grey, RGB or RGBA values as the file stores them, without its EXIF rotation."""
     data = read_bytes(path, MAX_IMAGE_BYTES)
     if data.startswith(tiff.SIGNATURES) and (layout := tiff.read_layout(path)):
         return tiff.decode(data, layout)
@@ -163,7 +163,7 @@ def _decode_with_pillow(data: bytes) -> np.ndarray:
 
 
 def _orientation(image: Image.Image) -> int:
-    if "exif" not in image.info:  # so too for TIFF, which Pillow and OpenCV turn upright by themselves
+    if "exif" not in image.info:  # also true of a TIFF, which Pillow and OpenCV turn upright themselves
         return 1
     code = image.getexif().get(ExifTags.Base.Orientation)
     return code if code in EXIF_ORIENTATIONS else 1
@@ -178,15 +178,20 @@ def _verifies(image: ImageFile.ImageFile) -> bool:
 
 
 def _missing_part(path: str, jpeg: ImageFile.ImageFile) -> Box | None:
-    """The pixels that depend on what would follow the file's last byte, or that are filled with grey."""
+    """Return the area that a truncated JPEG lacks, or None if the file is complete.
+
+    The file is decoded with two different endings. A pixel is missing if it differs between the two results,
+    or if it is part of the grey that the decoder fills the end of the image with.
+    """
     assert jpeg.fp is not None
-    scan_start = jpeg.fp.tell()
+    scan_start, (image_width, image_height) = jpeg.fp.tell(), jpeg.size
     jpeg.fp.seek(-2, 2)
     if jpeg.fp.read() == JPEG_END:
         return None
     data = read_bytes(path, MAX_IMAGE_BYTES)
-    if JPEG_END in data[scan_start:]:  # phones append a clip, or more pictures
+    if JPEG_END in data[scan_start:]:  # phones append a video clip or their own data to a complete image
         try:
+            jpeg.draft(None, (1, 1))  # the smallest size is enough to show that all of it decodes
             jpeg.load()
             return None
         except OSError:
@@ -199,7 +204,7 @@ def _missing_part(path: str, jpeg: ImageFile.ImageFile) -> Box | None:
     )
     missing, grey = (ended != continued).any(2), (ended == 128).all(2)
     if missing.any() and jpeg.info.get("progressive"):  # each scan adds detail to the whole image
-        return 0, 0, jpeg.width, jpeg.height
+        return 0, 0, image_width, image_height
     missing |= np.logical_and.accumulate(grey.ravel()[::-1])[::-1].reshape(grey.shape)
     x, y, width, height = cv2.boundingRect(missing.view(np.uint8))
-    return (x, y, jpeg.width, jpeg.height) if width and height else (0, 0, 0, 0)
+    return (x, y, image_width, image_height) if width and height else (0, 0, 0, 0)

@@ -1,4 +1,4 @@
-"""One scale for all the 16-bit and floating-point images of a dataset."""
+"""Choosing one black level and one white level for all the 16-bit and float images of a dataset."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,11 +13,11 @@ from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Dataset, Record
 
 IMAGES_SAMPLED = 64
-BOXES_SAMPLED = 32  # of each image
+BOXES_SAMPLED = 32  # in each sampled image
 SIDE_SAMPLED = 256  # pixels along each side of an image or a box
-FLAT = 4  # grey levels, within which an object is not told from its ground
+FLAT = 4  # an object cannot be seen if it is within this many grey levels of its background
 FLAT_CHOICES = (
-    "Such images are on another scale than the rest. Convert all to one scale, or set "
+    "These images have a different range of values from the rest. Convert all images to one scale, or set "
     "input.pixel_range=[LOW,HIGH], or input.pixel_range=per_image."
 )
 
@@ -25,18 +25,22 @@ FLAT_CHOICES = (
 class _Levels(NamedTuple):
     path: str
     is_integer: bool
-    scene: np.ndarray  # [2] the image's low and high, wild pixels aside
-    objects: np.ndarray  # [N, 2] the low and high of each object and its ground
+    scene: np.ndarray  # [2] the image's lowest and highest values, without outliers
+    objects: np.ndarray  # [N, 2] the lowest and highest values of each object and its background
 
 
 def with_pixel_range(dataset: Dataset, config: Input) -> Dataset:
-    """Gives each record the config's range or, where that is null, one fitted to the training images."""
+    """Return the dataset with `input.pixel_range` set on every record.
+
+    If the config has no range, one is fitted to the training images and added to the dataset's settings.
+    """
     pixel_range = config.fixed_range
     if config.pixel_range is None and "train" in dataset.splits:
         problems = list(dataset.problems)
         if pixel_range := _fit(dataset.splits["train"].records, problems):
             override = f"input.pixel_range=[{pixel_range[0]!r},{pixel_range[1]!r}]"
-            dataset = dataset._replace(overrides=(*dataset.overrides, override))
+            settings = {**dataset.settings, "input.pixel_range": pixel_range}
+            dataset = dataset._replace(overrides=(*dataset.overrides, override), settings=settings)
         dataset = dataset._replace(problems=problems)
     if pixel_range is None:
         return dataset
@@ -48,7 +52,11 @@ def with_pixel_range(dataset: Dataset, config: Input) -> Dataset:
 
 
 def _fit(records: Sequence[Record], problems: list[Problem]) -> PixelRange | None:
-    """Covers the objects and their ground, and as much of the scene as leaves those half the grey levels."""
+    """Return a range for the images of more than 8 bits, and add to `problems` the images that it flattens.
+
+    The range covers the objects and their background. It also covers the rest of the scene, as long as the
+    objects keep at least half of the grey levels.
+    """
     deep = [record for record in records if record.bit_depth > 8]
     labelled = [record for record in deep if record.objects.usable.any()] or deep
     images = []
@@ -104,7 +112,7 @@ def _levels(record: Record) -> _Levels:
 
 
 def _quantiles(values: np.ndarray, shares: list[float]) -> np.ndarray:
-    """NaN where there is no finite value."""
+    """Return quantiles of a sample of the finite values, or NaN if no value is finite."""
     rows, columns = (_stride(side, SIDE_SAMPLED) for side in values.shape[:2])
     sample = values[::rows, ::columns].astype(np.float64)
     sample = sample[np.isfinite(sample)]

@@ -1,4 +1,4 @@
-"""Decoding the next images in threads, while the network works on these."""
+"""Decoding the next images in threads, while the network works on the current ones."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
@@ -16,9 +16,9 @@ Value = TypeVar("Value")
 def read_ahead(
     read: Callable[[Item], Value], items: Iterable[Item], threads: int
 ) -> Generator[Callable[[], Value], None, None]:
-    """For each item in order, a function that returns `read(item)` or raises its error.
+    """Yield for each item, in order, a function that returns `read(item)` or raises its error.
 
-    Two items for each thread are read early. With no threads, nothing is.
+    Each thread reads up to two items in advance. With `threads=0`, nothing is read in advance.
     """
     if not threads:
         yield from (partial(read, item) for item in items)
@@ -34,5 +34,8 @@ def read_ahead(
 
 
 def may_decode_in_threads(records: Iterable[Record]) -> bool:
-    """A user's own dataset object need not be thread-safe, and several huge images would fill the memory."""
+    """Return whether the records' images may be decoded at the same time.
+
+    A user's own dataset object may not be thread-safe, and several huge images would fill the memory.
+    """
     return all(each.path and each.height * each.width <= MAX_THREADED_PIXELS for each in records)

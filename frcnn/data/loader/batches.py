@@ -15,9 +15,8 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from frcnn.config.data import DataSection
-from frcnn.data.images.decoding import record_pixels
 from frcnn.data.loader.batch_sampler import BatchSpec, Draw
-from frcnn.data.loader.transforms import sample_objects, sample_pixels
+from frcnn.data.loader.transforms import read_sample_pixels, sample_objects, sample_pixels
 from frcnn.data.records import Record
 from frcnn.data.sample_records import SampleSource, transformed
 from frcnn.data.samples import Sample, Transform
@@ -35,7 +34,11 @@ def load_batches(
     transform: Transform | None = None,
     num_classes: int = 0,
 ) -> Generator[Batch, None, None]:
-    """One batch on `device` for each spec, in order. Workers hold no index: a spec brings its records."""
+    """Yield one training batch on `device` for each spec, in order.
+
+    Each spec carries its own records, so the workers hold no copy of the dataset. `transform` is a caller's
+    own augmentation, and the labels that it returns are checked against `num_classes`.
+    """
     specs = iter(specs)
     if (first := next(specs, None)) is None:
         return
@@ -61,7 +64,7 @@ def load_batches(
                 raise batch
             yield batch.to(device)
     except BaseException as error:
-        traceback.clear_frames(error.__traceback__)  # which would keep the iterator alive
+        traceback.clear_frames(error.__traceback__)  # the frames would keep the iterator alive
         raise
     finally:
         del batches
@@ -70,28 +73,39 @@ def load_batches(
 def make_batch(
     spec: BatchSpec,
     with_difficult: bool,
-    read: Callable[[Record], np.ndarray] = record_pixels,
+    read: Callable[[Record], np.ndarray] | None = None,
     device: torch.device | None = None,
 ) -> Batch:
-    """With `device`, the images of inference go there as they are, and are resized there."""
+    """Return the padded batch that `spec` describes.
+
+    Args:
+        spec: The samples, and the size to pad them to.
+        with_difficult: Whether VOC's difficult objects are targets. Otherwise they are ignored regions.
+        read: A function that returns a record's whole image. By default the images are read here.
+        device: Where inference images are resized. The default is the CPU.
+    """
     dtype = torch.float32 if spec.samples[0].exact else torch.uint8
     images = torch.zeros(len(spec.samples), *spec.canvas, 3, dtype=dtype, device=device)
     for image, sample in zip(images, spec.samples, strict=True):
         for piece in sample.pieces:
             (top, left), (height, width) = piece.corner, piece.size
-            image[top : top + height, left : left + width] = sample_pixels(piece, read(piece.record), device)
+            pixels = sample_pixels(piece, read(piece.record), device) if read else read_sample_pixels(piece)
+            image[top : top + height, left : left + width] = pixels
+    objects = [sample_objects(sample, with_difficult, with_shapes=False) for sample in spec.samples]
     return Batch(
         images,
         sizes=torch.tensor([sample.extent for sample in spec.samples]),
         seeds=torch.tensor([sample.seed for sample in spec.samples]),
-        gt=PaddedInstances.stack([sample_objects(sample, with_difficult) for sample in spec.samples]),
+        gt=PaddedInstances.stack(objects),
     )
 
 
 @dataclass
 class _BatchDataset(Dataset[Batch | UserError]):
+    """The dataset that PyTorch's `DataLoader` sees. Its indices are specs, and its items are batches."""
+
     with_difficult: bool
-    samples: Sequence[Sample] | None  # a caller's own, which the records then stand for
+    samples: Sequence[Sample] | None  # a caller's own samples, which the records refer to
     transform: Transform | None
     num_classes: int
 
@@ -101,31 +115,22 @@ class _BatchDataset(Dataset[Batch | UserError]):
                 redrawn = BatchSpec.of([self._redrawn(draw) for draw in spec.draws])
                 height, width = map(max, spec.canvas, redrawn.canvas)
                 return make_batch(redrawn._replace(canvas=(height, width)), self.with_difficult)
-            return make_batch(spec, self.with_difficult, self._read)
+            return make_batch(spec, self.with_difficult)
         except UserError as error:
-            return error  # raised in a worker, it would arrive wrapped in a traceback
+            return error  # if a worker raised it, PyTorch would add a traceback to the message
 
     def _redrawn(self, draw: Draw) -> Draw:
-        """A caller's code may give other boxes and sizes at each call."""
+        """Return the draw with records fresh from the caller's code, which may change boxes and sizes."""
         records = []
         for piece, record in enumerate(draw.records):
             seeds = [*draw.seeds, piece]
-            if source := self._source(record):
-                record = source.record([*seeds, 1])
+            if isinstance(record.source, SampleSource) and self.samples is not None:
+                record = replace(record.source, samples=self.samples).record([*seeds, 1])
             if self.transform:
                 settings = self.with_difficult, self.num_classes, draw.config
                 record = transformed(record, self.transform, [*seeds, 2], *settings)
             records.append(record)
         return draw._replace(records=records)
-
-    def _source(self, record: Record) -> SampleSource | None:
-        if isinstance(record.source, SampleSource) and self.samples is not None:
-            return replace(record.source, samples=self.samples)
-        return None
-
-    def _read(self, record: Record) -> np.ndarray:
-        source = self._source(record)
-        return source.pixels() if source else record_pixels(record)
 
 
 def _start_method() -> str:
@@ -133,6 +138,7 @@ def _start_method() -> str:
 
 
 def loader_workers(config: DataSection, device: torch.device) -> int:
+    """Return `data.workers`, or a number that suits the device and this process's share of the CPU cores."""
     if config.workers is not None:
         return config.workers
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -145,4 +151,4 @@ def _start_worker(worker: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     cv2.setNumThreads(0)
-    gc.freeze()  # a collection would write to, and so copy, every object inherited from the parent
+    gc.freeze()  # garbage collection would write to every object inherited from the parent, which copies it

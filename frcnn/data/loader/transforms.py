@@ -12,34 +12,40 @@ from torch import Tensor
 from torchvision.transforms.v2 import functional as transforms
 
 from frcnn.config.input import Augment, Input
+from frcnn.data.images.decoding import record_pixels
+from frcnn.data.images.reduced import read_reduced
 from frcnn.data.loader.tiles import EVERYWHERE, Region, Window, tiles
 from frcnn.data.records import Record
-from frcnn.structures.geometry import GeometricTransform
+from frcnn.structures.geometry import IDENTITY, GeometricTransform
 from frcnn.structures.instances import Instances
 
 Size = tuple[int, int]  # height, width
-MIN_VISIBLE = 0.3  # an object that a crop leaves less of becomes an ignored region
+MIN_VISIBLE = 0.3  # an object becomes an ignored region if a crop shows less than this share of it
 NEAR_AN_OBJECT = 0.5  # the share of training tiles that are placed on an object
-MAX_EXACT_PIXELS = 50_000_000  # a larger window is not widened to float32
-MAX_GPU_SHRINK = 16  # CUDA's antialiasing keeps a whole filter in shared memory
+MAX_EXACT_PIXELS = 50_000_000  # a larger window is resized in 8 bits, because float32 would fill the memory
+MAX_GPU_SHRINK = 16  # CUDA's antialiasing cannot shrink much more, as its filter must fit in shared memory
+MIN_REDUCED_PIXELS = 2_000_000  # training decodes a smaller image whole, because that is fast enough
 
 
 class TransformedSample(NamedTuple):
+    """The plan for one input of the network: a window of an image, and what is done to it."""
+
     record: Record
     window: Window
-    size: Size  # that the window is resized to
+    size: Size  # the window is resized to this size
     antialias: bool = True
-    exact: bool = False  # resize without rounding to 8 bits, as other runtimes can do too
-    core: Region = EVERYWHERE  # objects that are centred here are this sample's to find
+    exact: bool = False  # resize in float32 from the whole image, exactly as an exported model does
+    core: Region = EVERYWHERE  # this sample is responsible for the objects that are centred here
     flip: bool = False
     vertical_flip: bool = False
     colors: tuple[float, ...] | None = None  # brightness, contrast and saturation
     seed: int = 0
-    corner: Size = (0, 0)  # top and left, in a mosaic
-    others: tuple["TransformedSample", ...] = ()  # the rest of its mosaic
+    corner: Size = (0, 0)  # the top and left of this piece in its mosaic
+    others: tuple["TransformedSample", ...] = ()  # the other pieces of its mosaic
 
     @property
     def pieces(self) -> tuple["TransformedSample", ...]:
+        """All pieces of the mosaic, or only this sample if it is not a mosaic."""
         return self, *self.others
 
     @property
@@ -59,7 +65,7 @@ class TransformedSample(NamedTuple):
 
 
 def input_size(height: int, width: int, config: Input, factor: float = 1.0) -> Size:
-    """Of an image, or of one of its tiles."""
+    """Return the size that an image or a tile is resized to. `factor` is the multi-scale factor."""
     wanted: float
     if config.tile is not None:
         wanted, given = config.zoom_in_thousandths, 1000
@@ -69,13 +75,13 @@ def input_size(height: int, width: int, config: Input, factor: float = 1.0) -> S
         wanted, given = config.short_side, min(height, width)
     if config.resize == "torchvision":
         new_height, new_width = (int(side * (factor * (wanted / given))) for side in (height, width))
-    else:  # multiplying first keeps a tie exact, as it is in an exported graph
+    else:  # multiplying before dividing makes x.5 round the same way as in an exported graph
         new_height, new_width = (round(side * wanted * factor / given) for side in (height, width))
     return max(1, new_height), max(1, new_width)
 
 
 def inference_samples(records: Iterable[Record], config: Input) -> list[TransformedSample]:
-    """The samples of inference: one for each image, or for each of its tiles."""
+    """Return the samples to run inference on: one for each image, or one for each of its tiles."""
     samples = []
     for record in records:
         for window, core in tiles(record.height, record.width, config):
@@ -89,7 +95,7 @@ def inference_samples(records: Iterable[Record], config: Input) -> list[Transfor
 def random_mosaic(
     records: Sequence[Record], config: Input, augment: Augment, factor: float, rng: np.random.Generator
 ) -> TransformedSample:
-    """Crops of four images that meet at a random point, within the size that the first alone would have."""
+    """Return crops of four images that meet at a random point, within the first image's input size."""
     sides = np.minimum((records[0].height, records[0].width), config.tile or np.inf).astype(int).tolist()
     size = np.array(input_size(sides[0], sides[1], config, factor)).clip(min=2)
     centre = (size * rng.uniform(0.25, 0.75, 2)).astype(int).clip(min=1)
@@ -109,15 +115,16 @@ def random_sample(
     rng: np.random.Generator,
     room: np.ndarray | None = None,
 ) -> TransformedSample:
-    """A zoom above 1 shows less of the image at the usual size. One below 1 shows it smaller.
+    """Return a training sample with a random zoom, crop, flips and colours.
 
-    With `room`, a height and a width, the image is cropped to fit there.
+    A zoom above 1 crops the image and keeps the usual input size. A zoom below 1 makes the input smaller.
+    `room` is the height and width of a mosaic's corner, which the image is cropped to fit.
     """
     zoom = rng.uniform(*augment.scale_jitter) if augment.scale_jitter else 1.0
     whole = np.array([record.width, record.height])
     usual = whole.clip(max=config.tile) if config.tile else whole
     full_size = np.array(input_size(int(usual[1]), int(usual[0]), config, factor))
-    shown = 1 if room is None else (room / full_size)[::-1]  # of the usual size
+    shown = 1 if room is None else (room / full_size)[::-1]  # as a share of the usual input size
     sides = (usual * shown / zoom).round().clip(1, whole).astype(int)
     height, width = (
         (full_size * (sides * zoom / usual).clip(max=shown)[::-1]).round().clip(1).astype(int).tolist()
@@ -139,7 +146,10 @@ def random_sample(
 
 
 def _tile_corner(record: Record, sides: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Objects may be few in a large image, so some tiles are put on one. A tile that juts out moves in."""
+    """Return the left and top of a random training tile, which lies inside the image.
+
+    Some tiles are placed on an object, because most of a large image may be empty.
+    """
     whole, objects = np.array([record.width, record.height]), record.objects.boxes[record.learnt(False)]
     centre = rng.uniform(0, whole)
     if len(objects) and rng.random() < NEAR_AN_OBJECT:
@@ -152,13 +162,33 @@ def _tile_corner(record: Record, sides: np.ndarray, rng: np.random.Generator) ->
 def sample_pixels(
     sample: TransformedSample, pixels: np.ndarray, device: torch.device | None = None
 ) -> Tensor:
-    """`[h, w, 3]` from 0 to 255, out of the whole image's `pixels`. An exact one is resized on `device`."""
+    """Return the sample's image `[h, w, 3]`, from 0 to 255, given the `pixels` of the whole image.
+
+    An exact sample is resized on `device`.
+    """
     x1, y1, x2, y2 = sample.window
     image = torch.from_numpy(pixels[y1:y2, x1:x2]).permute(2, 0, 1)
     if sample.exact and image[0].numel() <= MAX_EXACT_PIXELS:
         is_mild = max(image.shape[1] / sample.size[0], image.shape[2] / sample.size[1]) <= MAX_GPU_SHRINK
         image = image.to(device if is_mild else None).float()
-    image = transforms.resize(image, list(sample.size), antialias=sample.antialias)
+    return _flip_and_recolor(sample, transforms.resize(image, list(sample.size), antialias=sample.antialias))
+
+
+def read_sample_pixels(sample: TransformedSample) -> Tensor:
+    """Read the sample's image `[h, w, 3]`. Training decodes a large JPEG at the size that it needs."""
+    record, (x1, y1, x2, y2), (height, width) = sample.record, sample.window, sample.size
+    # Reduced decoding averages pixels, so it can only stand in for an antialiased resize.
+    if sample.exact or not sample.antialias or record.height * record.width < MIN_REDUCED_PIXELS:
+        return sample_pixels(sample, record_pixels(record))
+    image = read_reduced(record, min((y2 - y1) / height, (x2 - x1) / width))
+    if image.placement == IDENTITY:
+        return sample_pixels(sample, image.pixels)
+    resized = image.resize(sample.window, sample.size)
+    return _flip_and_recolor(sample, torch.from_numpy(resized).permute(2, 0, 1))
+
+
+def _flip_and_recolor(sample: TransformedSample, image: Tensor) -> Tensor:
+    """Apply the sample's flips and colour changes to `image` `[3, h, w]`, and return it as `[h, w, 3]`."""
     if sample.flip:
         image = transforms.horizontal_flip(image)
     if sample.vertical_flip:
@@ -170,18 +200,25 @@ def sample_pixels(
     return image.permute(1, 2, 0)
 
 
-def sample_objects(sample: TransformedSample, with_difficult: bool) -> Instances:
-    """Return the training objects in the pixels of the sample, from all images of its mosaic."""
-    objects = Instances.concatenate([_piece_objects(piece, with_difficult) for piece in sample.pieces])
+def sample_objects(sample: TransformedSample, with_difficult: bool, with_shapes: bool = True) -> Instances:
+    """Return the training objects in the pixels of the sample, from all images of its mosaic.
+
+    Every field of `Instances` is kept. `with_shapes=False` saves the work of moving the drawn shapes.
+    """
+    pieces = []
+    for piece in sample.pieces:
+        objects = piece.record.training_objects(with_difficult)
+        pieces.append(_piece_objects(piece, objects if with_shapes else objects.replace(shapes=None)))
+    objects = Instances.concatenate(pieces)
     return objects.replace(
         boxes=objects.boxes.astype(np.float32), ignore_boxes=objects.ignore_boxes.astype(np.float32)
     )
 
 
-def _piece_objects(piece: TransformedSample, with_difficult: bool) -> Instances:
-    """Return the objects of one image of a mosaic. One that the crop mostly cuts off is ignored."""
+def _piece_objects(piece: TransformedSample, objects: Instances) -> Instances:
+    """Move an image's objects into its piece of a mosaic. Those that are mostly cut off become ignored."""
     (height, width), (top, left) = piece.size, piece.corner
-    whole = piece.record.training_objects(with_difficult).transformed(piece.crop)
+    whole = objects.transformed(piece.crop)
     cut = whole.clipped((0, 0, width, height))
     visible = _areas(cut.boxes) / np.maximum(_areas(whole.boxes), 1e-12)
     kept = visible >= MIN_VISIBLE
