@@ -92,16 +92,18 @@ def _draw_sample(objects: BoxSet, augment: Augment, rng: np.random.Generator) ->
 
 
 def _pyramid_strides(sample: BoxSet, detector: str) -> tuple[int, ...]:
-    """The levels to choose from. The finest costs three times all the others, so it has to be needed.
+    """Return the pyramid levels to choose from.
 
-    Every object that it can see needs it. On the next level, larger objects would take the top-k from them.
-    RetinaNet's towers make it far dearer still, so there it takes many objects that the next level blurs.
+    Stride 4 costs three times as much as all other levels together, so it is used only where it is needed.
+    Faster R-CNN needs it for any small objects: on stride 8, larger objects would fill the pre-NMS top-k.
     """
     shapes = sample.shapes
-    if detector == "retinanet":
-        blurred = shapes.min(axis=1) < 1.5 * ONE_STAGE_STRIDES[0]
-        return STRIDES if blurred.mean() > 2 * SMALL_SHARE else ONE_STAGE_STRIDES
     small = np.sqrt(shapes.prod(axis=1)) <= MAX_SIZE * STRIDES[0]
+    if detector == "retinanet":
+        # RetinaNet's towers make stride 4 expensive. It is used if it suits most objects, which then get four
+        # times as many good anchors, or if many objects are too thin for stride 8.
+        blurred = shapes.min(axis=1) < 1.5 * ONE_STAGE_STRIDES[0]
+        return STRIDES if small.mean() > 0.5 or blurred.mean() > 0.2 else ONE_STAGE_STRIDES
     thin = shapes.min(axis=1) < 2 * STRIDES[1]
     return STRIDES if (small | thin).mean() > NEGLIGIBLE else STRIDES[1:]
 

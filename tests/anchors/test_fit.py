@@ -175,3 +175,10 @@ def test_auto_is_stored_with_the_weights_and_poor_fixed_anchors_are_pointed_out(
         "Anchor recall is only 0%"
         in train(tiny_config(*data, "anchors=paper"), tmp_path / "poor").log.read_text()
     )
+
+
+def test_retinanet_gets_stride_4_only_when_most_objects_are_small():
+    config, mostly_small = load_config("free_anchor"), box_set((900, 41, 41), (100, 80, 75))
+    assert fit_anchors(mostly_small, config).anchors == fit_anchors(mostly_small, settings()).anchors
+    assert fit_anchors(mostly_small, config).anchors.strides[0] == 4
+    assert fit_anchors(box_set((900, 82, 82), (100, 32, 32)), config).anchors.strides[0] == 8
