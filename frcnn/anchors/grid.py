@@ -1,6 +1,6 @@
-"""The one anchor generator: every level's shapes, laid over every cell of that level.
+"""The anchor generator, which places each pyramid level's anchor shapes on every cell of that level.
 
-N anchors, ordered by level, then row, then column, then shape, as the dense head orders its outputs.
+The N anchors are ordered by level, row, column and shape. The RPN's outputs are in the same order.
 """
 
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ from frcnn.structures.batch import constant
 
 
 class GridLevel(NamedTuple):
+    """One pyramid level: its stride, the size of its feature map, and the number of anchors in a cell."""
+
     stride: int
     rows: int
     columns: int
@@ -25,11 +27,14 @@ class GridLevel(NamedTuple):
 
 
 class AnchorGrid(NamedTuple):
+    """The anchors of a batch of B images. All images share them."""
+
     boxes: Tensor  # [N, 4]
     levels: tuple[GridLevel, ...]
+    objectness: Tensor | None = None  # [B, N] the RPN's logits, set for the anchor target layer
 
     def spans(self) -> list[slice]:
-        """Where each level's anchors lie among the N."""
+        """Return the slice of the N anchors that belongs to each level."""
         spans, start = [], 0
         for level in self.levels:
             spans.append(slice(start, start + level.size))
@@ -37,17 +42,21 @@ class AnchorGrid(NamedTuple):
         return spans
 
     def over_image(self, image_sizes: Tensor) -> Tensor:
-        """`[B, N]`: False for the anchors of cells that lie in a batch's padding."""
+        """Return a mask `[B, N]` of the anchors whose cell lies over the image, and not over its padding."""
         masks = []
         for stride, rows, columns, shapes in self.levels:
-            in_y = torch.arange(rows, device=image_sizes.device) * stride < image_sizes[:, :1]
-            in_x = torch.arange(columns, device=image_sizes.device) * stride < image_sizes[:, 1:]
-            cells = in_y[:, :, None] & in_x[:, None, :]
-            masks.append(cells[..., None].expand(-1, -1, -1, shapes).flatten(1))
+            in_y = torch.arange(0, rows * stride, stride, device=image_sizes.device) < image_sizes[:, :1]
+            in_x = torch.arange(0, columns * stride, stride, device=image_sizes.device) < image_sizes[:, 1:]
+            in_x = in_x[..., None].expand(-1, -1, shapes).flatten(1)
+            masks.append((in_y[:, :, None] & in_x[:, None, :]).flatten(1))
         return torch.cat(masks, dim=1)
 
+    def level_of(self, index: Tensor) -> Tensor:
+        """Return the level of the anchors at `index`."""
+        return sum(((index >= span.start).long() for span in self.spans()[1:]), torch.zeros_like(index))
+
     def locate(self, index: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The level, row, column and shape of the anchors at `index`."""
+        """Return the level, row, column and shape of the anchors at `index`."""
         layout = constant([(*level, level.size) for level in self.levels], index.device, torch.long)
         _, _, columns, shapes, sizes = layout.unbind(1)
         ends = sizes.cumsum(0)
@@ -58,19 +67,20 @@ class AnchorGrid(NamedTuple):
 
 
 class AnchorGenerator(NamedTuple):
-    """Each field has one entry for each level."""
+    """Makes the anchors for feature maps of any size. Each field has one entry for each pyramid level."""
 
     strides: Sequence[int]
     shapes: Sequence[Sequence[tuple[float, float]]]  # the widths and heights of one cell's anchors
-    centres: Sequence[float]  # of the first cell's anchors, along both axes
+    centres: Sequence[float]  # the x and y of the centre of the first cell's anchors
 
     @classmethod
     def of(cls, anchors: Anchors) -> Self:
+        """Return the generator that the config's `anchors` section describes."""
         centres = [anchors.center_offset * base for base in anchors.level_bases()]
         return cls(anchors.strides, anchors.level_shapes(), centres)
 
     def __call__(self, map_sizes: Sequence[tuple[int, int]], device: torch.device) -> AnchorGrid:
-        """The anchors for feature maps of `map_sizes`, one `(rows, columns)` for each level."""
+        """Return the anchors for feature maps of `map_sizes`, which has `rows, columns` for each level."""
         boxes, levels = [], []
         for stride, shapes, centre, (rows, columns) in zip(
             self.strides, self.shapes, self.centres, map_sizes, strict=True
@@ -86,6 +96,6 @@ class AnchorGenerator(NamedTuple):
 
 
 def grid_for_image(anchors: Anchors, height: int, width: int) -> AnchorGrid:
-    """The anchors of one unpadded image, without a network."""
+    """Return the anchors of one unpadded image, without running a network."""
     map_sizes = [(-(-height // stride), -(-width // stride)) for stride in anchors.strides]
     return AnchorGenerator.of(anchors)(map_sizes, torch.device("cpu"))

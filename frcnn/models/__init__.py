@@ -1,1 +1,1 @@
-"""The networks and their losses."""
+"""The detectors: their networks, their losses, and how they are built from a config."""

@@ -1,9 +1,10 @@
-"""From a config to a detector. Nothing else in models/ or stages/ reads the config."""
+"""Building a detector from a config. The networks themselves take plain arguments and never read it."""
 
+import sys
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import fields
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import fields, replace
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import nn
@@ -13,74 +14,91 @@ from frcnn.config import Config
 from frcnn.config.fields import Section
 from frcnn.models import trunks
 from frcnn.models.backbone import PROBE_SIZE, Backbone
+from frcnn.models.build_stages import (
+    build_anchor_target_layer,
+    build_detection_layer,
+    build_free_anchor_matching,
+    build_iou_anchor_target_layer,
+    build_proposal_layer,
+    build_proposal_target_layer,
+)
 from frcnn.models.cascade import CascadeHead
 from frcnn.models.detector import Detector
 from frcnn.models.fast_conv import use_fast_convs
 from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.models.folding import fold_frozen_norms, set_eps
 from frcnn.models.fpn import FeaturePyramid, OneLevel
-from frcnn.models.free_anchor import FreeAnchorMatching
 from frcnn.models.losses import SmoothL1, giou_loss
-from frcnn.models.matching import FocalMatching, Matching, NearestMatching, SampledMatching
+from frcnn.models.matching import FocalMatching, Matching, SampledMatching
 from frcnn.models.parts import HeadInputs, Parts
+from frcnn.models.pooling import BackboneClassifier, Pooler
 from frcnn.models.retinanet import RetinaNet
-from frcnn.models.roi_head import BackboneClassifier, BoxHead, Pooler, RoIHead
+from frcnn.models.roi_head import BoxHead, RoIHead
 from frcnn.models.rpn_head import RpnHead
 from frcnn.models.timm_models import TimmModel
 from frcnn.models.towers import Towers
-from frcnn.stages.anchor_bags import AnchorBagLayer
 from frcnn.stages.anchor_target import AnchorTargetLayer
-from frcnn.stages.detection import DetectionLayer
 from frcnn.stages.nearest_anchors import NearestAnchorTargetLayer
-from frcnn.stages.proposal import ProposalLayer
 from frcnn.stages.proposal_target import ProposalTargetLayer
-from frcnn.stages.sampling import sample_by_object, sample_randomly
+from frcnn.structures.box_coder import ANCHOR_CODER, BoxCoder, DeltaCoder
 from frcnn.utils.errors import UserError
 
 T = TypeVar("T")
+TWO_STAGE_PARTS = {
+    "roi_head",
+    "roi_branch",
+    "rpn_box_loss",
+    "sampler",
+    "proposal_layer",
+    "proposal_target_layer",
+}
 
 
 class OutputRows(NamedTuple):
-    """What the rows of an output layer stand for. They run by anchor shape, then class, then value."""
+    """The meaning of an output layer's rows. They are ordered by anchor shape, then class, then value."""
 
-    by_shape: bool
-    by_class: bool
-    units: tuple[float, ...] = (1.0,)  # the factor on each value
-    background: bool = False  # a class before the others
+    by_shape: bool  # whether each anchor shape has its own rows
+    by_class: bool  # whether each class has its own rows
+    units: tuple[float, ...] = (1.0,)  # the factor that multiplies each predicted value
+    background: bool = False  # whether a background class comes before the others
 
 
 def build_detector(
     config: Config, num_classes: int, load_pretrained: bool = True, parts: Parts | None = None
 ) -> Detector:
-    """Pass `load_pretrained=False` when saved weights will replace the initial ones."""
+    """Return the detector that `config` describes, in training mode.
+
+    Args:
+        config: The settings of the run.
+        num_classes: The number of classes, not counting the background.
+        load_pretrained: Pass False if saved weights will replace the initial ones.
+        parts: Objects that replace the configured parts.
+    """
     parts, settings = parts or Parts(), config.model
+    one_stage = settings.detector == "retinanet"
     source = TimmModel(settings.backbone, load_pretrained and settings.pretrained, settings.pretrained_file)
     backbone, fpn, channels = _features(config, source, parts.backbone)
+    anchor_coder = parts.box_coder if one_stage and parts.box_coder else ANCHOR_CODER
     shared: dict[str, Any] = {
         "backbone": backbone,
         "fpn": fpn,
         "anchor_generator": AnchorGenerator.of(config.anchors),
-        "matching": parts.matching or _matching(config, parts),
-        "detection_layer": parts.detection_layer or from_sections(DetectionLayer, config.detection),
+        "anchor_coder": anchor_coder,
+        "matching": parts.matching or _matching(config, parts, anchor_coder),
+        "detection_layer": parts.detection_layer or build_detection_layer(config),
         "num_classes": num_classes,
     }
-    shapes, weights = config.anchors.most_shapes(), config.anchor_delta_weights
+    shapes, weights, prior = config.anchors.most_shapes(), config.anchor_delta_weights, _prior(config, parts)
     model: Detector
-    if settings.detector == "retinanet":
-        if unused := parts.names().keys() & {
-            "roi_head",
-            "rpn_box_loss",
-            "sampler",
-            "proposal_layer",
-            "proposal_target_layer",
-        }:
-            raise UserError(f"RetinaNet has no {' or '.join(sorted(unused))}. Leave that out of the parts.")
-        towers = Towers(channels, config.retinanet.depth, shapes, num_classes, _prior(config), weights)
+    if one_stage:
+        if unused := sorted(parts.names().keys() & TWO_STAGE_PARTS):
+            raise UserError(f"RetinaNet has no {' or '.join(unused)}. Remove that from frcnn.Parts(...).")
+        towers = Towers(channels, config.retinanet.depth, shapes, num_classes, prior, weights)
         model = RetinaNet(towers, config.proposal.pre_nms_test, **shared)
     else:
         model = FasterRCNN(
-            RpnHead(channels, config.rpn.channels or channels, shapes, _prior(config), weights),
-            parts.proposal_layer or from_sections(ProposalLayer, config.proposal),
+            RpnHead(channels, config.rpn.channels or channels, shapes, prior, weights),
+            parts.proposal_layer or build_proposal_layer(config),
             _roi_head(config, source, backbone, channels, num_classes, parts),
             config.rpn.sampled_backward and not config.matches_freely and parts.matching is None,
             **shared,
@@ -97,17 +115,11 @@ def from_sections(kind: Callable[..., T], *sections: Section, **given: Any) -> T
     return kind(**{key: value for key, value in values.items() if key in names})
 
 
-def anchor_target_layer(config: Section) -> AnchorTargetLayer:
-    return from_sections(AnchorTargetLayer, config, allow_low_quality_matches=dict(config)["promote_best"])
-
-
-def free_anchor_matching(config: Config) -> FreeAnchorMatching:
-    layer = from_sections(AnchorBagLayer, config.anchor_target, config.free_anchor)
-    return from_sections(FreeAnchorMatching, config.free_anchor, bag_layer=layer)
+anchor_target_layer, free_anchor_matching = build_iou_anchor_target_layer, build_free_anchor_matching
 
 
 def output_layers(config: Config) -> dict[str, OutputRows]:
-    """The layers that depend on the anchors or the classes, by name."""
+    """Return the layers whose size depends on the anchors or the classes, by module name."""
     weights, head = config.anchor_delta_weights, config.roi_head
     if config.model.detector == "retinanet":
         return {"towers.classify": OutputRows(True, True), "towers.regress": OutputRows(True, False, weights)}
@@ -120,94 +132,124 @@ def output_layers(config: Config) -> dict[str, OutputRows]:
 
 
 def _features(config: Config, source: TimmModel, own: nn.Module | None) -> tuple[Backbone, nn.Module, int]:
-    """The backbone, the pyramid, and the width of its maps."""
+    """Return the backbone, the pyramid, and the number of channels of the pyramid's maps."""
     settings, strides = config.model, sorted({*config.anchors.strides, *_roi_strides(config)})
     if not settings.fpn and len(strides) > 1:
-        raise UserError("model.fpn: false gives one feature map. Set anchors.strides to one, such as [16].")
+        raise UserError(
+            "With model.fpn=false there is only one feature map, but several strides are set. "
+            "Set anchors.strides to a single stride, such as [16]."
+        )
     body = source.feature_extractor(None if settings.fpn else strides[0]) if own is None else deepcopy(own)
     frozen = settings.frozen_stages if settings.pretrained and own is None else settings.frozen_stages or 0
     backbone = Backbone(body, settings.fpn, frozen, min(16, strides[0]) if settings.normalise else None)
     if settings.fpn:
         width = settings.fpn_channels
-        return (
-            backbone,
-            FeaturePyramid(backbone.channels, strides, width, settings.fpn_top),
-            width,
-        )
+        return backbone, FeaturePyramid(backbone.channels, strides, width, settings.fpn_top), width
     if strides[0] not in backbone.channels:
         raise UserError(
-            f"anchors.strides: the backbone has maps at {list(backbone.channels)}, not at {strides[0]}."
+            f"The backbone has feature maps at strides {list(backbone.channels)}, but not at {strides[0]}. "
+            "Set anchors.strides to one of those strides."
         )
     return backbone, OneLevel(strides[0]), backbone.channels[strides[0]]
 
 
 def _roi_strides(config: Config) -> list[int]:
+    """Return the strides of the pyramid levels that RoIs are pooled from."""
     if config.roi_head.strides is not None and config.model.detector != "retinanet":
         return sorted(set(config.roi_head.strides))
     anchor_strides = config.anchors.strides
     return [stride for stride in anchor_strides if stride <= 32] or [anchor_strides[0]]
 
 
-def _prior(config: Config) -> float:
-    """The score that every anchor starts at."""
+def _prior(config: Config, parts: Parts) -> float:
+    """Return the score that every anchor has before training."""
     if config.matches_freely:
         return config.free_anchor.prior
     if config.model.detector == "retinanet":
         return config.retinanet.prior
-    return 0.01 if config.anchor_target.matching == "nearest" else 0.5
+    given_nearest = isinstance(parts.anchor_target_layer, NearestAnchorTargetLayer)
+    return 0.01 if given_nearest or config.anchor_target.matching == "nearest" else 0.5
 
 
-def _matching(config: Config, parts: Parts) -> Matching:
-    one_stage, kind = config.model.detector == "retinanet", config.anchor_target.matching
+def _matching(config: Config, parts: Parts, box_coder: BoxCoder) -> Matching:
+    """Return the object that computes the losses of the RPN, or of RetinaNet."""
+    one_stage = config.model.detector == "retinanet"
     box_loss = parts.box_loss if one_stage else parts.rpn_box_loss
-    if kind == "free_anchor":
+    if config.matches_freely:
         if box_loss or parts.anchor_target_layer:
             raise UserError(
-                "FreeAnchor takes no box loss or anchor target layer. Set anchor_target.matching=iou."
+                "FreeAnchor cannot use the box loss or the anchor target layer that you passed. "
+                "Remove that part, or set anchor_target.matching=iou."
             )
-        return free_anchor_matching(config)
-    if kind == "nearest" and not one_stage and parts.anchor_target_layer is None:
-        nearest = from_sections(NearestAnchorTargetLayer, config.anchor_target)
-        return NearestMatching(nearest, box_loss or giou_loss)
-    layer = parts.anchor_target_layer or anchor_target_layer(config.anchor_target)
-    if one_stage:
-        focal = config.retinanet
-        return FocalMatching(layer, box_loss or SmoothL1(focal.box_beta), focal.alpha, focal.gamma)
-    return SampledMatching(layer, box_loss or SmoothL1(config.rpn.box_beta))
+        return build_free_anchor_matching(config, box_coder)
+    layer = parts.anchor_target_layer or build_anchor_target_layer(config)
+    if not one_stage:
+        return SampledMatching(
+            layer, box_loss or SmoothL1(config.rpn.box_beta), box_loss or giou_loss, box_coder
+        )
+    if not hasattr(layer, "label"):
+        raise UserError(
+            "RetinaNet learns from all anchors, but your anchor_target_layer only samples them. "
+            "Pass an AnchorTargetLayer or a subclass of it, or pass your own matching."
+        )
+    focal, labeller = config.retinanet, cast(AnchorTargetLayer, layer)
+    return FocalMatching(labeller, box_loss or SmoothL1(focal.box_beta), focal.alpha, focal.gamma, box_coder)
 
 
 def _roi_head(
     config: Config, source: TimmModel, backbone: Backbone, channels: int, num_classes: int, parts: Parts
 ) -> RoIHead:
-    settings, strides = config.roi_head, _roi_strides(config)
-    sampler = parts.sampler or (sample_by_object if config.proposal_target.by_object else sample_randomly)
-    layer = parts.proposal_target_layer or from_sections(
-        ProposalTargetLayer, config.proposal_target, sampler=sampler
-    )
+    """Return the RoI head: the configured one with any branch added, or the caller's own."""
+    head = _box_head(config, source, backbone, channels, num_classes, parts)
+    inputs = HeadInputs(head, channels, _roi_strides(config), num_classes)
+    if parts.roi_branch is not None:
+        head.branches.append(_make_part(parts.roi_branch, inputs))
+    if parts.roi_head is None:
+        return head
+    own_head = _make_part(parts.roi_head, inputs)
+    if head.branches and head not in own_head.modules():
+        raise UserError(
+            "The roi_branch is added to the configured head, which your roi_head does not use. "
+            "Keep inputs.configured in your head, or remove roi_branch from frcnn.Parts(...)."
+        )
+    return own_head
+
+
+def _make_part(part: Callable[[HeadInputs], T], inputs: HeadInputs) -> T:
+    """Return the module that the class or function `part` makes. A ready-made module is copied."""
+    return cast(T, deepcopy(part)) if isinstance(part, nn.Module) else part(inputs)
+
+
+def _box_head(
+    config: Config, source: TimmModel, backbone: Backbone, channels: int, num_classes: int, parts: Parts
+) -> BoxHead:
+    settings, configured = config.roi_head, build_proposal_target_layer(config)
+    layer = parts.proposal_target_layer or replace(configured, sampler=parts.sampler or configured.sampler)
+    if isinstance(layer, ProposalTargetLayer):
+        labeller, max_foreground = layer, int(layer.samples * layer.positive_fraction)
+    else:  # a plain function only samples, and may return any number of foreground RoIs
+        labeller, max_foreground = configured, sys.maxsize
     trunk, width = _trunk(config, source, channels)
+    classifier = BackboneClassifier(backbone.channels, num_classes) if settings.backbone_logits else None
     arguments: dict[str, Any] = {
-        "pooler": Pooler(strides, settings.pool_size, settings.sampling_ratio, settings.aligned),
+        "pooler": Pooler(_roi_strides(config), settings.pool_size, settings.sampling_ratio, settings.aligned),
         "trunk": trunk,
         "width": width,
         "num_classes": num_classes,
         "proposal_target_layer": layer,
+        "max_foreground": max_foreground,
+        "box_coder": parts.box_coder or DeltaCoder(settings.box_weights),
         "box_loss": parts.box_loss or SmoothL1(settings.box_beta),
-        "box_weights": settings.box_weights,
         "shared_box": settings.shared_box,
         "iou_targets": settings.iou_targets,
         "objectness_weight": config.detection.objectness_weight,
-        "classify_backbone": BackboneClassifier(backbone.channels, num_classes)
-        if settings.backbone_logits
-        else None,
+        "classify_backbone": classifier,
     }
-    head = CascadeHead(settings.cascade, **arguments) if settings.cascade else BoxHead(**arguments)
-    if isinstance(parts.roi_head, nn.Module):
-        return deepcopy(parts.roi_head)  # type: ignore[return-value]
-    return parts.roi_head(HeadInputs(head, channels, strides, num_classes)) if parts.roi_head else head
+    return CascadeHead(settings.cascade, labeller, **arguments) if settings.cascade else BoxHead(**arguments)
 
 
 def _trunk(config: Config, source: TimmModel, channels: int) -> tuple[nn.Module, int]:
-    """The RoI head's trunk, and the width of its output."""
+    """Return the RoI head's trunk, and the length of the vectors that it outputs."""
     head = config.roi_head
     if head.kind == "mlp":
         return trunks.mlp(channels * head.pool_size**2, head.hidden, norm=head.norm), head.hidden
@@ -224,7 +266,7 @@ def _trunk(config: Config, source: TimmModel, channels: int) -> tuple[nn.Module,
 
 
 def _set_up_norms(model: Detector, config: Config, channels: int, own_backbone: bool) -> None:
-    """Freeze and fold the pretrained BatchNorms. A caller's own are frozen only on request."""
+    """Freeze and fold the pretrained BatchNorms. In a caller's backbone, only `frozen_norm` does that."""
     settings, bins = config.model, config.roi_head.pool_size
     conv5 = [module for module in model.modules() if isinstance(module, trunks.Conv5)]
     pretrained = nn.ModuleList([model.backbone, *conv5])

@@ -1,4 +1,4 @@
-"""Faster R-CNN: the networks, joined by the three stages."""
+"""Faster R-CNN (Ren et al., 2015): a region proposal network (RPN), and a head that classifies its RoIs."""
 
 from functools import partial
 from typing import Any
@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from frcnn.anchors.grid import AnchorGrid
+from frcnn.models.branch import branch_predictions
 from frcnn.models.detector import Detector
-from frcnn.models.losses import Losses
+from frcnn.models.losses import Losses, nan_unless_finite
 from frcnn.models.matching import Dense
-from frcnn.models.roi_head import Features, RoIHead
+from frcnn.models.pooling import Features
+from frcnn.models.roi_head import RoIHead
 from frcnn.models.rpn_head import RpnHead
 from frcnn.ops.table import make_table
-from frcnn.stages.proposal import ProposalLayer
+from frcnn.stages.proposal import ProposalStage
 from frcnn.stages.trace import Trace
 from frcnn.structures.batch import Batch
 
@@ -22,12 +24,12 @@ class FasterRCNN(Detector):
     def __init__(
         self,
         rpn_head: RpnHead,
-        proposal_layer: ProposalLayer,
+        proposal_layer: ProposalStage,
         roi_head: RoIHead,
         sampled_backward: bool,
         **detector: Any,
     ) -> None:
-        """With `sampled_backward`, the RPN has a gradient only where the matching reads `Dense.at`."""
+        """With `sampled_backward`, the RPN is differentiated only at the sampled anchors, by `Dense.at`."""
         super().__init__(**detector)
         self.rpn_head, self.proposal_layer, self.roi_head = rpn_head, proposal_layer, roi_head
         self.sampled_backward = sampled_backward
@@ -46,12 +48,13 @@ class FasterRCNN(Detector):
 
         # The matching's anchor target layer picks the anchors that the RPN learns from.
         rpn = self.matching(dense, batch, num_objects)
+        rpn_terms = nan_unless_finite(rpn.terms, dense.logits, dense.deltas)
 
-        # The head's proposal target layer picks the RoIs that it learns from.
+        # The head's proposal target layer picks the RoIs that the head learns from.
         head = self.roi_head.losses(Features(table, backbone_maps), proposals, batch)
 
         return Losses(
-            {f"rpn_{name}": loss for name, loss in rpn.terms.items()} | head.terms,
+            {f"rpn_{name}": loss for name, loss in rpn_terms.items()} | head.terms,
             {"proposal": proposals.stats} | rpn.stats | head.stats,
             rpn.gt_matched | head.gt_matched,
         )
@@ -64,8 +67,10 @@ class FasterRCNN(Detector):
         proposals = self.proposal_layer(dense.logits[..., 0], dense.deltas, grid, image_sizes, training=False)
         features = Features(make_table(maps), backbone_maps)
         candidates, origins = self.roi_head.detect(features, proposals, image_sizes)
-        first = {"anchors": dense.anchors_and_boxes(image_sizes)} if from_anchors else {}
-        return Trace(first | proposals.steps, origins, self.detection_layer(candidates, image_sizes))
+        filtered = self.detection_layer(candidates, image_sizes)
+        detections = branch_predictions(self.roi_head, features, filtered.detections)
+        first = {"anchors": dense.anchors_and_boxes(image_sizes, self.anchor_coder)} if from_anchors else {}
+        return Trace(first | proposals.steps, origins, filtered._replace(detections=detections))
 
     def at_anchors(self, maps: dict[int, Tensor], grid: AnchorGrid) -> Dense:
         logits, deltas = self.rpn_head(maps, grid)

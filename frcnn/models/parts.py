@@ -11,16 +11,18 @@ from frcnn.utils.errors import UserError
 if TYPE_CHECKING:  # `import frcnn` does not import PyTorch
     from torch import nn
 
+    from frcnn.models.branch import RoIBranch
     from frcnn.models.losses import BoxLoss
     from frcnn.models.matching import Matching
     from frcnn.models.roi_head import RoIHead
-    from frcnn.stages.anchor_target import AnchorTargetLayer
-    from frcnn.stages.detection import DetectionLayer
-    from frcnn.stages.proposal import ProposalLayer
-    from frcnn.stages.proposal_target import ProposalTargetLayer
+    from frcnn.stages.anchor_target import AnchorTargetStage
+    from frcnn.stages.detection import DetectionStage
+    from frcnn.stages.proposal import ProposalStage
+    from frcnn.stages.proposal_target import ProposalTargetStage
     from frcnn.stages.sampling import Sampler
+    from frcnn.structures.box_coder import BoxCoder
 
-# These shape training alone, so weights open without them.
+# These parts affect only training, so weights can be opened without them.
 TRAINING_ONLY = (
     "box_loss",
     "rpn_box_loss",
@@ -32,31 +34,39 @@ TRAINING_ONLY = (
 
 
 class HeadInputs(NamedTuple):
-    """What a RoI head is made from."""
+    """What your class or function receives when it makes a RoI head or a branch."""
 
-    configured: RoIHead  # the head that the config describes, to wrap or to take parts from
-    channels: int
-    strides: list[int]
+    configured: RoIHead  # the head that the config describes, which yours may wrap
+    channels: int  # the number of channels of the pyramid's feature maps
+    strides: list[int]  # the pyramid levels that RoIs are pooled from
     num_classes: int
 
 
 @dataclass(frozen=True, kw_only=True)
 class Parts:
-    """Each that is given takes the place of the one that the config describes."""
+    """Your own objects, each of which replaces the part of the detector that the config describes.
 
-    backbone: nn.Module | None = None  # from normalised images [B, 3, H, W] to a list of feature maps
-    roi_head: Callable[[HeadInputs], RoIHead] | None = None  # such as a class
-    box_loss: BoxLoss | None = None  # of the RoI head, or of RetinaNet
+    Example:
+        >>> from frcnn.models.losses import giou_loss
+        >>> Parts(box_loss=giou_loss).names()
+        {'box_loss': 'giou_loss'}
+    """
+
+    backbone: nn.Module | None = None  # maps normalised images [B, 3, H, W] to a list of feature maps
+    roi_head: Callable[[HeadInputs], RoIHead] | None = None  # a class or function that makes the head
+    roi_branch: Callable[[HeadInputs], RoIBranch] | None = None  # makes a branch to add to the RoI head
+    box_coder: BoxCoder | None = None  # for the RoI head, or for RetinaNet
+    box_loss: BoxLoss | None = None  # for the RoI head, or for RetinaNet
     rpn_box_loss: BoxLoss | None = None
-    sampler: Sampler | None = None  # of the proposal target layer
-    matching: Matching | None = None
-    proposal_layer: ProposalLayer | None = None
-    anchor_target_layer: AnchorTargetLayer | None = None
-    proposal_target_layer: ProposalTargetLayer | None = None
-    detection_layer: DetectionLayer | None = None
+    sampler: Sampler | None = None  # for the proposal target layer
+    matching: Matching | None = None  # computes the losses of the RPN, or of RetinaNet
+    proposal_layer: ProposalStage | None = None
+    anchor_target_layer: AnchorTargetStage | None = None
+    proposal_target_layer: ProposalTargetStage | None = None
+    detection_layer: DetectionStage | None = None
 
     def names(self) -> dict[str, str]:
-        """What each given part is called. A weights file keeps this, as words for a message."""
+        """Return the class or function name of each given part. A weights file stores them for messages."""
         given: dict[str, Any] = {field.name: getattr(self, field.name) for field in fields(self)}
         return {
             key: getattr(part, "__name__", type(part).__name__)
@@ -65,17 +75,18 @@ class Parts:
         }
 
     def require(self, saved: Mapping[str, str], weights: object) -> None:
-        """`saved` are the `names` of the parts that the weights were trained with."""
+        """Raise a `UserError` if the `weights` need a part that is missing. `saved` is their `names()`."""
         missing = [key for key in saved if key not in TRAINING_ONLY and getattr(self, key, None) is None]
         if missing:
             wanted = ", ".join(f"{key}=<your {saved[key]}>" for key in missing)
             raise UserError(
-                f"{weights} was trained with parts of your own. Open it from Python, "
+                f"{weights} was trained with custom parts, whose code it does not hold. Open it from Python "
                 f"with parts=frcnn.Parts({wanted})."
             )
 
 
 def as_parts(parts: Parts | None) -> Parts:
+    """Return the value of a `parts=` argument as `Parts`, or raise a `UserError` if it has another type."""
     if not isinstance(parts, Parts | None):
-        raise UserError(f"parts= takes frcnn.Parts(backbone=..., ...), not a {type(parts).__name__}.")
+        raise UserError(f"parts= was given a {type(parts).__name__}. Pass frcnn.Parts(backbone=..., ...).")
     return parts or Parts()

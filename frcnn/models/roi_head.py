@@ -1,119 +1,82 @@
-"""The RoI head: pool each RoI, describe it by one vector, and predict its class and box.
+"""The RoI head, which pools each RoI into one vector and predicts a class and a box from it.
 
-B images, R RoIs per image, P bins per side, C channels, K classes.
+Shapes: B images, R RoIs in each image, P bins on each side of a RoI, C channels, K classes.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from frcnn.models.losses import BoxLoss, Losses, Regression, average
-from frcnn.ops.roi_align import roi_align
-from frcnn.ops.table import FeatureTable, make_table
+from frcnn.models.branch import branch_losses
+from frcnn.models.losses import BoxLoss, Losses, Regression, average, nan_unless_finite
+from frcnn.models.pooling import BackboneClassifier, Features, Pooler
 from frcnn.stages.proposal import Proposals
-from frcnn.stages.proposal_target import ProposalTargetLayer, RoiTargets
+from frcnn.stages.proposal_target import ProposalTargetStage, RoiTargets
 from frcnn.structures import boxes
 from frcnn.structures.batch import Batch
+from frcnn.structures.box_coder import BoxCoder
 from frcnn.structures.padded import PaddedInstances
 
 
-class Features(NamedTuple):
-    """What a head can pool from."""
-
-    pyramid: FeatureTable
-    backbone: Mapping[int, Tensor]  # [B, C, h, w] by stride
-
-
 class Candidates(NamedTuple):
-    """What a head offers to the detection layer."""
+    """The scored boxes that a head passes to the detection layer."""
 
     detections: PaddedInstances  # [B, R × K], in no order
-    origins: Tensor  # [B, R × K, 4] the proposal that each was refined from
+    origins: Tensor  # [B, R × K, 4] the proposal that each box was refined from
 
     @classmethod
     def of(cls, proposals: Proposals, refined: Tensor, scores: Tensor) -> Self:
-        """From each class's boxes `[B, R, K, 4]`, or one for all `[B, R, 1, 4]`, and scores `[B, R, K]`."""
+        """Return the candidates for `scores` `[B, R, K]` and `refined` boxes `[B, R, K or 1, 4]`."""
         refined, origins = (each.expand(*scores.shape, 4) for each in (refined, proposals.boxes[:, :, None]))
         return cls(PaddedInstances.for_each_class(refined, scores, proposals.valid), origins.flatten(1, 2))
 
 
 class RoIHead(nn.Module, ABC):
-    """The second stage, in two halves."""
+    """The second stage of Faster R-CNN. It has one method for training and one for inference."""
 
     @abstractmethod
-    def losses(self, features: Features, proposals: Proposals, batch: Batch) -> Losses: ...
+    def losses(self, features: Features, proposals: Proposals, batch: Batch) -> Losses:
+        """Sample RoIs from the `proposals`, and return the losses on them."""
 
     @abstractmethod
-    def detect(self, features: Features, proposals: Proposals, image_sizes: Tensor) -> Candidates: ...
-
-
-@dataclass(frozen=True)
-class Pooler:
-    """RoIAlign with its settings: `[B, R, 4]` RoIs give `[B, R, P, P, C]`."""
-
-    strides: Sequence[int]
-    size: int = 7
-    sampling_ratio: int = 2
-    aligned: bool = True
-
-    def __call__(self, features: Features, rois: Tensor) -> Tensor:
-        return roi_align(features.pyramid, rois, self.strides, self.size, self.sampling_ratio, self.aligned)
-
-
-class BackboneClassifier(nn.Linear):
-    """Class logits straight from the backbone's last two maps, averaged over each RoI.
-
-    The pretrained features tell classes apart from the start, long before a new pyramid and trunk do.
-    """
-
-    def __init__(self, channels: Mapping[int, int], num_classes: int) -> None:
-        strides = sorted(channels)[-2:]
-        super().__init__(sum(channels[stride] for stride in strides), num_classes + 1, bias=False)
-        self.strides = strides
-        nn.init.zeros_(self.weight)
-
-    def logits(self, maps: Mapping[int, Tensor], rois: Tensor) -> Tensor:
-        """`[B, R, 1 + K]`. The layer is linear, so it can come before the pooling, which is then narrow."""
-        stride, size = self.strides[0], maps[self.strides[0]].shape[2:]
-        cells = torch.cat([F.interpolate(maps[each], size).permute(0, 2, 3, 1) for each in self.strides], -1)
-        table = make_table({stride: self(cells).permute(0, 3, 1, 2)})
-        return roi_align(table, rois, [stride], bins=1, samples=3, aligned=True).flatten(2)
+    def detect(self, features: Features, proposals: Proposals, image_sizes: Tensor) -> Candidates:
+        """Return a box and a score for each proposal and class."""
 
 
 class BoxHead(RoIHead):
-    """Fast R-CNN's head."""
+    """Fast R-CNN's head, which classifies each RoI and refines its box."""
 
     def __init__(
         self,
+        *,
         pooler: Pooler,
-        trunk: nn.Module,
-        width: int,
+        trunk: nn.Module,  # maps pooled RoIs [B × R, P, P, C] to vectors
+        width: int,  # the length of those vectors
         num_classes: int,
-        proposal_target_layer: ProposalTargetLayer,
+        proposal_target_layer: ProposalTargetStage,
+        max_foreground: int,  # the most foreground RoIs that the layer samples from one image
+        box_coder: BoxCoder,
         box_loss: BoxLoss,
-        box_weights: Sequence[float] = (10, 10, 5, 5),
-        shared_box: bool = False,
-        iou_targets: bool = False,
-        objectness_weight: float = 0.0,
-        classify_backbone: BackboneClassifier | None = None,
+        shared_box: bool,  # the config's `roi_head` and `detection` sections describe these three
+        iou_targets: bool,
+        objectness_weight: float,
+        classify_backbone: BackboneClassifier | None,
     ) -> None:
-        """`trunk` maps pooled RoIs `[B × R, P, P, C]` to vectors of `width`."""
         super().__init__()
-        self.pooler, self.trunk, self.proposal_target_layer = pooler, trunk, proposal_target_layer
-        self.box_loss, self.box_weights = box_loss, box_weights
+        self.pooler, self.trunk = pooler, trunk
+        self.proposal_target_layer, self.max_foreground = proposal_target_layer, max_foreground
+        self.box_coder, self.box_loss = box_coder, box_loss
         self.iou_targets, self.objectness_weight = iou_targets, objectness_weight
-        # PyTorch's default initialisation. The paper's far smaller one starves the trunk in short runs.
+        # These keep PyTorch's initialisation. With the paper's far smaller one, short runs learn too slowly.
         self.classify = nn.Linear(width, num_classes + 1)
         self.regress = nn.Linear(width, 4 if shared_box else num_classes * 4)
         self.classify_backbone = classify_backbone
+        self.branches = nn.ModuleList()  # each is a `RoIBranch`
 
     def forward(self, features: Features, rois: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits `[B, R, 1 + K]`, background first, and deltas `[B, R, K, 4]`, or one box's for all."""
+        """Return the logits `[B, R, 1 + K]`, background first, and the deltas `[B, R, K or 1, 4]`."""
         vectors = self.trunk(self.pooler(features, rois).flatten(0, 1)).unflatten(0, rois.shape[:2])
         logits = self.classify(vectors).float()
         if self.classify_backbone is not None:
@@ -122,40 +85,49 @@ class BoxHead(RoIHead):
 
     def losses(self, features: Features, proposals: Proposals, batch: Batch) -> Losses:
         targets, gt_matched, stats = self.proposal_target_layer(proposals, batch.gt, batch.seeds)
-        logits, deltas = self(features, targets.rois)
-        return Losses(self.loss_terms(logits, deltas, targets), {"proposal_target": stats}, gt_matched)
+        terms = self.box_losses(features, targets, batch)
+        if self.branches:
+            terms = terms | branch_losses(self.branches, features, targets, batch.gt, self.max_foreground)
+        return Losses(terms, {"proposal_target": stats}, gt_matched)
 
     def detect(self, features: Features, proposals: Proposals, image_sizes: Tensor) -> Candidates:
         logits, deltas = self(features, proposals.boxes)
         scores = self.scores(logits.softmax(-1), proposals)
         return Candidates.of(proposals, self.refine(proposals.boxes, deltas), scores)
 
+    def box_losses(self, features: Features, targets: RoiTargets, batch: Batch) -> dict[str, Tensor]:
+        """Run the head on the sampled RoIs, and return its classification loss and box loss."""
+        logits, deltas = self(features, targets.rois)
+        return self.loss_terms(logits, deltas, targets)
+
     def loss_terms(self, logits: Tensor, deltas: Tensor, targets: RoiTargets) -> dict[str, Tensor]:
-        """Only the true class's box is trained."""
+        """Return the two losses of one prediction. Only the box of the true class is trained."""
         classes, foreground = targets.classes[..., None], targets.classes > 0
         own = self.deltas_of((targets.classes - 1).clamp(min=0), deltas)
-        regression = Regression(own, targets.rois, targets.gt_boxes, self.box_weights)
+        regression = Regression(own, targets.rois, targets.gt_boxes, self.box_coder)
         regression, log_scores = regression.only(foreground), logits.log_softmax(-1)
         classification = -log_scores.gather(-1, classes)[..., 0]
-        if self.iou_targets:  # the class gets the refined box's IoU, and the background the rest
+        if self.iou_targets:  # the target is the refined box's IoU for the class, and 1 - IoU for background
             iou = boxes.paired_iou(regression.boxes.detach(), regression.gt_boxes)
             classification = torch.lerp(-log_scores[..., 0], classification, iou)
-        return {
+        terms = {
             "roi_class": average(classification, targets.valid),
             "roi_box": average(self.box_loss(regression) * foreground, targets.valid),
         }
+        return nan_unless_finite(terms, logits, deltas)
 
     def deltas_of(self, labels: Tensor, deltas: Tensor) -> Tensor:
-        """`[B, R, 4]`: the deltas for each RoI's class in `labels` `[B, R]`."""
+        """Return each RoI's deltas `[B, R, 4]` for its class in `labels` `[B, R]`."""
         if deltas.shape[2] == 1:
             return deltas[:, :, 0]
         return deltas.gather(2, labels[..., None, None].expand(-1, -1, 1, 4))[:, :, 0]
 
     def refine(self, rois: Tensor, deltas: Tensor) -> Tensor:
-        return boxes.decode(deltas, rois[:, :, None], self.box_weights)
+        """Return the `rois` moved by the deltas of each class, `[B, R, K or 1, 4]`."""
+        return self.box_coder.decode(deltas, rois[:, :, None])
 
     def scores(self, probabilities: Tensor, proposals: Proposals) -> Tensor:
-        """`[B, R, K]`: the weighted geometric mean of each class's probability and the RPN's objectness."""
+        """Return the scores `[B, R, K]`: a weighted geometric mean of class probability and objectness."""
         weight = self.objectness_weight
         if not weight:
             return probabilities[..., 1:]

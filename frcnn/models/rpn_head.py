@@ -1,6 +1,6 @@
-"""The RPN's head: an objectness logit and four deltas for each anchor.
+"""The RPN's network, which predicts an objectness logit and four deltas for each anchor.
 
-B images, N anchors, S sampled anchors, A shapes per cell, C channels.
+Shapes: B images, N anchors, S sampled anchors, A shapes per cell, C channels.
 """
 
 import math
@@ -11,19 +11,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from frcnn.anchors.grid import AnchorGrid
-from frcnn.ops.gather import weighted_gather
 from frcnn.ops.table import FeatureTable
 from frcnn.structures.batch import constant
 from frcnn.structures.boxes import take
 
 
 class RpnHead(nn.Module):
-    """Shared by all levels. A level with fewer shapes than the fullest uses the first outputs."""
+    """One head for all pyramid levels. A level with fewer than A shapes uses only the first outputs."""
 
     def __init__(
         self, in_channels: int, channels: int, shapes: int, prior: float, delta_weights: Sequence[float]
     ) -> None:
-        """Scores start at `prior`. The last layer predicts the deltas times `delta_weights`."""
+        """Every score starts at `prior`. The last layer predicts the deltas times `delta_weights`."""
         super().__init__()
         self.delta_weights = delta_weights
         self.conv = nn.Conv2d(in_channels, channels, 3, padding=1)
@@ -36,7 +35,7 @@ class RpnHead(nn.Module):
         nn.init.constant_(self.predict.bias[::5], math.log(prior / (1 - prior)))
 
     def forward(self, maps: Mapping[int, Tensor], grid: AnchorGrid) -> tuple[Tensor, Tensor]:
-        """At every anchor: logits `[B, N]` and unweighted deltas `[B, N, 4]`."""
+        """Return the logits `[B, N]` and the unweighted deltas `[B, N, 4]` of every anchor."""
         levels = []
         for level in grid.levels:
             hidden = self.conv(maps[level.stride]).relu_().permute(0, 2, 3, 1)
@@ -44,13 +43,13 @@ class RpnHead(nn.Module):
         return self._split(torch.cat(levels, dim=1))
 
     def at(self, table: FeatureTable, grid: AnchorGrid, index: Tensor) -> tuple[Tensor, Tensor]:
-        """The same values at the anchors `index` `[B, S]` alone, from the 3×3 patches under them.
+        """Return the values of `forward` at the anchors `index` `[B, S]`, from the 3×3 patches under them.
 
-        The loss reads a few hundred anchors of some 100,000, so differentiating this in place of
-        `forward` gives the same gradients for a small part of the work.
+        The loss reads a few hundred of about 100,000 anchors. Differentiating this method instead of
+        `forward` therefore gives the same gradients for a small part of the work.
         """
         if not torch.compiler.is_compiling():
-            torch.clear_autocast_cache()  # in older PyTorch it holds the weights as cast without a gradient
+            torch.clear_autocast_cache()  # older PyTorch would reuse weights cast without a gradient
         level, row, column, shape = grid.locate(index)
         layout = table.layout([level.stride for level in grid.levels], level)
         first, rows, columns = (value[..., None] for value in layout)
@@ -58,7 +57,7 @@ class RpnHead(nn.Module):
         y, x = row[..., None] + tap // 3 - 1, column[..., None] + tap % 3 - 1
         inside = (y >= 0) & (y < rows) & (x >= 0) & (x < columns)  # the rest is the convolution's padding
         cells = first + (y * columns + x) * inside
-        patches = weighted_gather(table.cells, cells[..., None], inside[..., None])  # [B, S, 9, C]
+        patches = table.cells.weighted_sum(cells[..., None], inside[..., None])  # [B, S, 9, C]
 
         kernel = self.conv.weight.permute(0, 2, 3, 1).flatten(1)
         hidden = F.linear(patches.flatten(2), kernel, self.conv.bias).relu()

@@ -1,1 +1,1 @@
-"""Fast forms of operations that have a plain reference in the tests."""
+"""Fast implementations of tensor operations. The tests compare each with a plain implementation."""

@@ -1,4 +1,4 @@
-"""A depthwise convolution whose kernel's gradient is computed by a forward convolution.
+"""A depthwise convolution that computes the gradient of its kernel with a forward convolution.
 
 For a ConvNeXt's 7×7 kernels, oneDNN's own backward pass takes 10 to 50 times as long as the forward pass.
 """
@@ -11,7 +11,7 @@ from torch import Tensor
 
 
 def depthwise_conv(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`F.conv2d` on a CPU, with a square, odd kernel for each channel, that keeps the map's size."""
+    """Return `F.conv2d` on a CPU, with one square kernel of odd size per channel and same-size padding."""
     if torch.is_autocast_enabled("cpu"):
         dtype = torch.get_autocast_dtype("cpu")
         x, weight, bias = x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype)
@@ -31,12 +31,11 @@ class _DepthwiseConv(torch.autograd.Function):
         of_x = of_weight = of_bias = None
         if ctx.needs_input_grad[0]:
             of_x = F.conv2d(gradient, weight.flip(2, 3), padding=padding, groups=channels)
-        if ctx.needs_input_grad[1]:  # each image is convolved with its own output's gradient, as the kernel
+        if ctx.needs_input_grad[1]:  # convolve each image, using the gradient of its output as the kernel
             padded = F.pad(x, [padding] * 4).contiguous(memory_format=torch.channels_last)
             pairs = zip(padded.split(1), gradient[:, :, None], strict=True)
-            of_weight = torch.cat([F.conv2d(image, by, groups=channels) for image, by in pairs]).sum(0)[
-                :, None
-            ]
+            of_weight = torch.cat([F.conv2d(image, by, groups=channels) for image, by in pairs])
+            of_weight = of_weight.sum(0)[:, None]
         if ctx.needs_input_grad[2]:
             of_bias = gradient.sum((0, 2, 3))
         return of_x, of_weight, of_bias

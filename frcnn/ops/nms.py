@@ -15,21 +15,23 @@ from torch import Tensor
 from frcnn.ops.sweep_nms import sweep_nms
 
 BOXES_PER_CALL = 1 << 15  # the CUDA kernel keeps one bit for each pair: 128 MiB at this many
-MAX_SORTED = 1 << 14  # boxes in one group
-ALL = 1 << 30
+MAX_SORTED = 1 << 14  # the most boxes in one group that the Triton kernels take
+ALL = 1 << 30  # as the value of `needed`, this keeps every survivor
+# A CUDA graph cannot hold an operator that may make the host wait, so PyTorch must split the graph there.
+NO_CUDA_GRAPH = (torch.Tag.cudagraph_unsafe,)
 log = logging.getLogger(__name__)
 
 
-@torch.library.custom_op("frcnn::nms", mutates_args=())
+@torch.library.custom_op("frcnn::nms", mutates_args=(), tags=NO_CUDA_GRAPH)
 def nms(
     boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_threshold: float, needed: int = ALL
 ) -> Tensor:
-    """Which `valid` boxes no better box of the same image and group suppresses.
+    """Return a mask of the `valid` boxes that no better box of the same image and group suppresses.
 
-    `boxes` is `[B, N, 4]`; the other tensors and the result are `[B, N]`. Of equal scores the first wins.
-    An exported graph stops at each image's `needed` best survivors.
+    `boxes` is `[B, N, 4]`; the other tensors and the result are `[B, N]`. Among equal scores, the first
+    box wins. Only an exported graph uses `needed`: it stops when an image has that many survivors.
     """
-    # A CPU's work is quadratic in the boxes of one call. A GPU's cost is the host's wait after each call.
+    # A CPU gets one group per call, as the work is quadratic. A GPU gets many, as each call makes a wait.
     return suppress(boxes, scores, groups, valid, iou_threshold, BOXES_PER_CALL if boxes.is_cuda else 0)
 
 
@@ -40,9 +42,12 @@ def _(
     return torch.empty_like(valid)
 
 
-@torch.library.custom_op("frcnn::sorted_nms", mutates_args=())
+@torch.library.custom_op("frcnn::sorted_nms", mutates_args=(), tags=NO_CUDA_GRAPH)
 def sorted_nms(boxes: Tensor, valid: Tensor, counts: list[int], iou_threshold: float) -> Tensor:
-    """`nms` for groups that lie end to end, `counts` long and each best first. The host does not wait."""
+    """Return the result of `nms` without making the host wait for the GPU.
+
+    The groups lie one after another and have `counts` boxes. Each group is sorted by falling score.
+    """
     longest = 1 << (max(counts) - 1).bit_length()
     kernels = _kernels(boxes.device, longest) if longest <= MAX_SORTED else None
     return (kernels or _plain_sorted_nms)(boxes, valid, counts, iou_threshold)
@@ -63,7 +68,7 @@ def _plain_sorted_nms(boxes: Tensor, valid: Tensor, counts: list[int], iou_thres
 
 @cache
 def _kernels(device: torch.device, longest: int) -> Callable[..., Tensor] | None:
-    """The Triton kernels for groups of up to `longest` boxes, if they run here and give the plain answer."""
+    """Return the Triton NMS for groups of up to `longest` boxes, or None if it fails a test on `device`."""
     counts = [longest, 1]
     corners = torch.randint(32, (2, sum(counts), 4), generator=torch.Generator().manual_seed(0))
     boxes = torch.cat([corners[..., :2], corners[..., :2] + corners[..., 2:] + 1], dim=-1).float()
@@ -73,9 +78,9 @@ def _kernels(device: torch.device, longest: int) -> Callable[..., Tensor] | None
 
         keep = nms_kernels.sorted_nms(boxes.to(device), valid.to(device), counts, 0.6001)
         if not keep.cpu().equal(_plain_sorted_nms(boxes, valid, counts, 0.6001)):
-            raise RuntimeError("its answer differs")
+            raise RuntimeError("its result differs from torchvision's")
     except Exception as error:  # Triton needs Linux, a C compiler and a recent GPU
-        log.info("Using torchvision's NMS, which is slower, as Triton's cannot run here (%.200s).", error)
+        log.debug("The Triton NMS cannot run here (%.200s). Using torchvision's slower NMS.", error)
         return None
     return nms_kernels.sorted_nms
 
@@ -83,7 +88,7 @@ def _kernels(device: torch.device, longest: int) -> Callable[..., Tensor] | None
 def suppress(
     boxes: Tensor, scores: Tensor, groups: Tensor, valid: Tensor, iou_threshold: float, boxes_per_call: int
 ) -> Tensor:
-    """`nms`, with as many groups in each call of the kernel as fit into `boxes_per_call`."""
+    """Return the result of `nms`. Each kernel call gets as many whole groups as fit in `boxes_per_call`."""
     index = valid.flatten().nonzero()[:, 0]
     keys, order = (index // valid.shape[1] * (1 << 32) + groups.flatten()[index]).sort(stable=True)
     _, group, counts = keys.unique_consecutive(return_inverse=True, return_counts=True)
@@ -98,7 +103,7 @@ def suppress(
 
 
 def _calls(counts: list[int], boxes_per_call: int) -> Iterator[tuple[slice, int]]:
-    """The boxes of each call, and how many whole groups they are."""
+    """Yield the slice of boxes for each kernel call, and the number of groups in that slice."""
     starts, first = list(accumulate(counts, initial=0)), 0
     for end in range(1, len(starts)):
         if end == len(counts) or starts[end + 1] - starts[first] > boxes_per_call:
@@ -107,7 +112,10 @@ def _calls(counts: list[int], boxes_per_call: int) -> Iterator[tuple[slice, int]
 
 
 def _moved_apart(boxes: Tensor, group: Tensor, count: int) -> Tensor:
-    """Each group in its own cell of a square. In a row, the offsets would outgrow float32's precision."""
+    """Return the boxes shifted so that different groups cannot overlap.
+
+    The groups are laid out in a square, because the offsets along one line would be too large for float32.
+    """
     side, cell = int(count**0.5) + 1, group - group[:1]
     corners = torch.stack([cell % side, cell // side], dim=1).repeat(1, 2)
     return boxes + corners * (boxes.max() - boxes.min() + 1).ceil()

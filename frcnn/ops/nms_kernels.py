@@ -1,7 +1,7 @@
 """Exact NMS on a GPU with fixed shapes and no wait for the host, as two Triton kernels.
 
-The first notes, one bit for each pair, which boxes overlap. The second walks each run of boxes in order, 64
-at a time, in one program. All images and levels go side by side.
+A run is the boxes of one image and one pyramid level. The first kernel sets a bit for each pair of boxes that
+overlap. The second goes through each run in order, 64 boxes at a time. All runs are processed in parallel.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from frcnn.structures.batch import constant
 
 
 def sorted_nms(boxes: Tensor, valid: Tensor, counts: Sequence[int], iou_threshold: float) -> Tensor:
-    """As `nms.sorted_nms`."""
+    """Return a mask of the boxes that survive NMS. The arguments are those of `nms.sorted_nms`."""
     (images, total), chunks = valid.shape, triton.cdiv(max(counts), 64)
     words, runs = triton.next_power_of_2(chunks), images * len(counts)
     starts = constant(list(accumulate(counts, initial=0)), boxes.device, torch.int32)
@@ -30,7 +30,7 @@ def sorted_nms(boxes: Tensor, valid: Tensor, counts: Sequence[int], iou_threshol
 
 @triton.jit
 def _run(starts: tl.tensor, levels: tl.tensor, total: tl.tensor) -> tl.tuple:
-    """This program's first box, and the number of its boxes."""
+    """Return the index of the first box in this program's run, and the number of boxes in the run."""
     level = tl.program_id(0) % levels
     start = tl.load(starts + level)
     return (tl.program_id(0) // levels).to(tl.int64) * total + start, tl.load(starts + level + 1) - start

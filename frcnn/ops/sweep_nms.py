@@ -1,4 +1,4 @@
-"""NMS for thousands of small boxes on a CPU, which compares only those that lie at about the same height."""
+"""NMS for thousands of small boxes on a CPU. It compares only boxes that lie at about the same height."""
 
 import torch
 import torchvision
@@ -6,19 +6,19 @@ from torch import Tensor
 
 from frcnn.structures.boxes import iou
 
-MIN_BOXES = 1500  # fewer are quicker to compare all with all
-BAND = 128  # boxes that are compared at once with those in their reach
-MAX_SHARE, MAX_PAIRS = 0.12, 1 << 24  # of all ordered pairs, past which torchvision's loop is as quick
-MARGIN = 1e-3  # of a box's height, for rounding
+MIN_BOXES = 1500  # with fewer boxes, comparing every pair is faster
+BAND = 128  # this many boxes are compared at once with the boxes that they may overlap
+MAX_SHARE, MAX_PAIRS = 0.12, 1 << 24  # with a larger share or number of pairs, torchvision is as fast
+MARGIN = 1e-3  # a share of a box's height that allows for rounding
 
 
 def sweep_nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
-    """The indices that `torchvision.ops.nms` keeps, in any order."""
+    """Return the indices that `torchvision.ops.nms` keeps, in any order."""
     count = len(boxes)
     if count < MIN_BOXES or boxes.device.type != "cpu":
         return torchvision.ops.nms(boxes, scores, iou_threshold)
 
-    # A box that starts lower by a share of another's height has an IoU with it of at most the rest.
+    # If box b starts below the top of box a by a share s of a's height, their IoU is at most 1 - s.
     tops, order = boxes[:, 1].sort()
     reach = tops + (boxes[order, 3] - tops) * (1 - iou_threshold + MARGIN)
     ends = torch.searchsorted(tops, reach, right=True).tolist()

@@ -3,7 +3,7 @@
 Each 4×4 tile of the output costs 36 multiplications per channel pair in place of 144, as 36 matrix products.
 cuDNN does this by itself; PyTorch's CPU kernels do not. The rounding error is about 1e-5 of the output.
 
-B images, T tiles, C input channels, K output channels.
+Shapes: B images, T tiles, C input channels, K output channels.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-# One axis of each transform: from 6 inputs, 3 kernel taps and 6 products.
+# The three transforms along one axis. They take 6 inputs, 3 kernel values and 6 products respectively.
 INPUT = (
     (4, 0, -5, 0, 1, 0),
     (0, -4, -4, 1, 1, 0),
@@ -35,7 +35,7 @@ BLOCK_VALUES = 1 << 16  # tiles × channels transformed at once, to stay in the 
 
 
 def winograd_conv(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`F.conv2d(x, weight, bias, padding=1)`, channels-last."""
+    """Return `F.conv2d(x, weight, bias, padding=1)` in channels-last memory."""
     return _Winograd.apply(x, weight, bias)
 
 
@@ -87,7 +87,7 @@ def _weight_gradient(x: Tensor, gradient: Tensor) -> Tensor:
 
 
 def _blocks(x: Tensor) -> Iterator[tuple[slice, slice]]:
-    """Slices of the images and of the pixel rows: a band of one large image, or several small images."""
+    """Yield the images and pixel rows of each block: a band of one large image, or several small images."""
     images, channels, height, width = x.shape
     tile_rows = max(1, max(BLOCK_VALUES // channels, 256) // -(-width // 4))
     bands = -(-height // (4 * tile_rows))
@@ -98,9 +98,9 @@ def _blocks(x: Tensor) -> Iterator[tuple[slice, slice]]:
 
 
 def _transformed(x: Tensor, block: tuple[slice, slice], transform: Tensor) -> Iterator[Tensor]:
-    """The block's tiles under `transform` along both axes, as six parts of `[6, T, C]`.
+    """Yield the block's tiles with `transform` applied along both axes, in six parts of `[6, T, C]`.
 
-    Overlapping views stand for the tiles, so none is copied.
+    The tiles are overlapping views of the input, so they are not copied.
     """
     (images, rows), (_, channels, height, width), side = block, x.shape, transform.shape[1]
     margin = (side - 4) // 2
@@ -109,7 +109,7 @@ def _transformed(x: Tensor, block: tuple[slice, slice], transform: Tensor) -> It
     bands = F.pad(x[images, :, max(top, 0) : bottom].permute(0, 2, 3, 1), padding).flatten(2)
     strips = bands.unfold(1, side, 4).mT  # [B, rows of tiles, side, pixels × C]
 
-    # The rows lie end to end, so that the zero before each is also the one after the last.
+    # Rows lie end to end, so the zero that pads the start of a row also pads the end of the previous row.
     tiles = strips.shape[:2].numel() * _pitch(width) // 4
     along_y = x.new_empty(6, (4 * tiles + 2 * margin) * channels)
     along_y[:, 4 * tiles * channels :] = 0
@@ -122,7 +122,7 @@ def _transformed(x: Tensor, block: tuple[slice, slice], transform: Tensor) -> It
 
 
 def _pitch(width: int) -> int:
-    """A row of whole tiles, with room for one pixel of padding."""
+    """Return the width rounded up to whole tiles, with room for at least one pixel of padding."""
     return 4 * (width // 4 + 1)
 
 

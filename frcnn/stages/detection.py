@@ -1,67 +1,84 @@
-"""The last filter: from scored boxes to each image's detections.
+"""The detection layer: it filters the scored boxes of each image into the final detections."""
 
-B images, K candidates, each with one class and one score.
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from frcnn.config.stages import Detection
 from frcnn.ops.nms import nms
 from frcnn.ops.top_k import top_k
 from frcnn.stages.trace import Filtered
 from frcnn.structures import boxes
 from frcnn.structures.padded import PaddedInstances
 
-MIN_SIDE = 0.01  # a box clipped to a sliver is no detection
-VOTERS = 10  # the best candidates vote: this many for each detection
-MOST_SPARE = 1000  # Soft-NMS ranks three times the detections anew, but no more than this many extra
+DEFAULT = Detection()
+MIN_SIDE = 0.01  # a box that is thinner than this after clipping is dropped
+VOTERS = 10  # box voting uses the best `VOTERS * max_detections` candidates
+MAX_EXTRA = 1000  # Soft-NMS rescores `3 * max_detections` boxes, but at most this many beyond the limit
+
+# Any detection layer takes the candidate detections and the image sizes.
+DetectionStage = Callable[[PaddedInstances, Tensor], Filtered]
 
 
 @dataclass(frozen=True)
 class DetectionLayer:
-    """The fields are the keys of the config's `detection` section."""
+    """Applies the score threshold and NMS. The config's `detection` section describes the fields."""
 
-    score_threshold: float | Tensor = 0.05
-    nms_iou: float = 0.5
-    soft_nms_sigma: float | None = None
-    max_detections: int = 100
-    vote_iou: float | None = None
+    score_threshold: float | Tensor = DEFAULT.score_threshold
+    nms_iou: float = DEFAULT.nms_iou
+    soft_nms_sigma: float | None = DEFAULT.soft_nms_sigma
+    max_detections: int = DEFAULT.max_detections
+    vote_iou: float | None = DEFAULT.vote_iou
+    overlap: boxes.Overlap = boxes.iou  # for Soft-NMS and box voting; plain NMS always uses IoU
 
     def __call__(self, candidates: PaddedInstances, image_sizes: Tensor) -> Filtered:
+        """Return the best `candidates` of each image. Each candidate has one class and one score."""
         clipped = boxes.clip(candidates.boxes, image_sizes)
         usable = candidates.valid & boxes.larger_than(clipped, MIN_SIDE)
         confident = usable & (candidates.scores > self.score_threshold)
         limit = self.max_detections
-        wanted = limit + min(2 * limit, MOST_SPARE) if self.soft_nms_sigma else limit
+        wanted = limit + min(2 * limit, MAX_EXTRA) if self.soft_nms_sigma else limit
         survives_nms = nms(clipped, candidates.scores, candidates.labels, confident, self.nms_iou, wanted)
         best, valid = top_k(candidates.scores, survives_nms, wanted)
         candidates = candidates.replace(boxes=clipped, valid=usable)
         detections = candidates.take(best, valid)
         if self.soft_nms_sigma:
-            scores = _decayed(detections, self.soft_nms_sigma)
+            scores = _soft_nms_scores(detections, self.soft_nms_sigma, self.overlap)
             valid = valid & (scores > self.score_threshold)
             survives_nms = survives_nms.scatter(1, best, valid)
             detections = detections.replace(scores=scores).take(*top_k(scores, valid, limit))
         if self.vote_iou is not None:
             voters = candidates.take(*top_k(candidates.scores, confident, VOTERS * self.max_detections))
-            detections = detections.replace(boxes=_voted(detections, voters, self.vote_iou))
+            detections = detections.replace(
+                boxes=_voted_boxes(detections, voters, self.vote_iou, self.overlap)
+            )
         return Filtered(candidates, confident, survives_nms, detections)
 
 
-def _decayed(detections: PaddedInstances, sigma: float) -> Tensor:
-    """Soft-NMS (Bodla et al., 2017) in one pass: a score falls by its box's highest IoU with a better one."""
+def _soft_nms_scores(detections: PaddedInstances, sigma: float, overlap: boxes.Overlap) -> Tensor:
+    """Return each score, lowered according to its box's highest IoU with a better box of the same class.
+
+    This is Soft-NMS (Bodla et al., 2017) in a single pass.
+    """
     rank = torch.arange(detections.scores.shape[1], device=detections.scores.device)
     is_rival = (detections.labels[:, :, None] == detections.labels[:, None]) & (rank < rank[:, None])
-    overlap = torch.where(is_rival, boxes.iou(detections.boxes, detections.boxes), 0).amax(-1)
-    return detections.scores * (overlap.square() / -sigma).exp()
+    highest_iou = torch.where(is_rival, overlap(detections.boxes, detections.boxes), 0).amax(-1)
+    return detections.scores * (highest_iou.square() / -sigma).exp()
 
 
-def _voted(detections: PaddedInstances, voters: PaddedInstances, min_iou: float) -> Tensor:
-    """Box voting (Gidaris and Komodakis, 2015): the mean, by score, of the class's boxes near each."""
-    near = (boxes.iou(detections.boxes, voters.boxes) > min_iou) & voters.valid[:, None]
-    weights = (near & (detections.labels[..., None] == voters.labels[:, None])) * voters.scores[:, None]
+def _voted_boxes(
+    detections: PaddedInstances, voters: PaddedInstances, min_iou: float, overlap: boxes.Overlap
+) -> Tensor:
+    """Return for each detection the score-weighted mean of the `voters` of its class that overlap it.
+
+    This is box voting (Gidaris and Komodakis, 2015).
+    """
+    voter_boxes = torch.where(voters.valid[..., None], voters.boxes, 0)  # the padding may hold NaN
+    near = (overlap(detections.boxes, voter_boxes) > min_iou) & voters.valid[:, None]
+    same_class = detections.labels[..., None] == voters.labels[:, None]
+    weights = torch.where(near & same_class, voters.scores[:, None], 0)
     total = weights.sum(-1, keepdim=True)
     with torch.autocast(weights.device.type, enabled=False):
-        return torch.where(total > 0, weights @ voters.boxes / total.clamp(min=1e-12), detections.boxes)
+        return torch.where(total > 0, weights @ voter_boxes / total.clamp(min=1e-12), detections.boxes)

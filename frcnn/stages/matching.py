@@ -1,6 +1,6 @@
-"""Which object each candidate box belongs to.
+"""Matching candidate boxes, which are anchors or proposals, to the ground-truth objects.
 
-B images, G objects, N candidates (anchors or proposals). The G × N IoU matrix is never whole in memory.
+Shapes: B images, G objects, N candidates. The G × N IoU matrix is computed in chunks to bound the memory.
 """
 
 from collections.abc import Iterator
@@ -12,13 +12,15 @@ from torch import Tensor
 from frcnn.structures import boxes
 from frcnn.structures.padded import PaddedInstances
 
-# Pairs compared at once: few enough for a CPU's cache, and enough to keep a GPU busy.
+# The pairs of boxes in one chunk: few enough for a CPU's cache, or enough to keep a GPU busy.
 CPU_PAIRS, GPU_PAIRS = 1 << 20, 1 << 24
-# Anchors of one shape that contain an object have the same IoU but for rounding, and count as tied.
+# IoUs within this ratio count as equal. Same-shaped anchors that contain an object differ only by rounding.
 TIE = 1 - 1e-4
 
 
 class Match(NamedTuple):
+    """The label of every candidate. A candidate that is neither positive nor negative is ignored."""
+
     object_index: Tensor  # [B, N] the object that a positive candidate regresses to
     positive: Tensor  # [B, N]
     negative: Tensor  # [B, N]
@@ -35,20 +37,23 @@ def match(
     negative_iou: float,
     ignore_overlap: float,
     allow_low_quality_matches: bool,
+    overlap: boxes.Overlap,
 ) -> Match:
-    """Label `candidates`, `[B, N, 4]` or shared `[N, 4]`. Those not `usable` `[B, N]` get no label.
+    """Label each of the `usable` `[B, N]` candidates as positive or negative, by its IoU with the objects.
 
-    With `allow_low_quality_matches`, an object claims its best candidates, which then regress to it even
-    where they overlap another object more. Of two claims on a candidate, the one with the higher IoU wins.
+    `candidates` is `[B, N, 4]`, or `[N, 4]` if all images share it. `overlap` computes the IoU.
+
+    With `allow_low_quality_matches`, each object also claims its best candidates. A claimed candidate is
+    positive for that object, even if it overlaps another object more. The claim with the highest IoU wins.
     """
     top_iou = claim_iou = torch.zeros(usable.shape, device=usable.device)
     top_object = claim_object = torch.zeros(usable.shape, device=usable.device, dtype=torch.long)
-    gt_boxes = gt.boxes * gt.valid[..., None]  # an empty box overlaps nothing
-    weight = usable[:, None].float()
-    # Filled in place: small results kept between the large temporaries would fragment the heap.
-    best_iou = torch.zeros_like(gt_boxes[..., 0])
-    for span in chunks(gt_boxes, usable):
-        ious = boxes.iou(gt_boxes[:, span], candidates).mul_(weight)  # [B, chunk, N]
+    weight, is_padding = usable[:, None].float(), ~gt.valid[..., None]
+    # This is filled in place, as small results kept between the large temporaries would fragment the heap.
+    best_iou = torch.zeros_like(gt.boxes[..., 0])
+    for span in chunks(gt.boxes, usable):
+        ious = overlap(gt.boxes[:, span], candidates).mul_(weight)  # [B, chunk, N]
+        ious.masked_fill_(is_padding[:, span], 0)
         best = best_iou[:, span].copy_(ious.amax(dim=2))
         top_iou, top_object = _keep_better(top_iou, top_object, ious, span.start)
         if allow_low_quality_matches:
@@ -63,7 +68,7 @@ def match(
 
 
 def in_ignored_region(candidates: Tensor, usable: Tensor, gt: PaddedInstances, share: float) -> Tensor:
-    """`[B, N]`: whether more than `share` of a candidate lies in one crowd or difficult object."""
+    """Return a mask `[B, N]` of the candidates with more than `share` of their area in an ignored region."""
     ignored = torch.zeros_like(usable)
     for span in chunks(gt.ignore_boxes, usable):
         covered = boxes.intersection(gt.ignore_boxes[:, span], candidates).amax(dim=1)
@@ -72,19 +77,20 @@ def in_ignored_region(candidates: Tensor, usable: Tensor, gt: PaddedInstances, s
 
 
 def objects_of(object_index: Tensor, chosen: Tensor, gt: PaddedInstances) -> Tensor:
-    """`[B, G]`: the objects that any of the `chosen` candidates `[B, N]` belongs to."""
-    spare = gt.valid.shape[1]  # a column for the rest, so that plain writes will do and no atomic additions
+    """Return a mask `[B, G]` of the objects that at least one `chosen` candidate `[B, N]` is matched to."""
+    spare = gt.valid.shape[1]  # the candidates that are not chosen write to this extra column
     marks = gt.valid.new_zeros(len(chosen), spare + 1)
     return marks.scatter(1, torch.where(chosen, object_index, spare), True)[:, :spare]
 
 
 def chunks(gt_boxes: Tensor, usable: Tensor) -> Iterator[slice]:
-    """Runs of objects, few enough to compare with every candidate at once."""
+    """Yield slices of the objects. Each is small enough to compare with every candidate at once."""
     size = max(1, (GPU_PAIRS if usable.is_cuda else CPU_PAIRS) // usable.numel())
     for first in range(0, gt_boxes.shape[1], size):
         yield slice(first, first + size)
 
 
 def _keep_better(best: Tensor, best_object: Tensor, ious: Tensor, first: int) -> tuple[Tensor, Tensor]:
+    """Return each candidate's best IoU and object so far, after a chunk that starts at object `first`."""
     chunk_best, chunk_object = ious.max(dim=1)
     return torch.maximum(best, chunk_best), torch.where(chunk_best > best, chunk_object + first, best_object)

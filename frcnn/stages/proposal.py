@@ -1,60 +1,77 @@
-"""The proposal layer: from a prediction at every anchor to the few boxes worth a second look.
+"""The proposal layer: it turns the RPN's prediction at every anchor into the proposals for the RoI head.
 
-B images, N anchors, K candidates after the first top-k, P proposals.
+Shapes: B images, N anchors, K candidates after the first top-k, P proposals.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-import torch
 from torch import Tensor
 
 from frcnn.anchors.grid import AnchorGrid
+from frcnn.config.stages import Proposal
 from frcnn.ops.nms import nms, sorted_nms
-from frcnn.ops.top_k import top_k
+from frcnn.ops.top_k import top_k, top_k_in_spans
 from frcnn.stages.trace import Survivors
 from frcnn.structures import boxes
+from frcnn.structures.box_coder import ANCHOR_CODER, BoxCoder
 
-ANCHOR_BOX_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
+DEFAULT = Proposal()
 
 
 class Proposals(NamedTuple):
+    """The result of the proposal layer."""
+
     boxes: Tensor  # [B, P, 4] best first
     objectness: Tensor  # [B, P] from 0 to 1
     valid: Tensor  # [B, P]
-    anchors: Tensor  # [B, P] the index of the anchor that each came from
-    steps: dict[str, Survivors]  # what each step let through
+    anchors: Tensor  # [B, P] the index of the anchor that each proposal came from
+    steps: dict[str, Survivors]  # the boxes that passed each filter
     stats: dict[str, Tensor]  # counts for each image, [B]
+
+
+class ProposalStage(Protocol):
+    """Any function that is called as `ProposalLayer` is."""
+
+    def __call__(
+        self, logits: Tensor, deltas: Tensor, grid: AnchorGrid, image_sizes: Tensor, /, *, training: bool
+    ) -> Proposals: ...
 
 
 @dataclass(frozen=True)
 class ProposalLayer:
-    """The fields are the keys of the config's `proposal` section."""
+    """Keeps the best-scoring boxes after NMS. The config's `proposal` section describes the fields."""
 
-    pre_nms_train: int = 2000
-    pre_nms_test: int = 1000
-    min_size: float = 0.001
-    nms_iou: float = 0.7
-    post_nms_train: int = 2000
-    post_nms_test: int = 1000
-    from_padding: bool = False
+    pre_nms_train: int = DEFAULT.pre_nms_train
+    pre_nms_test: int = DEFAULT.pre_nms_test
+    min_size: float = DEFAULT.min_size
+    nms_iou: float = DEFAULT.nms_iou
+    post_nms_train: int = DEFAULT.post_nms_train
+    post_nms_test: int = DEFAULT.post_nms_test
+    from_padding: bool = DEFAULT.from_padding
+    box_coder: BoxCoder = ANCHOR_CODER
 
     def __call__(
         self, logits: Tensor, deltas: Tensor, grid: AnchorGrid, image_sizes: Tensor, *, training: bool
     ) -> Proposals:
-        """`logits` is `[B, N]` and `deltas` `[B, N, 4]`. No gradient flows through this stage."""
+        """Return the proposals for the RPN's `logits` `[B, N]` and `deltas` `[B, N, 4]`, with no gradient."""
         pre_nms = self.pre_nms_train if training else self.pre_nms_test
         post_nms = self.post_nms_train if training else self.post_nms_test
 
+        # Take the best anchors of each pyramid level, move them, and drop the boxes that are too small.
         eligible = grid.over_image(image_sizes) | self.from_padding
-        index, level, in_top_k = top_k_by_level(logits.detach(), eligible, grid, pre_nms)
+        index, in_top_k = top_k_in_spans(logits.detach(), eligible, pre_nms, grid.spans())
         scores = logits.detach().gather(1, index).float()
-        candidates = predicted_boxes(boxes.take(deltas, index), boxes.take(grid.boxes, index), image_sizes)
+        anchors = boxes.take(grid.boxes, index)
+        candidates = predicted_boxes(boxes.take(deltas, index), anchors, image_sizes, self.box_coder)
         large_enough = in_top_k & boxes.larger_than(candidates, self.min_size)
+
+        # Run NMS within each level, and keep the best survivors of all levels.
         if candidates.is_cuda:
             counts = [min(pre_nms, each.size) for each in grid.levels]
             survives_nms = sorted_nms(candidates, large_enough, counts, self.nms_iou)
         else:
+            level = grid.level_of(index)
             survives_nms = nms(candidates, scores, level, large_enough, self.nms_iou, post_nms)
         best, valid = top_k(scores, survives_nms, post_nms)
         proposals = boxes.take(candidates, best).masked_fill(~valid[..., None], 0)
@@ -73,18 +90,6 @@ class ProposalLayer:
         )
 
 
-def predicted_boxes(deltas: Tensor, anchors: Tensor, image_sizes: Tensor) -> Tensor:
-    return boxes.clip(boxes.decode(deltas.detach(), anchors, ANCHOR_BOX_WEIGHTS), image_sizes)
-
-
-def top_k_by_level(
-    logits: Tensor, eligible: Tensor, grid: AnchorGrid, k: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The index, level and validity of each level's best `k` anchors, all `[B, K]`."""
-    indices, levels, valids = [], [], []
-    for number, span in enumerate(grid.spans()):
-        index, valid = top_k(logits[:, span], eligible[:, span], k)
-        indices.append(index + span.start)
-        levels.append(torch.full_like(index, number))
-        valids.append(valid)
-    return torch.cat(indices, 1), torch.cat(levels, 1), torch.cat(valids, 1)
+def predicted_boxes(deltas: Tensor, anchors: Tensor, image_sizes: Tensor, box_coder: BoxCoder) -> Tensor:
+    """Return the anchors moved by their `deltas` and clipped to the image, without a gradient."""
+    return boxes.clip(box_coder.decode(deltas.detach(), anchors), image_sizes)

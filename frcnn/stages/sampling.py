@@ -1,6 +1,6 @@
-"""Balanced random sampling with fixed shapes: top-k over random keys.
+"""Balanced random sampling with fixed shapes: each candidate gets a random key, and the highest keys win.
 
-B images, N candidates, S samples.
+Shapes: B images, N candidates, S samples.
 """
 
 from collections.abc import Callable
@@ -15,21 +15,21 @@ KEY_RANGE = 1 << 32
 
 
 class Sampled(NamedTuple):
-    """Positives come first. When an image has too few candidates, the rest is padding."""
+    """The sampled candidates, with the positives first. An image with too few candidates is padded."""
 
     indices: Tensor  # [B, S] into the candidates
     positive: Tensor  # [B, S]
     valid: Tensor  # [B, S]
 
 
-# Takes the labelled candidates, a random key for each, the number of samples and the positive fraction.
+# A sampler takes the labelled candidates, their random keys, the sample count and the positive fraction.
 Sampler = Callable[[Match, Tensor, int, float], Sampled]
 
 
 def sample_randomly(match: Match, keys: Tensor, count: int, positive_fraction: float) -> Sampled:
-    """Draw up to `count * positive_fraction` positives from each image, and fill up with negatives.
+    """Draw up to `count * positive_fraction` positives from each image, and negatives for the rest.
 
-    The candidates with the highest `keys`, from 0 to `KEY_RANGE`, are the ones drawn.
+    The candidates with the highest `keys` are drawn. A key is at least 0 and less than `KEY_RANGE`.
     """
     candidates = keys.shape[1]
 
@@ -43,21 +43,22 @@ def sample_randomly(match: Match, keys: Tensor, count: int, positive_fraction: f
 
 
 def sample_by_object(match: Match, keys: Tensor, count: int, positive_fraction: float) -> Sampled:
-    """As `sample_randomly`, but every object gets one positive before any gets two, and so on."""
+    """Draw as `sample_randomly` does, but give every object one positive before any object gets two."""
     owner = torch.where(match.positive, match.object_index, -1)
     ordered, order = (owner * KEY_RANGE + keys).sort(dim=1)
     position = torch.arange(keys.shape[1], device=keys.device)
-    turn = position - torch.searchsorted(ordered, ordered - ordered % KEY_RANGE)  # among its object's
+    # A candidate's turn is its position among the candidates of the same object.
+    turn = position - torch.searchsorted(ordered, ordered - ordered % KEY_RANGE)
     rank = (turn * KEY_RANGE + ordered % KEY_RANGE).argsort(dim=1)
     in_turns = torch.empty_like(keys).scatter(1, order.gather(1, rank), position.flip(0).expand_as(keys))
     return sample_randomly(match, torch.where(match.positive, in_turns, keys), count, positive_fraction)
 
 
 def random_keys(seeds: Tensor, counters: Tensor) -> Tensor:
-    """A 32-bit key for each of `counters` `[B, N]`, from the image's seed alone.
+    """Return a random 32-bit key for each of the `counters` `[B, N]`, given each image's seed in `seeds`.
 
-    A hash needs no generator state and is the same on every device. Each step can be undone, so different
-    counters of one image never tie.
+    The key is a hash, so it needs no generator state and is the same on every device. The hash is
+    invertible, so different counters of one image never get the same key.
     """
     return _mix(_mix(seeds % KEY_RANGE)[:, None] ^ _mix(counters))
 

@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
 
 def constant(values: Sequence[Any], device: torch.device, dtype: torch.dtype) -> Tensor:
-    """A few numbers on the device, to be read only. A GPU gets them once: a CUDA graph can hold no upload."""
+    """Return a few numbers as a read-only tensor on `device`. They are uploaded to a GPU only once."""
     tensor = torch.tensor(values, dtype=dtype)
     if device.type != "cuda" or torch.compiler.is_compiling() or type(tensor) is not Tensor:
         return tensor.to(device, non_blocking=device.type != "mps")  # as in `Batch.to`

@@ -66,6 +66,7 @@ class GeometricTransform:
 
     @property
     def area_factor(self) -> float:
+        """The factor by which the transform multiplies an area."""
         return abs(self.scale[0] * self.scale[1])
 
     def move_points(self, points: np.ndarray) -> np.ndarray:

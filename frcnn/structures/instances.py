@@ -67,8 +67,9 @@ class Instances:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: np.ndarray | Sequence[int] | slice) -> "Instances":
-        """Return the objects that a mask, a list of indices or a slice selects."""
+    def __getitem__(self, index: np.ndarray | Sequence[int] | slice | int) -> "Instances":
+        """Return the objects that a mask, a list of indices, a slice or a single index selects."""
+        index = [int(index)] if isinstance(index, int | np.integer) else index
         selected = {name: column[index] for name, column in self.columns().items()}
         return Instances(**selected, ignore_boxes=self.ignore_boxes)
 

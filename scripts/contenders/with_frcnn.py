@@ -56,7 +56,10 @@ class Contender:
         )
 
     def train(self) -> None:
-        self.model.train()
+        if (
+            not self.model.training
+        ):  # switching the mode refolds the frozen norms, which a run's steps never do
+            self.model.train()
         self.trainer.step([self.batch.to(self.trainer.runtime.device)])
 
     def train_as_on_a_gpu(self) -> None:

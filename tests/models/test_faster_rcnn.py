@@ -75,7 +75,8 @@ def test_what_lies_in_the_padding_is_never_seen():
     batch, model = random_batch(), build_detector(tiny_config(), 3).eval()
     before = model.detect(batch.images, batch.sizes)
     batch.images[1, 56:], batch.images[1, :, 70:] = 0, 255
-    torch.testing.assert_close(model.detect(batch.images, batch.sizes), before, atol=0, rtol=0)
+    after = model.detect(batch.images, batch.sizes)
+    torch.testing.assert_close(after.tensors(), before.tensors(), atol=0, rtol=0)
 
 
 def test_levels_that_nothing_reads_have_no_layers():

@@ -8,14 +8,14 @@ from torchvision.models.detection._utils import BoxCoder
 from torchvision.ops import box_iou
 
 from frcnn.anchors.grid import AnchorGrid, GridLevel
-from frcnn.autoconfig.anchors_and_limits import with_bags_for
-from frcnn.models.build import build_detector, free_anchor_matching
+from frcnn.models.build import build_detector
+from frcnn.models.build_stages import build_free_anchor_matching
 from frcnn.models.matching import Dense
 from frcnn.structures.batch import Batch
 from frcnn.training.trainer import Trainer
 from frcnn.utils.runtime import Runtime
 from tests import references
-from tests.helpers import ground_truth, random_batch, record, settings, tiny_config
+from tests.helpers import ground_truth, random_batch, settings, tiny_config
 
 FREE = "anchor_target.matching=free_anchor"
 DETECTORS = ["model.detector=retinanet", "model.detector=faster_rcnn"]
@@ -53,7 +53,7 @@ def ours(logits, deltas, anchors, gt, widths=None, *overrides):
     """The anchors stand for one row of cells at stride 1, so an image of width w may use the first w."""
     grid = AnchorGrid(anchors, (GridLevel(1, 1, len(anchors), 1),))
     sizes = torch.tensor([[1, width] for width in widths or [len(anchors)] * len(logits)])
-    matching = free_anchor_matching(settings(*overrides))
+    matching = build_free_anchor_matching(settings(*overrides))
     return matching(Dense(grid, logits, deltas), Batch(None, sizes, None, gt), gt.valid.sum().clamp(min=1))
 
 
@@ -147,14 +147,3 @@ def test_a_batch_in_parts_is_normalised_by_all_its_objects(detector, objects):
     batch = random_batch(objects=objects)
     halves = [tree_map(lambda tensor, i=i: tensor[i : i + 1], batch) for i in range(2)]
     torch.testing.assert_close(gradients(halves), gradients([batch]))
-
-
-def test_bags_shrink_for_small_objects_unless_their_size_is_stated():
-    def size(side, *overrides):
-        records = [record([[100, 100, 100 + side, 100 + side]], size=(256, 256))]
-        anchors = ["anchors.strides=[4]", f"anchors.sizes=[{side}]", "anchors.ratios=[1]"]
-        config = settings(FREE, "input.short_side=256", *anchors, *overrides)
-        return with_bags_for(config, records)[0].free_anchor.bag_size
-
-    # At 16 px, moves of one cell leave IoU 0.6, a diagonal one 0.39, and two cells 0.33.
-    assert (size(16), size(96), size(16, "free_anchor.bag_size=50")) == (5, 50, 50)

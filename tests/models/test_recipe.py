@@ -1,4 +1,4 @@
-"""The parts of custom.yaml that the paper's detector lacks."""
+"""Tests of the parts that custom.yaml adds to the paper's detector."""
 
 import json
 import math
@@ -15,12 +15,13 @@ import frcnn
 from frcnn.anchors.grid import AnchorGrid, GridLevel
 from frcnn.models.build import build_detector
 from frcnn.models.losses import Regression, giou_loss
-from frcnn.models.matching import Dense, NearestMatching
-from frcnn.models.roi_head import BackboneClassifier
+from frcnn.models.matching import Dense, SampledMatching
+from frcnn.models.pooling import BackboneClassifier
 from frcnn.stages.nearest_anchors import NearestAnchorTargetLayer
 from frcnn.stages.proposal import Proposals
 from frcnn.stages.proposal_target import RoiTargets
 from frcnn.structures.batch import Batch
+from frcnn.structures.box_coder import DeltaCoder
 from frcnn.training.optimizer import make_optimizer
 from frcnn.training.trainer import Trainer
 from frcnn.utils.runtime import Runtime
@@ -30,7 +31,7 @@ from tests.helpers import RECIPE, TINY, ground_truth, random_batch, random_boxes
 def test_the_giou_loss_is_torchvisions():
     rng = np.random.default_rng(0)
     references, gt_boxes = (random_boxes(rng, 50, 60, 60)[None] for _ in range(2))
-    regression = Regression(torch.randn(1, 50, 4) / 3, references, gt_boxes, (1, 1, 1, 1))
+    regression = Regression(torch.randn(1, 50, 4) / 3, references, gt_boxes, DeltaCoder())
     torch.testing.assert_close(giou_loss(regression), generalized_box_iou_loss(regression.boxes, gt_boxes))
 
 
@@ -43,9 +44,7 @@ def test_the_nearest_matchings_losses_by_hand(samples):
         torch.zeros(1, 4, 4),
     )
     batch = Batch(None, torch.tensor([[1, 4]]), torch.tensor([0]), ground_truth([[[0.0, 0, 10, 10]]]))
-    terms = NearestMatching(NearestAnchorTargetLayer(2, samples), giou_loss)(
-        dense, batch, torch.tensor(1)
-    ).terms
+    terms = SampledMatching(NearestAnchorTargetLayer(2, samples), None)(dense, batch, torch.tensor(1)).terms
     # Two positives at IoU 0.8 and one hard negative, all scoring 0.5, over 2 anchors for the one object.
     assert terms["objectness"].item() == pytest.approx(math.log(2) * (2 * 0.3**2 + 0.5**2) / 2)
     assert terms["box"].item() == pytest.approx(0.2)

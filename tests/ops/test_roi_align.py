@@ -5,7 +5,6 @@ import pytest
 import torch
 import torchvision
 
-from frcnn.ops.gather import weighted_gather
 from frcnn.ops.roi_align import roi_align
 from frcnn.ops.table import make_table
 from tests.helpers import random_boxes
@@ -58,12 +57,11 @@ def test_matches_torchvision_in_values_and_gradients(strides, bins, samples, ali
     )
 
 
-def test_the_gather_matches_plain_indexing():
-    table, rows, weights = (
-        torch.randn(20, 3, requires_grad=True),
-        torch.randint(3, 17, (4, 5, 6)),
-        torch.randn(4, 5, 6),
-    )
-    got, expected = weighted_gather(table, rows, weights), (table[rows] * weights[..., None]).sum(-2)
-    torch.testing.assert_close(got, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), table) for each in (got, expected)))
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf, 1e30])
+@pytest.mark.parametrize("aligned", [True, False])
+def test_a_roi_that_is_not_finite_stays_inside_the_table_and_leaves_the_others_alone(value, aligned):
+    table = make_table({stride: torch.randn(1, 3, 64 // stride, 64 // stride) for stride in (4, 8)})
+    good = torch.tensor([5.0, 6, 40, 30])
+    broken_corners = torch.cartesian_prod(*[torch.tensor([False, True])] * 4)  # the first RoI has none
+    got = roi_align(table, torch.where(broken_corners, value, good)[None], (4, 8), 2, 2, aligned)
+    assert torch.equal(got[:, :1], roi_align(table, good[None, None], (4, 8), 2, 2, aligned))

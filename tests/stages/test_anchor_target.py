@@ -5,9 +5,9 @@ import torch
 from frcnn.anchors.grid import grid_for_image
 from frcnn.config.anchors import Anchors
 from frcnn.config.stages import AnchorTarget
-from frcnn.models.build import anchor_target_layer
+from frcnn.models.build_stages import build_iou_anchor_target_layer
 from frcnn.stages import matching
-from frcnn.structures.boxes import encode
+from frcnn.structures.box_coder import ANCHOR_CODER
 from tests import references
 from tests.helpers import ground_truth, random_boxes
 
@@ -18,7 +18,7 @@ DENSE = Anchors(strides=[8, 16], shapes=[[(16, 16), (8, 24)], [(32, 32), (48, 24
 def run(anchors, gt, sizes, canvas=None, **config):
     grid = grid_for_image(anchors, *(canvas or sizes[0]))
     seeds = torch.arange(len(sizes))
-    return grid, anchor_target_layer(AnchorTarget(**config))(grid, gt, torch.tensor(sizes), seeds)
+    return grid, build_iou_anchor_target_layer(AnchorTarget(**config))(grid, gt, torch.tensor(sizes), seeds)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -59,7 +59,7 @@ def test_agrees_with_a_loop_over_each_image(seed, monkeypatch):
         assert len(set(background)) == len(background) == min(len(negative), config.samples - len(drawn))
         expected = [references.encode(own[positive[i]], anchors[i]) for i in drawn]
         np.testing.assert_allclose(
-            encode(got.gt_boxes, grid.boxes[got.indices], (1, 1, 1, 1))[image][got.positive[image]],
+            ANCHOR_CODER.encode(got.gt_boxes, grid.boxes[got.indices])[image][got.positive[image]],
             np.reshape(expected, (-1, 4)),
             atol=1e-5,
         )

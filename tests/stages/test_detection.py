@@ -24,7 +24,8 @@ def test_agrees_with_a_loop_over_each_image(limit):
     got = layer(candidates, torch.tensor(sizes)).detections
 
     for image, size in enumerate(sizes):
-        rows = zip(*(tensor[image].tolist() for tensor in candidates), strict=True)
+        fields = (candidates.boxes, candidates.scores, candidates.labels, candidates.valid)
+        rows = zip(*(tensor[image].tolist() for tensor in fields), strict=True)
         rows = [(s, references.clip(box, *size), label) for box, s, label, valid in rows if valid and s > 0.2]
         rows = [row for row in rows if references.area(row[1]) > 0]
         kept = [row for label in range(3) for row in references.nms([r for r in rows if r[2] == label], 0.41)]

@@ -28,7 +28,9 @@ def test_agrees_with_a_loop_over_each_image(seed, border):
     logits = torch.randn(2, len(GRID.boxes))
     layer = NearestAnchorTargetLayer(nearest=4, samples=64, border=border)
 
-    got = layer(GRID, logits, ground_truth(objects, ignored=crowds), sizes, torch.arange(2))
+    got = layer(
+        GRID._replace(objectness=logits), ground_truth(objects, ignored=crowds), sizes, torch.arange(2)
+    )
 
     anchors = GRID.boxes.tolist()
     for image, own in enumerate(objects):
@@ -61,6 +63,6 @@ def test_every_object_is_sampled_however_small_and_however_crowded_the_image():
     specks = torch.cat([corners, corners + 1.5], dim=1)
     layer = NearestAnchorTargetLayer(nearest=9, samples=2 * len(specks))
     logits, sizes = torch.zeros(1, len(GRID.boxes)), torch.tensor([[64, 96]])
-    got = layer(GRID, logits, ground_truth([specks]), sizes, torch.tensor([5]))
+    got = layer(GRID._replace(objectness=logits), ground_truth([specks]), sizes, torch.tensor([5]))
     assert got.gt_matched["sampled_for_the_RPN"].all()
     assert sorted(got.gt_boxes[got.positive].tolist()) == sorted(specks.tolist())

@@ -5,6 +5,7 @@ import torch
 from torchvision.ops import box_iou
 
 from frcnn.structures import boxes
+from frcnn.structures.box_coder import DeltaCoder
 from tests.helpers import random_boxes
 
 
@@ -19,20 +20,22 @@ def test_an_empty_box_overlaps_nothing_even_itself():
 
 
 def test_encode_by_hand():
-    deltas = boxes.encode(torch.tensor([10.0, 0, 50, 10]), torch.tensor([0.0, 0, 20, 20]), (10, 10, 5, 5))
+    deltas = DeltaCoder((10, 10, 5, 5)).encode(
+        torch.tensor([10.0, 0, 50, 10]), torch.tensor([0.0, 0, 20, 20])
+    )
     torch.testing.assert_close(deltas, torch.tensor([10.0, -2.5, 5 * math.log(2), -5 * math.log(2)]))
 
 
 def test_decode_undoes_encode():
     rng = np.random.default_rng(1)
     a, b = random_boxes(rng, 50, 400, 400, step=10), random_boxes(rng, 50, 400, 400, step=10)
-    weights = (10, 10, 5, 5)
-    torch.testing.assert_close(boxes.decode(boxes.encode(a, b, weights), b, weights), a, atol=1e-3, rtol=0)
+    coder = DeltaCoder((10, 10, 5, 5))
+    torch.testing.assert_close(coder.decode(coder.encode(a, b), b), a, atol=1e-3, rtol=0)
 
 
 def test_decode_caps_the_size_and_stays_float32_under_autocast():
     with torch.autocast("cpu", torch.bfloat16):
-        box = boxes.decode(torch.tensor([0, 0, 99, 99]).half(), torch.tensor([-8.0, -8, 8, 8]), (1, 1, 1, 1))
+        box = DeltaCoder().decode(torch.tensor([0, 0, 99, 99]).half(), torch.tensor([-8.0, -8, 8, 8]))
     torch.testing.assert_close(box, torch.tensor([-500.0, -500, 500, 500]))
 
 
