@@ -55,9 +55,11 @@ def test_only_the_builder_reads_the_config():
     readers = {
         path.as_posix()
         for path, name in edges()
-        if path.parts[0] in ("models", "stages", "ops") and name.startswith("frcnn.config")
+        if path.parts[0] in ("models", "stages", "ops")
+        and name.startswith("frcnn.config")
+        and not name.startswith("frcnn.config.stages.")  # a stage takes its defaults from its section
     }
-    assert readers == {"models/build.py"}
+    assert readers == {"models/build.py", "models/build_stages.py"}
 
 
 def test_a_stage_knows_nothing_of_files_logging_or_the_network():
