@@ -1,6 +1,7 @@
-"""What only a real GPU can show."""
+"""Tests that need a real GPU."""
 
 import json
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from frcnn.ops.roi_align import roi_align
 from frcnn.ops.table import make_table
 from frcnn.stages.sampling import random_keys
 from frcnn.training.loop import train
-from frcnn.training.trainer import Trainer
+from frcnn.training.trainer import COMPILED, TOTAL, Trainer
 from frcnn.utils.runtime import choose_runtime
 from tests.helpers import RECIPE, random_batch, random_boxes, settings, tiny_config
 
@@ -23,7 +24,7 @@ CUDA = torch.device("cuda")
 
 def gpu_trainer(*overrides):
     torch.manual_seed(0)
-    config = tiny_config("device=cuda", "train.cuda_graphs=true", *overrides)
+    config = tiny_config("device=cuda", *overrides)
     return Trainer(build_detector(config, 3), config, choose_runtime(config), 100)
 
 
@@ -78,7 +79,6 @@ def test_a_step_never_waits_for_the_gpu(precision, detector, matching):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert metrics["loss/total"].isfinite()
-    assert len(trainer.graphs.graphs) == 1
 
 
 @pytest.mark.parametrize("counts", [[1], [64, 65, 3], [2000, 700], [9000]])
@@ -93,28 +93,17 @@ def test_the_nms_kernels_keep_what_torchvision_keeps(counts):
     assert torch.equal(sorted_nms(boxes.cuda(), valid.cuda(), counts, 0.6001).cpu(), expected)
 
 
-@pytest.mark.parametrize(("accumulate", "recipe"), [(1, []), (2, RECIPE)])
-def test_graphs_give_the_plain_steps_losses_and_gradients(accumulate, recipe):
+@pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
+@pytest.mark.parametrize(("graphs", "accumulate", "recipe"), [(False, 1, []), (True, 2, RECIPE)])
+def test_compiled_steps_give_the_uncompiled_losses_and_gradients(graphs, accumulate, recipe):
+    torch.compiler.reset()
     options = ["model.backbone=test_convnext", f"train.accumulate={accumulate}", "train.lr=1e-9", *recipe]
-    graphed, plain = (gpu_trainer(*options, f"train.cuda_graphs={on}") for on in (True, False))
-    for step in range(24):
-        shape = {"objects": (4, [2, 11][step % 2]), "canvas": (64, [96, 128][step % 3 == 0])}
-        batches = [random_batch(step + 100 * i, **shape).to(CUDA) for i in range(accumulate)]
-        torch.testing.assert_close(graphed.step(batches), plain.step(batches), rtol=1e-3, atol=1e-4)
-        gradients = ([p.grad for p in each.parameters] for each in (graphed, plain))
-        torch.testing.assert_close(*gradients, rtol=1e-2, atol=1e-4)
-    assert len(graphed.graphs.graphs) == 4
-
-
-@pytest.mark.parametrize("only_in_capture", [False, True])
-def test_a_pass_that_cannot_be_captured_gives_way_to_the_plain_step(only_in_capture):
-    trainer, batch = gpu_trainer(), random_batch().to(CUDA)
-
-    def wait(module, inputs):
-        if torch.cuda.is_current_stream_capturing() or not only_in_capture:
-            inputs[0].sum().item()
-
-    trainer.model.backbone.register_forward_pre_hook(wait)
-    assert all(trainer.step([batch])["loss/total"].isfinite() for _ in range(5))
-    assert not trainer.graphs.enabled
-    assert torch.rand(1, device=CUDA).isfinite()
+    compiled = gpu_trainer(*options, "train.compile=true", f"train.cuda_graphs={graphs}")
+    plain = gpu_trainer(*options)
+    for step in range(6):  # a CUDA graph is replayed from its third call on
+        batches = [random_batch(step + 100 * i).to(CUDA) for i in range(accumulate)]
+        found, expected = compiled.step(batches), plain.step(batches)
+        assert found[COMPILED] == 1
+        torch.testing.assert_close(found[TOTAL], expected[TOTAL], rtol=0.02, atol=0)
+        one, other = (torch.cat([p.grad.flatten() for p in each.parameters]) for each in (compiled, plain))
+        assert (one - other).norm() < 0.1 * other.norm()  # rounding may change which RoIs are sampled

@@ -1,28 +1,21 @@
-"""Running out of memory on an image, as a message."""
+"""Telling the user what to do when memory runs out during inference."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from frcnn.utils.errors import UserError
-
-# PyTorch, OpenCV and the ONNX runtimes have no class for it on a CPU.
-OUT_OF_MEMORY = re.compile(
-    r"out of memory|allocate memory|not enough memory|Insufficient memory|MemoryError|bad_alloc"
-    r"|Failed to allocate|shared memory|killed by signal: (Killed|Bus error)|exited unexpectedly"
-)
+from frcnn.utils.memory import is_loader_failure, is_out_of_memory
 
 
 @contextmanager
 def within_memory(image: str) -> Iterator[None]:
+    """Raise a `UserError` about `image` if memory runs out inside the `with` block."""
     try:
         yield
     except Exception as error:
-        if isinstance(error, UserError) or not (
-            isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error))
-        ):
+        if not (is_out_of_memory(error) or is_loader_failure(error)):
             raise
         raise UserError(
-            f"There is not enough memory for {image}. Cut it into smaller files. If it is the network that "
-            "does not fit, set input.tile=800, or lower input.short_side or eval.batch_size."
+            f"There is not enough memory for {image}. If the image is very large, cut it into smaller files. "
+            "Otherwise set input.tile=800, or lower input.short_side or eval.batch_size."
         ) from error

@@ -13,13 +13,14 @@ from frcnn.data.records import Record
 from frcnn.models.cell_norm import CellNorm
 from frcnn.models.detector import Detector
 
-IMAGES, SIDE = 12, 320  # the middle of so many images, at the input's scale
+IMAGES, SIDE = 12, 320  # the number of images measured, and the side of the crop from each, in input pixels
 
 
 @torch.no_grad()
 def calibrate(model: Detector, records: Sequence[Record], config: Input) -> None:
+    """Set the backbone's `CellNorm` layers, if it has any, from its features on a few training images."""
     if norms := model.backbone.norms:
-        crops = (_middle(record, config) for record in records[:: -(-len(records) // IMAGES)])
+        crops = (_centre_crop(record, config) for record in records[:: -(-len(records) // IMAGES)])
         maps = [model.eval().backbone(*crop) for crop in crops]
         for stride, norm in norms.items():
             assert isinstance(norm, CellNorm)
@@ -27,7 +28,8 @@ def calibrate(model: Detector, records: Sequence[Record], config: Input) -> None
         model.train()
 
 
-def _middle(record: Record, config: Input) -> tuple[Tensor, Tensor]:
+def _centre_crop(record: Record, config: Input) -> tuple[Tensor, Tensor]:
+    """Return the centre of a resized image as a padded batch of one, and its size without the padding."""
     samples = inference_samples([record], config)
     pixels = sample_pixels(samples[len(samples) // 2], record_pixels(record))
     top, left = (max(0, side - SIDE) // 2 for side in pixels.shape[:2])

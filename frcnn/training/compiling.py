@@ -1,82 +1,142 @@
-"""What a long run on a GPU can afford: compiling its common shapes, and having cuDNN try its kernels."""
+"""Running the training pass through `torch.compile`, and continuing without it when it fails."""
 
 import logging
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from frcnn.config.train import Train
+from frcnn.models.detector import Detector
 from frcnn.models.losses import Losses
 from frcnn.structures.batch import Batch
-from frcnn.training.cuda_graphs import padded_objects
+from frcnn.training.shapes import BatchShape
+from frcnn.utils.reasons import first_line
 
 log = logging.getLogger(__name__)
-Forward = Callable[[Batch, Tensor], Losses]
-SEEN_CALLS = 200  # after which each shape's share of the run is known
-REPAYING_CALLS = 5000  # two minutes of compiling, at 25 ms saved in a call
-MAX_SHAPES = 6  # PyTorch compiles one function 8 times at most
-LOSS_TOLERANCE = 0.25  # half precision alone changes which RoIs are sampled
-AUTOTUNED_STEPS = 2000  # the trials take a second or two for each shape
+MAX_SHAPES = 8
+# Compiling one shape is estimated to take 90 seconds, and to save 90 ms in each pass on a mid-range GPU.
+PASSES_PER_SHAPE = 1000
+BUDGET_MINUTES_PER_SHAPE = 15  # so that compiling takes about a tenth of a time budget at most
+LOSS_TOLERANCE = 0.25  # wide, because rounding in half precision changes which RoIs are sampled
+RECOMPILE_LIMIT = 64  # PyTorch's default of 8 is shared by all the trainings in a process
 
 
-class CommonShapes:
-    """The forward pass, compiled for each shape that will come often enough to repay it, and else plain."""
+def shape_limit(settings: Train, device: torch.device, steps: int) -> int:
+    """Return the most fixed shapes that a run may use. With 0, batches keep the loader's shapes."""
+    if device.type != "cuda" or settings.compile is False:
+        return 0
+    if settings.compile or settings.cuda_graphs:
+        return MAX_SHAPES
+    return min(MAX_SHAPES, steps * settings.accumulate // PASSES_PER_SHAPE)
 
-    def __init__(self, forward: Forward, calls_left: Callable[[], int]) -> None:
-        self.plain, self.calls_left = forward, calls_left
-        self.compiled: Forward | None = None
-        self.calls: Counter[tuple[torch.Size, ...]] = Counter()
-        self.chosen: set[tuple[torch.Size, ...]] = set()
-        self.enabled = True
 
-    def __call__(self, batch: Batch, num_objects: Tensor) -> Losses:
-        padded = batch._replace(gt=padded_objects(batch.gt))
-        shape = batch.images.shape, padded.gt.boxes.shape, padded.gt.ignore_boxes.shape
-        self.calls[shape] += 1
-        if not (self.enabled and (shape in self.chosen or self._would_repay(shape))):
-            return self.plain(batch, num_objects)
-        if self.compiled is not None and shape in self.chosen:
-            return self.compiled(padded, num_objects)
+class CompiledDetector(nn.Module):
+    """A detector's training pass, compiled for the batches that the settings select."""
 
-        log.info("Compiling the step for images of %d×%d, which takes minutes.", shape[0][2], shape[0][1])
-        self.chosen.add(shape)
-        if self.compiled is None:
-            self.compiled = torch.compile(self.plain, dynamic=False)
-        with torch.no_grad():
-            expected = _total(self.plain(batch, num_objects))
-        losses = self.compiled(padded, num_objects)
-        if not math.isclose(_total(losses), expected, rel_tol=LOSS_TOLERANCE):
-            raise RuntimeError(f"its loss is {_total(losses):.3g}, and the plain step's {expected:.3g}")
+    def __init__(
+        self,
+        model: Detector,
+        settings: Train,
+        device: torch.device,
+        shapes: Sequence[BatchShape],
+        processes: int,
+    ) -> None:
+        """Decide what to compile. Nothing is compiled until the first batch that needs it.
+
+        Args:
+            model: The detector.
+            settings: The `train` section of the config.
+            device: The device that `model` is on.
+            shapes: The fixed shapes of the run, the most used first. If there are none, `train.compile=true`
+                compiles batches of any shape.
+            processes: The number of processes in the training.
+        """
+        super().__init__()
+        self.model, self.shapes = model, list(shapes)
+        graphs = settings.cuda_graphs and device.type == "cuda" and processes == 1
+        requested = bool(settings.compile or (graphs and settings.compile is None))
+        if settings.minutes and not requested:
+            del self.shapes[int(settings.minutes / BUDGET_MINUTES_PER_SHAPE) :]
+        self.is_wanted = requested or (bool(self.shapes) and processes == 1)
+        self.is_enabled = self.is_wanted
+        if self.is_wanted and (obstacle := _obstacle(device)):
+            level = logging.WARNING if requested else logging.DEBUG
+            log.log(level, "Training runs uncompiled, because %s.", obstacle)
+            self.is_enabled = False
+        self.uses_graphs = graphs and self.is_enabled
+        self.compiled_pass: Callable[[Batch, Tensor], Losses] | None = None
+        self.seen: set[object] = set()  # the inputs that have been compiled and checked
+
+    def compiles(self, batch: Batch) -> bool:
+        """Return whether `batch` would run through compiled code."""
+        return self.is_enabled and (not self.shapes or BatchShape.of(batch) in self.shapes)
+
+    def forward(self, batch: Batch, num_objects: Tensor) -> Losses:
+        """Return the detector's losses. Raises if a new shape's compiled loss is far from the uncompiled."""
+        if not self.compiles(batch):
+            return self.model(batch, num_objects)
+        if self.compiled_pass is None:
+            log.info("Compiling the model. Each new batch shape may pause the training for a few minutes.")
+            self.compiled_pass = torch.compile(
+                self.model.__call__,
+                dynamic=False if self.shapes else None,
+                mode="reduce-overhead" if self.uses_graphs else None,
+            )
+        if self.uses_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
+        key = (len(batch.images), BatchShape.of(batch)) if self.shapes else "any shape"
+        if key in self.seen:
+            return self.compiled_pass(batch, num_objects)
+
+        log.debug("Compiling for %s.", key)
+        with torch._dynamo.config.patch({"recompile_limit": RECOMPILE_LIMIT} if self.shapes else {}):
+            losses = self.compiled_pass(batch, num_objects)
+        self.seen.add(key)
+        self._check(losses, batch, num_objects)
         return losses
 
-    def give_up(self, error: Exception) -> bool:
-        """Whether compiled code may have caused `error`. If so, none runs again."""
-        if not (self.enabled and self.chosen):
-            return False
-        reason = (str(error).strip() or type(error).__name__).splitlines()[0]
-        log.info("Going on as with train.compile=false, since compiled code failed (%.200s).", reason)
-        self.enabled = False
-        return True
+    def disable(self) -> None:
+        """Run every later batch uncompiled."""
+        if self.uses_graphs:
+            torch.compiler.reset()  # frees the memory that the CUDA graphs hold
+        self.is_enabled = self.uses_graphs = False
+        self.compiled_pass = None
 
-    def _would_repay(self, shape: tuple[torch.Size, ...]) -> bool:
-        seen = self.calls.total()
-        expected = self.calls[shape] / seen * self.calls_left()
-        return seen >= SEEN_CALLS and expected >= REPAYING_CALLS and len(self.chosen) < MAX_SHAPES
+    def give_up(self, error: Exception) -> None:
+        """Report that compiled code raised `error`, and run every later batch uncompiled."""
+        log.warning("Compiling failed, so training continues uncompiled: %s", first_line(error))
+        log.debug("The compiler's error:", exc_info=error)
+        self.disable()
+
+    @torch.no_grad()
+    def _check(self, losses: Losses, batch: Batch, num_objects: Tensor) -> None:
+        """Raise if `losses` are far from those of the uncompiled model."""
+        buffers = {name: each.clone() for name, each in self.model.named_buffers()}  # BatchNorm changes them
+        uncompiled = torch.func.functional_call(self.model, buffers, (batch, num_objects))
+        found, expected = (float(sum(each.terms.values())) for each in (losses, uncompiled))
+        if math.isfinite(expected) and not math.isclose(found, expected, rel_tol=LOSS_TOLERANCE):
+            raise RuntimeError(f"The compiled loss is {found:.3g}, but the uncompiled is {expected:.3g}.")
 
 
 @contextmanager
-def autotuned(on: bool) -> Iterator[None]:
-    """`cudnn.benchmark`, for the steps alone. Validation has too many shapes for it."""
+def cudnn_tuning(enabled: bool) -> Iterator[None]:
+    """If `enabled`, let cuDNN time its kernels on each new shape inside the block, and keep the fastest."""
     before = torch.backends.cudnn.benchmark
-    torch.backends.cudnn.benchmark = before or on
+    torch.backends.cudnn.benchmark = before or enabled
     try:
         yield
     finally:
         torch.backends.cudnn.benchmark = before
 
 
-def _total(losses: Losses) -> float:
-    return float(torch.stack(list(losses.terms.values())).detach().sum())
+def _obstacle(device: torch.device) -> str:
+    """Return the reason that PyTorch cannot compile for `device`, or an empty string if none is known."""
+    if device.type == "cuda" and find_spec("triton") is None:
+        return "Triton is not installed (PyTorch for Windows comes without it)"
+    if device.type == "cuda" and torch.cuda.get_device_capability(device) < (7, 0):
+        return "Triton does not support a GPU this old"
+    return ""

@@ -1,57 +1,36 @@
-"""What can stop a training, and what its user is told."""
+"""The faults that can stop a training, and the message for each."""
 
 import errno
 import signal
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
 from frcnn.training.callbacks.dispatch import CallbackFailed
-from frcnn.training.memory import is_out_of_memory
 from frcnn.utils.errors import RunStopped, UserError
+from frcnn.utils.memory import is_loader_failure, is_out_of_memory
+from frcnn.utils.reasons import first_line
+from frcnn.utils.signals import StopRequest as StopRequest
+from frcnn.utils.signals import deferred_signals as deferred_signals
 
 
 class Diverged(UserError):
-    """Resuming would only repeat it."""
+    """The training diverged. It is not offered for resuming, because it would diverge again."""
 
 
 class Interrupted(UserError):
+    """The signal with this `number`, such as SIGTERM, asked the training to stop."""
+
     def __init__(self, number: int) -> None:
         super().__init__(number)
         self.number = number
 
 
-@dataclass
-class StopRequest:
-    signal: int = 0  # the first that arrived
-
-
-@contextmanager
-def deferred_signals() -> Iterator[StopRequest]:
-    """SIGTERM and Ctrl-C only leave a note, for the loop to act on. A second Ctrl-C stops at once."""
-    request = StopRequest()
-
-    def note(number: int, frame: object) -> None:
-        if request.signal == number == signal.SIGINT:
-            raise KeyboardInterrupt
-        request.signal = request.signal or number
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield request
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
 @contextmanager
 def resumable(folder: Path, distributed: bool) -> Iterator[None]:
-    """Turns each fault that a run can be resumed from into a `RunStopped` that names its cause."""
+    """Raise a `RunStopped` that gives the cause for each fault after which the run can be resumed."""
     try:
         yield
     except CallbackFailed as failed:
@@ -66,24 +45,27 @@ def resumable(folder: Path, distributed: bool) -> Iterator[None]:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         cause = (
-            "The disk is full. Free some space" if full else f"A file operation failed ({error}). Fix that"
+            f"The disk that holds {folder} is full. Free some space."
+            if full
+            else f"A file operation failed during the run in {folder} ({error}). Fix the cause."
         )
-        raise RunStopped(f"{cause} for {folder}. The last checkpoint is whole.", folder) from error
+        raise RunStopped(f"{cause} The last checkpoint is not damaged.", folder) from error
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or is_out_of_memory(error) or "can't allocate memory" in str(error):
+        if is_loader_failure(error):
             raise RunStopped(
-                "Out of memory. To go on, lower eval.batch_size or, with frozen norms, raise "
-                "train.accumulate. For a new run, lower train.batch_size, input.short_side, "
-                "input.tile or proposal_target.samples.",
+                "A loader worker died, most often because memory or /dev/shm ran out. Lower data.workers. "
+                f"({first_line(error)})",
                 folder,
             ) from error
-        if "DataLoader worker" in str(error) or "shared memory" in str(error):
-            advice = (
-                "A loader worker died, most often because memory or /dev/shm ran out. Lower data.workers."
-            )
-            raise RunStopped(f"{advice} ({str(error).splitlines()[0]})", folder) from error
+        if is_out_of_memory(error):
+            raise RunStopped(
+                "Out of memory. To resume this run, lower eval.batch_size or, if BatchNorm is frozen, raise "
+                "train.accumulate. For a new run, lower train.batch_size, input.short_side, "
+                f"input.tile or proposal_target.samples. ({first_line(error)})",
+                folder,
+            ) from error
         if distributed and (isinstance(error, torch.distributed.DistError) or "gloo" in str(error)):
             raise RunStopped(
-                "Lost contact with another rank. Its own output has the cause.", folder
+                "Lost contact with another rank. That rank's output shows the cause.", folder
             ) from error
         raise

@@ -1,32 +1,36 @@
-"""Trying a training step on Apple's GPU before a run relies on it."""
+"""Choosing the device for a training, with a trial step if the device is Apple's GPU."""
 
 import logging
 
 import torch
 
-from frcnn.config import Config, override_config
+from frcnn.config import Config, with_settings
 from frcnn.models.build import build_detector
 from frcnn.structures.batch import Batch
 from frcnn.structures.padded import PaddedInstances
 from frcnn.training.trainer import SKIPPED, Trainer
 from frcnn.utils.errors import UserError
+from frcnn.utils.memory import forbid_spilling
+from frcnn.utils.reasons import first_line
 from frcnn.utils.runtime import Runtime, choose_runtime
 
 log = logging.getLogger(__name__)
-SIDE = 128
+SIDE = 128  # of the images in the trial step
 
 
 def working_runtime(config: Config) -> Runtime:
-    """`choose_runtime`, but `device: auto` leaves Apple's GPU for the CPU if the model fails there."""
+    """Return the runtime to train with. `device: auto` gives the CPU if the model fails on Apple's GPU."""
     runtime = choose_runtime(config)
+    forbid_spilling(runtime.device)
     if runtime.device.type != "mps" or config.device != "auto" or not (fault := _fault(config, runtime)):
         return runtime
-    log.warning("Using the CPU, as a trial step failed on Apple's GPU: %.200s", fault)
-    return choose_runtime(override_config(config, ["device=cpu"]))
+    log.warning("Using the CPU, because a trial step failed on Apple's GPU: %s", fault)
+    return choose_runtime(with_settings(config, {"device": "cpu"}))
 
 
 def _fault(config: Config, runtime: Runtime) -> str:
-    config = override_config(config, ["train.batch_size=2", "train.accumulate=1", "train.compile=false"])
+    """Return why one training step and one inference fail on `runtime`, or "" if they work."""
+    config = with_settings(config, {"train.batch_size": 2, "train.accumulate": 1, "train.compile": False})
     boxes, labels = torch.tensor([20.0, 30, 70, 90]).repeat(2, 1, 1), torch.zeros(2, 1, dtype=torch.long)
     images, sizes = torch.randint(256, (2, SIDE, SIDE, 3), dtype=torch.uint8), torch.full((2, 2), SIDE)
     batch = Batch(images, sizes, torch.arange(2), PaddedInstances.ground_truth(boxes, labels))
@@ -36,7 +40,7 @@ def _fault(config: Config, runtime: Runtime) -> str:
         skipped = trainer.step([on_device])[SKIPPED]
         trainer.exported.eval().detect(on_device.images, on_device.sizes)
     except UserError:
-        return ""  # a fault of the config, which the run will report if it still has it
-    except Exception as error:  # a missing operator and a failed kernel each have a type
-        return str(error) or type(error).__name__
-    return "its loss or gradient is not finite" if skipped else ""
+        return ""  # the config is at fault and not the device, so the run itself reports it
+    except Exception as error:  # a missing operator and a failed kernel raise different types
+        return first_line(error)
+    return "the loss or gradient is not finite" if skipped else ""

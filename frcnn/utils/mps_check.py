@@ -1,4 +1,4 @@
-"""Whether Apple's GPU computes what frcnn needs. Its operators vary with PyTorch and macOS."""
+"""Checking the operators that frcnn needs on Apple's GPU, where support varies with PyTorch and macOS."""
 
 from functools import cache
 
@@ -6,20 +6,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from frcnn.utils.reasons import first_line
+
 
 @cache
 def mps_fault() -> str:
-    """Empty if it gives the CPU's results."""
+    """Return what goes wrong on Apple's GPU, or an empty string if its results match the CPU's."""
     try:
         found = [each.cpu() for each in _unusual_operators(torch.device("mps"))]
         torch.testing.assert_close(found, _unusual_operators(torch.device("cpu")), atol=1e-3, rtol=1e-3)
-    except Exception as error:  # a missing operator, a failed kernel and a wrong result each have a type
-        return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+    except Exception as error:  # missing operators, failed kernels and wrong results raise different types
+        return first_line(error)
     return ""
 
 
 def _unusual_operators(device: torch.device) -> list[Tensor]:
-    """Those of RoIAlign, sampling, top-k and NMS, and a backward pass in channels-last memory."""
+    """Return results of the operators behind RoIAlign, sampling, top-k, NMS and a channels-last gradient."""
     import torchvision
 
     generator = torch.Generator().manual_seed(0)

@@ -23,7 +23,7 @@ LAYOUTS = [
 
 def batch_with_a_crowd():
     batch = random_batch()
-    return batch._replace(gt=batch.gt._replace(ignore_boxes=torch.zeros(2, 1, 4)))
+    return batch._replace(gt=batch.gt.replace(ignore_boxes=torch.zeros(2, 1, 4)))
 
 
 @pytest.mark.skipif(not torch.version.cuda, reason="fake CUDA tensors need a CUDA build of torch")

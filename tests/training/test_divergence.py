@@ -4,8 +4,9 @@ import re
 import pytest
 
 from frcnn.config import load_config, override_config
+from frcnn.training.callbacks import divergence
 from frcnn.training.loop import train
-from frcnn.training.trainer import TOTAL, Trainer
+from frcnn.training.trainer import SKIPPED, TOTAL, Trainer
 from frcnn.utils.errors import UserError
 from tests.helpers import tiny_config
 
@@ -52,6 +53,21 @@ def test_a_loss_that_settles_after_an_explosion_does_not_hide_a_dead_network(
     for _ in range(2):  # resuming does not forget it
         with pytest.raises(UserError, match=r"to 390 by step 3.*did not recover"):
             train(detects_nothing, tmp_path, resume=True)
+
+
+@pytest.mark.parametrize(("native", "advised"), [("bf16", "bf16"), ("fp16", "fp32"), ("fp32", "fp32")])
+def test_after_overflows_in_fp16_bf16_is_advised_only_where_it_is_native(
+    native, advised, detects_nothing, tmp_path, monkeypatch
+):
+    def overflow(trainer, batches, step=Trainer.step):
+        metrics = step(trainer, batches)
+        trainer.runtime = trainer.runtime._replace(precision="fp16")
+        return metrics | {SKIPPED: metrics[SKIPPED] + 1}
+
+    monkeypatch.setattr(Trainer, "step", overflow)
+    monkeypatch.setattr(divergence, "native_precision", lambda _: native)
+    with pytest.raises(UserError, match=f"use precision={advised}, or"):
+        train(override_config(detects_nothing, ["train.steps=1"]), tmp_path)
 
 
 def test_a_dead_network_is_not_trained_to_the_end(detects_nothing, tmp_path, monkeypatch):

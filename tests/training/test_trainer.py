@@ -1,5 +1,4 @@
 import math
-from functools import partial
 
 import pytest
 import torch
@@ -7,7 +6,6 @@ from torch.utils._pytree import tree_map
 
 from frcnn.config.train import Train
 from frcnn.models.build import build_detector
-from frcnn.training import compiling
 from frcnn.training.optimizer import learning_rate
 from frcnn.training.trainer import SKIPPED, Trainer
 from frcnn.utils.runtime import Runtime
@@ -83,14 +81,6 @@ def test_a_step_that_is_not_finite_changes_nothing_even_as_the_first(optimizer):
     torch.testing.assert_close(skipping.model.state_dict(), plain.model.state_dict(), atol=0, rtol=0)
 
 
-@pytest.mark.skipif(torch.__version__ < "2.10", reason="older Dynamo cannot trace a callable NamedTuple")
-def test_the_whole_pass_compiles_without_a_break_and_gives_the_same_gradients(monkeypatch):
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager", fullgraph=True))
-    compiled, plain = (trainer("model.backbone=test_resnet", f"train.compile={on}") for on in (True, False))
-    torch.testing.assert_close(*(each.step([random_batch()]) for each in (compiled, plain)))
-    torch.testing.assert_close(*([p.grad for p in each.model.parameters()] for each in (compiled, plain)))
-
-
 def test_fp16_overflow_is_routine_until_the_scale_has_run_out():
     config = tiny_config()
     model = build_detector(config, 3)
@@ -105,66 +95,3 @@ def test_fp16_overflow_is_routine_until_the_scale_has_run_out():
     model.rpn_head.predict.weight.register_hook(lambda gradient: gradient * torch.inf)
     assert [scaled.step([batch])[SKIPPED] for _ in range(3)] == [0, 0, 1]
     assert torch.equal(weights(model), after) and not torch.equal(after, before)
-
-
-def compiling_trainer(monkeypatch, compiler):
-    """Shapes are known after 3 calls, and repay from 5 more."""
-    monkeypatch.setattr(torch, "compile", lambda forward, dynamic: compiler(forward))
-    monkeypatch.setattr(compiling, "SEEN_CALLS", 3)
-    monkeypatch.setattr(compiling, "REPAYING_CALLS", 5)
-    config = tiny_config()
-    torch.manual_seed(0)
-    made = Trainer(build_detector(config, 3), config, Runtime(torch.device("cpu"), "fp32"), 12)
-    if compiler:
-        made.compile_common_shapes()
-    return made
-
-
-def test_only_a_shape_that_repays_it_is_compiled_and_the_weights_are_the_same(monkeypatch):
-    shapes, real = [], torch.compile
-
-    def noting(forward):
-        """What `torch.compile` returns, which here has nothing to trace."""
-        compiled = real(forward, backend="eager")
-        compiled.register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].images.shape[1:3]))
-        return compiled
-
-    rare = random_batch(canvas=(96, 96))
-    batches, ends = [random_batch(0), random_batch(1), rare, random_batch(2), rare, random_batch(3)], []
-    for compiler in (noting, None):
-        made = compiling_trainer(monkeypatch, compiler)
-        for step, batch in enumerate(batches):
-            with torch.compiler.set_stance("force_eager"):
-                made.step([batch])
-            assert made.was_warming_up == (compiler is noting and step == 3)
-        ends.append(weights(made.model))
-    assert shapes == [(64, 96)] * 2
-    torch.testing.assert_close(*ends)
-
-
-@pytest.mark.parametrize("fault", ["forward", "backward", "gradient", "loss"])
-def test_a_compiled_step_that_fails_gives_way_to_the_plain_one(fault, monkeypatch, caplog):
-    def fail(*_):
-        raise ImportError("no compiler")
-
-    def broken(forward):
-        def run(batch, count):
-            losses = forward(batch, count)
-            if fault != "loss":
-                losses.terms["rpn_box"].register_hook(
-                    fail if fault == "backward" else lambda g: g * torch.nan
-                )
-                return losses
-            return losses._replace(terms={name: 2 * loss for name, loss in losses.terms.items()})
-
-        return fail if fault == "forward" else run
-
-    ends = []
-    for compiler in (broken, None):
-        made = compiling_trainer(monkeypatch, compiler)
-        with caplog.at_level("INFO", "frcnn"):
-            for seed in range(5):
-                made.step([random_batch(seed)])
-        ends.append(weights(made.model))
-    assert caplog.text.count("Going on as with train.compile=false") == 1
-    assert torch.equal(*ends)

@@ -1,6 +1,7 @@
-"""A GPU that is there and cannot be used, with nvidia-smi and PyTorch's answers mocked."""
+"""Choosing a GPU and its precision, with the answers of nvidia-smi and PyTorch mocked."""
 
 import subprocess
+import sys
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ CUDA_12_6 = ["sm_50", "sm_60", "sm_70", "sm_75", "sm_80", "sm_86", "sm_90"]
 
 @pytest.fixture
 def machine(monkeypatch):
-    def set_up(listing, cuda="13.0", status=0, capability=None, kernels=CUDA_13):
+    def set_up(listing, cuda="13.0", status=0, capability=None, kernels=CUDA_13, gpu="GPU"):
         def nvidia_smi(command, **options):
             if listing is None:
                 raise FileNotFoundError(command[0])
@@ -26,7 +27,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(subprocess, "run", nvidia_smi)
         monkeypatch.setattr(torch.version, "cuda", cuda)
         answers = {"is_available": bool(capability), "device_count": 1, "set_device": None}
-        answers |= {"get_arch_list": kernels, "get_device_capability": capability, "get_device_name": "GPU"}
+        answers |= {"get_arch_list": kernels, "get_device_capability": capability, "get_device_name": gpu}
         for name, answer in answers.items():
             monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
 
@@ -78,3 +79,44 @@ def test_without_a_gpu_the_cpu_is_used(machine, listing, status):
 def test_a_gpu_with_kernels_is_used(machine, capability, kernels):
     machine(None, capability=capability, kernels=kernels)
     assert choose_runtime(settings()).device == torch.device("cuda", 0)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "capability", "precision"),
+    [
+        ("NVIDIA GeForce GTX 1650 with Max-Q Design", (7, 5), "fp32"),
+        ("GeForce GTX 1660 SUPER", (7, 5), "fp32"),
+        ("Quadro T2000", (7, 5), "fp32"),
+        ("NVIDIA T400 4GB", (7, 5), "fp32"),
+        ("NVIDIA T1200 Laptop GPU", (7, 5), "fp32"),
+        ("NVIDIA GeForce MX450", (7, 5), "fp32"),
+        ("Tesla T4", (7, 5), "fp16"),
+        ("NVIDIA T4G", (7, 5), "fp16"),
+        ("Quadro RTX 4000", (7, 5), "fp16"),
+        ("Tesla V100-SXM2-16GB", (7, 0), "fp16"),
+        ("NVIDIA GeForce GTX 1080 Ti", (6, 1), "fp32"),
+        ("NVIDIA RTX A2000", (8, 6), "bf16"),
+    ],
+)
+def test_each_card_gets_a_precision_that_works_on_it(machine, gpu, capability, precision, caplog):
+    machine(None, capability=capability, kernels=CUDA_12_6, gpu=gpu)
+    assert choose_runtime(settings()).precision == precision
+    assert choose_runtime(settings("precision=fp16")).precision == "fp16"
+    assert ("NaN losses" in caplog.text) == (capability == (7, 5) and precision == "fp32")
+
+
+@pytest.mark.parametrize(
+    ("python", "printed"),
+    [
+        (r"C:\env\Scripts\python.exe", r"C:\env\Scripts\python.exe"),
+        (r"C:\Program Files\Python\python.exe", r'"C:\Program Files\Python\python.exe"'),
+    ],
+)
+def test_the_install_command_is_quoted_for_windows(machine, monkeypatch, python, printed):
+    machine("RTX 4090, 581.15, 8.9", cuda=None)
+    monkeypatch.setattr(sys, "executable", python)
+    with pytest.raises(UserError) as raised, monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        choose_runtime(settings())
+    assert f"\n  {printed} -m pip install torch" in str(raised.value)
+    assert ("PowerShell" in str(raised.value)) == (" " in python)

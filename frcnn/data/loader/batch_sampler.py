@@ -1,8 +1,9 @@
-"""Which samples make up each batch. A training batch is a function of the seed and the step alone."""
+"""Choosing the samples of each batch. For given data, a training batch depends on the seed and the step."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,15 +19,16 @@ ORDER, SCALE, SAMPLE, MOSAIC = range(4)  # separate streams of random numbers
 
 
 class Draw(NamedTuple):
-    """All that one training image follows from."""
+    """The source images, settings and seeds that determine one training sample."""
 
     records: Sequence[Record]  # one, or four for a mosaic
     config: Input
     augment: Augment
-    factor: float
+    factor: float  # the step's choice from `augment.multi_scale`
     seeds: Sequence[int]
 
     def sample(self) -> TransformedSample:
+        """Return the sample, with its random crop, flips and colours chosen."""
         settings = self.config, self.augment, self.factor, np.random.default_rng(self.seeds)
         if len(self.records) > 1:
             return random_mosaic(self.records, *settings)
@@ -34,50 +36,68 @@ class Draw(NamedTuple):
 
 
 class BatchSpec(NamedTuple):
+    """A description of a batch, from which a loader worker makes the tensors."""
+
     samples: list[TransformedSample]
-    canvas: Size  # the padded size
-    draws: Sequence[Draw] = ()  # of a training batch's samples
+    canvas: Size  # the height and width that the images are padded to
+    draws: Sequence[Draw] = ()  # in training, the draw of each sample
 
     @classmethod
     def of(cls, draws: Sequence[Draw]) -> Self:
+        """Return the training batch that has one sample for each draw."""
         samples = [draw.sample() for draw in draws]
-        return cls(samples, _training_canvas(samples, draws[0].config, draws[0].factor), draws)
+        height, width = (max(sample.extent[axis] for sample in samples) for axis in (0, 1))
+        return cls(samples, training_canvas((height, width), draws[0].config, draws[0].factor), draws)
 
     def part(self, index: int, parts: int) -> "BatchSpec":
-        """One of equal micro-batches. It keeps the whole batch's canvas, so its features are the same."""
+        """Return one of `parts` equal micro-batches. It keeps the canvas, so its features do not change."""
         size = len(self.samples) // parts
         own = slice(index * size, (index + 1) * size)
         return BatchSpec(self.samples[own], self.canvas, self.draws[own])
 
 
 def images_per_epoch(records: Sequence[Record], config: Input) -> int:
-    """Or tiles."""
+    """Return the number of samples in one epoch. A tiled image counts once for each of its tiles."""
     return len(_once_per_tile(records, config))
 
 
 def steps_per_epoch(records: Sequence[Record], config: Config) -> int:
+    """Return the number of optimiser steps in one pass over `records`."""
     return -(-images_per_epoch(records, config.input) // config.train.batch_size)
 
 
 def training_batches(
     records: Sequence[Record], config: Config, steps: Iterable[int], schedule: Schedule | None = None
 ) -> Iterator[BatchSpec]:
-    """`steps` are consecutive. A `schedule` may be replanned meanwhile, for steps that are not yet drawn."""
+    """Yield the training batch of each step.
+
+    Args:
+        records: The training images.
+        config: The run's config.
+        steps: Step numbers, counted from 0.
+        schedule: The run's schedule, which sets the strength of the augmentation. It may be replanned during
+            the iteration, for steps that have not been yielded yet. The default is the config's schedule.
+
+    Example:
+        >>> first = next(training_batches(records, config, range(10)))
+    """
     seed, batch_size = config.seed, config.train.batch_size
     records = _once_per_tile(records, config.input)
     epoch_steps = -(-len(records) // batch_size)
     schedule = schedule or Schedule.of(config.train, config.train.steps or config.train.epochs * epoch_steps)
     upright = np.array([record.height > record.width for record in records])
-    batches = None
+
+    @lru_cache(maxsize=1)
+    def batches_of(epoch: int) -> np.ndarray:
+        return epoch_batches(upright, batch_size, np.random.default_rng([seed, ORDER, epoch]))
+
     for step in steps:
         epoch, position = divmod(step, epoch_steps)
-        if batches is None or position == 0:
-            batches = epoch_batches(upright, batch_size, np.random.default_rng([seed, ORDER, epoch]))
         factor = float(np.random.default_rng([seed, SCALE, step]).choice(config.augment.multi_scale))
         progress = schedule.position(step) / schedule.first_length
         augment = augment_at(config.augment, progress, schedule.length_at(step) / epoch_steps)
         rng, draws = np.random.default_rng([seed, MOSAIC, step]), []
-        for slot, index in enumerate(batches[position]):
+        for slot, index in enumerate(batches_of(epoch)[position]):
             others = rng.integers(len(records), size=3) if rng.random() < augment.mosaic else ()
             own = [records[i] for i in (index, *others)]
             draws.append(Draw(own, config.input, augment, factor, (seed, SAMPLE, step, slot)))
@@ -85,7 +105,7 @@ def training_batches(
 
 
 def augment_at(augment: Augment, progress: float, epochs: float) -> Augment:
-    """What is applied at `progress`, from 0 to 1, through a run of so many epochs."""
+    """Return the augmentation to apply at `progress`, from 0 to 1, in a run of `epochs` epochs."""
     strength = min(1, epochs / augment.full_strength_epochs) if augment.full_strength_epochs else 1
     if augment.plain_end and progress >= 1 - augment.plain_end:
         strength = 0
@@ -97,9 +117,10 @@ def augment_at(augment: Augment, progress: float, epochs: float) -> Augment:
 
 
 def epoch_batches(upright: np.ndarray, batch_size: int, rng: np.random.Generator) -> np.ndarray:
-    """`[steps, batch_size]` image indices. Wide and upright images are batched apart, to save padding.
+    """Return the image indices of one epoch, as `[steps, batch_size]`. Every image appears.
 
-    Every image appears. One batch may be mixed, and the last is filled up with repeats.
+    Wide and upright images go into separate batches, which saves padding. One batch may hold both kinds, and
+    one batch is filled up with repeated images.
     """
     order = rng.permutation(len(upright))
     order = order[np.argsort(upright[order], kind="stable")]
@@ -109,7 +130,7 @@ def epoch_batches(upright: np.ndarray, batch_size: int, rng: np.random.Generator
 
 
 def group_by_canvas(samples: Sequence[TransformedSample], config: Input, batch_size: int) -> list[BatchSpec]:
-    """Only images with the same padded size share a batch, so none is changed by its neighbours."""
+    """Return inference batches of images with equal padded sizes, so that batching changes no result."""
     by_canvas = defaultdict(list)
     for sample in samples:
         by_canvas[_padded(sample.size, config)].append(sample)
@@ -121,18 +142,18 @@ def group_by_canvas(samples: Sequence[TransformedSample], config: Input, batch_s
 
 
 def _once_per_tile(records: Sequence[Record], config: Input) -> list[Record]:
-    """An epoch crops a tiled image as many times as it has tiles."""
+    """Return `records` with each image repeated as many times as it has tiles."""
     return [record for record in records for _ in tiles(record.height, record.width, config)]
 
 
-def _training_canvas(samples: Sequence[TransformedSample], config: Input, factor: float) -> Size:
-    """Each side is a whole number of sixths of the short side, which fits 1:1, 4:3, 3:2 and 5:3 exactly.
+def training_canvas(size: Size, config: Input, factor: float) -> Size:
+    """Return the padded size of a training batch whose images fit into `size`.
 
-    That leaves few shapes for kernels to be chosen or compiled for.
+    Each side is rounded up to a multiple of a sixth of the short side. This leaves few different sizes, and
+    adds no padding at the aspect ratios 1:1, 4:3, 3:2 and 5:3.
     """
     unit = config.usual_side * factor / 6
-    sides = (max(sample.extent[axis] for sample in samples) for axis in (0, 1))
-    height, width = (max(side, int(unit * math.ceil((side - 1) / unit))) for side in sides)
+    height, width = (max(side, int(unit * math.ceil((side - 1) / unit))) for side in size)
     return _padded((height, width), config)
 
 

@@ -1,8 +1,8 @@
 """Stopping a run that has diverged.
 
-Losses are measured against the first step's, which no learning rate has touched. A spike proves nothing by
-itself, since healthy runs have them. A run is stopped when its steps keep failing, or when its loss has
-exploded and the network still detects next to nothing long after, or at the end.
+Each loss is compared with the baseline, which is the loss of the first step. One spike does not stop a run,
+because healthy runs have spikes too. A run is stopped in two cases: many of its recent steps have failed, or
+its loss exploded and a much later validation, or the final one, detects almost nothing.
 """
 
 import json
@@ -18,13 +18,15 @@ from frcnn.training.job import Job
 from frcnn.training.metrics import LR
 from frcnn.training.trainer import SKIPPED, TOTAL
 from frcnn.utils.atomic import write_atomically
+from frcnn.utils.runtime import native_precision
 
 log = logging.getLogger(__name__)
-MAX_FAILED, WITHIN_STEPS = 8, 40
+MAX_FAILED, WITHIN_STEPS = 8, 40  # a run stops when 8 of its last 40 steps have failed
 LOWEST_BASELINE = 2.0  # about an untrained head's loss; a fine-tuned or resumed run starts far below it
-HUGE, HIGH = 1000, 20  # times the baseline. One huge loss is an explosion, and so are two high ones in a row.
-DEAD_AP50, DEAD_AP50_MID_RUN = 0.05, 0.01
-RECOVERY = 0.2  # the share of the schedule that a network is given to recover in
+# Multiples of the baseline. One huge loss is an explosion, and so are two high losses in a row.
+HUGE, HIGH = 1000, 20
+DEAD_AP50, DEAD_AP50_MID_RUN = 0.05, 0.01  # after an explosion, a lower AP50 means no recovery
+RECOVERY = 0.2  # the share of the schedule that a network has for recovering from an explosion
 LOWER_LR = "The likely cause is too high a learning rate: lower train.lr, or raise train.warmup_steps."
 
 
@@ -37,13 +39,15 @@ class Failure(NamedTuple):
 
 
 class DivergenceCheck:
+    """A callback that raises `Diverged`, with the likely cause, when the run has diverged."""
+
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.unread: list[Event] = []
+        self.unread: list[Event] = []  # reading metrics waits for the GPU, so they are read in groups
         self.failures: deque[Failure] = deque()
         self.first_loss: float | None = None
         self.last_was_high = False
-        self.explosion, self.exploded_at = "", 0  # the first, in words, and its step
+        self.explosion, self.exploded_at = "", 0  # the description and the step of the first explosion
         if job.run.explosion.exists():
             earlier = json.loads(job.run.explosion.read_bytes())
             if earlier["step"] <= job.trainer.steps_done:
@@ -61,10 +65,14 @@ class DivergenceCheck:
             self.require_recovery(event.metrics, DEAD_AP50_MID_RUN)
 
     def failed(self, step: int) -> bool:
+        """Return whether `step` is one of the recent steps that failed."""
         return any(failure.step == step for failure in self.failures)
 
     def require_recovery(self, metrics: Mapping[str, Any], least: float = DEAD_AP50) -> None:
-        """A dead network's loss settles at an ordinary value, so only its score gives it away."""
+        """Raise `Diverged` if the loss has exploded earlier and the AP50 in `metrics` is below `least`.
+
+        The score is used because the loss of a broken network returns to an ordinary value.
+        """
         if self.explosion and metrics["ap50"] is not None and metrics["ap50"] < least:
             raise Diverged(
                 f"The training diverged. {self.explosion} The network did not recover: its AP50 is "
@@ -92,6 +100,7 @@ class DivergenceCheck:
             self._fail(event, finite=True)
 
     def _fail(self, event: Event, finite: bool) -> None:
+        """Record a failed step, and raise `Diverged` if too many recent steps have failed."""
         step, records = event.step, self.job.dataset.splits["train"].records
         trainer = self.job.trainer
         spec = next(training_batches(records, trainer.config, [step - 1], trainer.schedule))
@@ -112,12 +121,15 @@ class DivergenceCheck:
             raise Diverged(self._explain())
 
     def _explain(self) -> str:
+        """Return the message for a run whose steps keep failing."""
+        runtime = self.job.trainer.runtime
         first, last, count = self.failures[0].step, self.failures[-1].step, len(self.failures)
         common = set.intersection(*(failure.images for failure in self.failures))
         if common and last - first >= count and not self.explosion:
-            cause = f"All of them hold {', '.join(sorted(common))}, so check that file and its labels."
-        elif self.job.trainer.runtime.precision == "fp16" and not self.explosion:
-            cause = "The likely cause is fp16's range: use precision=bf16 or fp32, or lower train.lr."
+            cause = f"All of these steps used {', '.join(sorted(common))}, so check that file and its labels."
+        elif runtime.precision == "fp16" and not self.explosion:
+            wider = "bf16" if native_precision(runtime.device) == "bf16" else "fp32"
+            cause = f"The likely cause is an overflow in fp16: use precision={wider}, or lower train.lr."
         else:
             cause = f"{self.explosion} {LOWER_LR}".lstrip()
         huge = f"had over {HUGE} times the first loss"
