@@ -49,7 +49,7 @@ def test_a_reduced_jpeg_lies_within_a_twentieth_of_a_pixel_of_the_whole_one(orie
     whole = record_pixels(given)
     for reduction, shrink in ((2, 2.1), (4, 5.3), (8, 8.4)):
         assert read_reduced(given, shrink).pixels.shape[0] == -(-given.height // reduction)
-        for window in ((0, 0, given.width, given.height), (101, 67, given.width - 3, given.height - 13)):
+        for window in ((0, 0, given.width, given.height), (101, 67, given.width - 43, given.height - 45)):
             size = int((window[3] - window[1]) / shrink), int((window[2] - window[0]) / shrink)
             sample = TransformedSample(given, window, size, flip=True)
             fast, plain = read_sample_pixels(sample), sample_pixels(sample, whole)
@@ -72,6 +72,25 @@ def test_inference_mild_shrinking_and_other_formats_get_the_same_pixels(kind, mo
     given = photo(tmp_path, 3, kind, mode)
     sample = TransformedSample(given, (0, 0, WIDTH, HEIGHT), (60, 83))._replace(**options)
     assert torch.equal(read_sample_pixels(sample), sample_pixels(sample, record_pixels(given)))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"progressive": True}, {"restart_marker_rows": 1}, {"subsampling": 1}]
+)
+@pytest.mark.parametrize("orientation", [1, 3, 6, 7])
+def test_a_tile_at_its_own_size_has_exactly_the_pixels_of_the_whole_image(
+    orientation, options, tmp_path, capfd
+):
+    given, tags = replace(record([], size=(203, 203)), orientation=orientation), Image.Exif()
+    tags[274] = orientation
+    noise = np.random.default_rng(0).integers(0, 256, (203, 203, 3), np.uint8)
+    Image.fromarray(noise).save(tmp_path / "a.jpg", exif=tags, **options)
+    given = replace(given, path=str(tmp_path / "a.jpg"))
+    for x, y in ((0, 0), (153, 0), (31, 77), (153, 153)):
+        sample = TransformedSample(given, (x, y, x + 50, y + 50), (40, 40))
+        assert max(read_reduced(given, 1, sample.window).pixels.shape) < 100
+        assert torch.equal(read_sample_pixels(sample), sample_pixels(sample, record_pixels(given)))
+    assert not capfd.readouterr().err
 
 
 @pytest.mark.parametrize("tiling", [[], ["input.tile=400", "input.tile_zoom=0.2"]])

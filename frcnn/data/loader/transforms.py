@@ -16,7 +16,7 @@ from frcnn.data.images.decoding import record_pixels
 from frcnn.data.images.reduced import read_reduced
 from frcnn.data.loader.tiles import EVERYWHERE, Region, Window, tiles
 from frcnn.data.records import Record
-from frcnn.structures.geometry import IDENTITY, GeometricTransform
+from frcnn.structures.geometry import GeometricTransform
 from frcnn.structures.instances import Instances
 
 Size = tuple[int, int]  # height, width
@@ -175,14 +175,16 @@ def sample_pixels(
 
 
 def read_sample_pixels(sample: TransformedSample) -> Tensor:
-    """Read the sample's image `[h, w, 3]`. Training decodes a large JPEG at the size that it needs."""
+    """Read the sample's image `[h, w, 3]`. Training decodes only what it needs of a large JPEG."""
     record, (x1, y1, x2, y2), (height, width) = sample.record, sample.window, sample.size
-    # Reduced decoding averages pixels, so it can only stand in for an antialiased resize.
-    if sample.exact or not sample.antialias or record.height * record.width < MIN_REDUCED_PIXELS:
+    if sample.exact or record.height * record.width < MIN_REDUCED_PIXELS:
         return sample_pixels(sample, record_pixels(record))
-    image = read_reduced(record, min((y2 - y1) / height, (x2 - x1) / width))
-    if image.placement == IDENTITY:
-        return sample_pixels(sample, image.pixels)
+    # Reduced decoding averages pixels, so it can only be part of an antialiased resize.
+    shrink = min((y2 - y1) / height, (x2 - x1) / width) if sample.antialias else 1
+    image = read_reduced(record, shrink, sample.window)
+    if image.placement.area_factor == 1:
+        x1, y1, x2, y2 = image.placement.move_boxes(np.array(sample.window)).astype(int).tolist()
+        return sample_pixels(sample._replace(window=(x1, y1, x2, y2)), image.pixels)
     resized = image.resize(sample.window, sample.size)
     return _flip_and_recolor(sample, torch.from_numpy(resized).permute(2, 0, 1))
 
