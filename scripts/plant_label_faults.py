@@ -1,8 +1,8 @@
-"""Plants faults in 5% of a split's labels, and measures how many of the top suspects are planted ones.
+"""Corrupt 5% of a split's labels, and measure how many of the top suspects are corrupted labels.
 
     python -m scripts.plant_label_faults RUN [key=value ...]
 
-Where cleanlab is installed, its ObjectLab scores are measured on the same detections.
+If cleanlab is installed, its ObjectLab scores are measured on the same detections.
 """
 
 import argparse
@@ -26,11 +26,14 @@ from frcnn.utils.tables import table
 
 SHARE = 0.05
 OBJECTLAB = {"wrong_class": "swap", "missing": "overlooked", "loose": "badloc"}
-Boxes = list[tuple[int, np.ndarray]]  # each an image's index and a box
+Boxes = list[tuple[int, np.ndarray]]  # pairs of an image's index and a box
 
 
 def plant(records: Sequence[Record], kind: str, num_classes: int, seed: int) -> tuple[list[Record], Boxes]:
-    """Another class at random, no label, or a box with each side moved out by 10 to 40% of its size."""
+    """Return the records with faults of one kind, and the boxes of the faulty labels.
+
+    A faulty label gets a random other class, is removed, or has each side moved out by 10 to 40% of its size.
+    """
     rng = np.random.default_rng(seed)
     every = [(image, i) for image, each in enumerate(records) for i in np.flatnonzero(each.objects.scored)]
     chosen = rng.permutation(np.array(every))[: round(SHARE * len(every))]
@@ -54,18 +57,16 @@ def plant(records: Sequence[Record], kind: str, num_classes: int, seed: int) -> 
 def ours(
     records: Sequence[Record], results: Sequence[Instances], num_classes: int, kind: str | None
 ) -> Boxes:
+    """Return frcnn's suspects of one kind, or of all kinds, with the most suspicious first."""
     index = {record.id: image for image, record in enumerate(records)}
-    return [
-        (index[record.id], result.boxes[detection] if position < 0 else record.objects.boxes[position])
-        for record, result, found, _, position, detection in find_suspects(records, results, num_classes)
-        if kind in (None, found)
-    ]
+    suspects = find_suspects(records, results, num_classes)
+    return [(index[each.record.id], each.box) for each in suspects if kind in (None, each.kind)]
 
 
 def objectlab(
     records: Sequence[Record], results: Sequence[Instances], num_classes: int, kind: str
 ) -> dict[str, Boxes]:
-    """With its defaults, and with lower thresholds for the detections that it heeds."""
+    """Return ObjectLab's rankings, with its default score threshold and with several lower ones."""
     rank = importlib.import_module("cleanlab.object_detection.rank")
     labels = [{"bboxes": each.objects.boxes, "labels": each.objects.labels} for each in records]
     rows = [
@@ -96,7 +97,7 @@ def objectlab(
 
 
 def precision(ranked: Boxes, planted: Boxes, kind: str) -> float:
-    """Among as many suspects as were planted. A missing label is found by a box that covers it."""
+    """Return the share of the N planted faults that are among the top N suspects."""
     least = 0.5 if kind == "missing" else 0.999
     top = ranked[: len(planted)]
     found = [

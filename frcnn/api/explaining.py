@@ -1,4 +1,4 @@
-"""The report on a run."""
+"""The public function that writes the report on a run."""
 
 import logging
 from pathlib import Path
@@ -31,11 +31,26 @@ def explain(
     json: AnyPath | None = None,
     progress: Progress = silent,
 ) -> Path:
-    """Write a report on how good the run is, what it gets wrong and what to do next, and return its path.
+    """Write an HTML report on how good a model is, what it gets wrong and what to do next.
 
-    `against` is another run to compare with. `quick` tries no other settings, and skips the training split.
+    Args:
+        run: A run folder or a weights file. The default is the newest run under `runs/`.
+        overrides: Settings such as `"data.val=test"`.
+        data: Your own samples to score, instead of the run's dataset.
+        parts: The custom parts that the model was trained with, if any.
+        against: Another run to compare this one with.
+        quick: Whether to skip trying other settings and checking the training labels.
+        out: The folder for the report. The default is the run's folder.
+        json: A file to write all findings to. docs/report.md lists its keys.
+        progress: A function that is called as the work advances.
+
+    Returns:
+        The path of the report. A CSV file of the labels that are probably wrong is written beside it.
+
+    Example:
+        page = frcnn.explain("runs/helmets", quick=True)
     """
-    from frcnn.explain.advice import Subject
+    from frcnn.explain.advice import ExplainedModel
     from frcnn.explain.comparison import open_other
     from frcnn.explain.findings import examine
     from frcnn.explain.report.page import PAGE, explain_page
@@ -58,7 +73,7 @@ def explain(
     listing = outputs.claim_default(path.with_name(path.name.replace("report", SUSPECTS)).with_suffix(".csv"))
 
     run_folder, engine, dataset = open_run()
-    subject = Subject(
+    subject = ExplainedModel(
         engine, read_weights(weights)[0].config, overrides, as_parts(parts), len(dataset.classes)
     )
     other = open_other(other_weights, subject, dataset, progress) if other_weights else None
@@ -72,7 +87,7 @@ def explain(
     outputs.write(listing, suspects_csv(findings.report))
     write_json(findings.report)
     log.info(
-        "%s\nThe report is %s, and the suspect labels are in %s",
+        "%s\nThe report is %s. The labels that are probably wrong are listed beside it in %s",
         explain_text(findings.report),
         path,
         listing.name,

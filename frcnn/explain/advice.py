@@ -1,6 +1,5 @@
-"""Trying other inference settings, to offer those that raise AP by more than noise."""
+"""Trying other inference settings, and recommending the ones that raise AP by more than chance would."""
 
-import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frcnn.config import Config
+from frcnn.config import Config, as_overrides
 from frcnn.data.images.decoding import record_pixels
 from frcnn.data.loader.tiles import tiles
 from frcnn.data.records import Record
@@ -27,26 +26,28 @@ from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 from frcnn.weights.file import load_model
 
-TRIAL_IMAGES, TRIAL_TILES = 200, 2000  # the most in one trial
-MIN_GAIN, MIN_STEP = 0.005, 0.002  # in AP: of advice, and of each setting that joins it
+TRIAL_IMAGES, TRIAL_TILES = 200, 2000  # the most images and tiles in one trial
+MIN_GAIN = 0.005  # the AP that recommended settings must gain together
+MIN_STEP = 0.002  # the AP that each one of those settings must add
 MOST_ADVICE, TIMED_IMAGES = 3, 3
 
 
-class Subject(NamedTuple):
-    """A model as `explain` opened it."""
+class ExplainedModel(NamedTuple):
+    """The model that is being explained, with all that is needed to rebuild it with other settings."""
 
     engine: Engine
-    trained: Config  # what the weights came with
-    overrides: Sequence[str]
+    trained: Config  # the config that was saved with the weights
+    overrides: Sequence[str]  # the settings that the user gave to `explain`
     parts: Parts
-    num_classes: int  # of the data
+    num_classes: int  # in the dataset, which may have more classes than the model
 
     def config_with(self, changes: Changes) -> Config:
-        """What `eval` would run with."""
+        """Return the config that `frcnn eval` builds from the printed command, so that both give one AP."""
         return resolve_config(self.trained, [*self.overrides, *as_overrides(changes)])[0]
 
     def engine_with(self, changes: Changes) -> Engine:
-        (model, _, runtime), config = self.engine, self.config_with(changes)
+        """Return an engine with the same weights and the changed settings."""
+        model, runtime, config = self.engine.model, self.engine.runtime, self.config_with(changes)
         rebuilt = load_model(model.state_dict(), config, model.num_classes, self.parts)
         return Engine(rebuilt.to(runtime.device), config, runtime)
 
@@ -56,36 +57,37 @@ class Subject(NamedTuple):
 
 @dataclass(eq=False)
 class Trial:
+    """The result of one set of changed settings."""
+
     changes: Changes
     scored: Scored
     recording: Recording
-    is_replay: bool = False
+    is_replay: bool = False  # True if the result came from a recording, without running the network
 
 
-def sample_of(records: Sequence[Record], config: Config, count: int) -> list[int]:
-    """Seeded indices of up to `count` images, or of fewer where they are cut into tiles."""
+def sample_indices(records: Sequence[Record], config: Config, count: int) -> list[int]:
+    """Return the indices of a fixed random sample of up to `count` images, or fewer if they have tiles."""
     order = np.random.default_rng(0).permutation(len(records))[:count]
     cost = np.cumsum([len(tiles(records[i].height, records[i].width, config.input)) for i in order])
     return sorted(order[: max(MIN_IMAGES, (cost <= 2 * count).sum())].tolist())
 
 
-def as_overrides(changes: Changes) -> list[str]:
-    return [f"{key}={json.dumps(value)}" for key, value in changes.items()]
-
-
 class Search:
-    """A greedy search on the images of `recording`, which has been run and gave `results`."""
+    """A greedy search for better settings. It starts from a `recording` that has run and gave `results`."""
 
     def __init__(
-        self, subject: Subject, recording: Recording, results: Sequence[Instances], progress: Progress
+        self, subject: ExplainedModel, recording: Recording, results: Sequence[Instances], progress: Progress
     ) -> None:
         self.subject, self.records, self.progress = subject, recording.records, progress
         self.base = Trial({}, subject.scored(self.records, results, subject.engine.config), recording)
         self.trials: list[Trial] = []
-        self.left_out: list[str] = []
+        self.notes: list[str] = []
 
     def run(self, lost: Mapping[str, float]) -> list[Trial]:
-        """The trials worth offering, best first. `lost` is each step's share of the objects."""
+        """Return the trials that may be recommended, best first.
+
+        `lost` is the share of the objects that each funnel step lost.
+        """
         base, config = self.base, self.subject.engine.config
         sized = [self._climb(base, [trial_settings.trained_input(self.subject.trained)])]
         sized.append(self._climb(base, trial_settings.tile_ladder(config, self.records)))
@@ -107,6 +109,7 @@ class Search:
         return [each for i, each in enumerate(offers) if each.changes and each not in offers[:i]]
 
     def _climb(self, start: Trial, ladder: Ladder) -> Trial:
+        """Try each rung of the ladder until AP falls, and return the best trial, which may be `start`."""
         best = start
         for rung in ladder:
             if (trial := self._try(start, rung)) is None:
@@ -118,8 +121,9 @@ class Search:
         return best
 
     def _tune_detection(self, best: Trial, lost: Mapping[str, float]) -> Trial:
-        (model, config, _), parts = self.subject.engine, self.subject.parts
-        if parts.detection_layer is not None:
+        """Return `best` with the detection layer's settings tuned, one key at a time."""
+        model, config, parts = self.subject.engine.model, self.subject.engine.config, self.subject.parts
+        if parts.detection_layer is not None or parts.roi_branch is not None:  # a replay cannot run these
             return best
         has_objectness = isinstance(model, FasterRCNN) and parts.roi_head is None
         for choices in trial_settings.detection_choices(config, lost, has_objectness):
@@ -129,26 +133,28 @@ class Search:
         return best
 
     def _try(self, start: Trial, more: Changes, replay: bool = False) -> Trial | None:
-        """None if that changes nothing, or is too much."""
+        """Try `more` on top of `start`. Return None if nothing changes, or if the trial is too large."""
         now = self.subject.config_with(start.changes)
-        if not (more := {key: value for key, value in more.items() if attrgetter(key)(now) != value}):
+        if not (new := {key: value for key, value in more.items() if attrgetter(key)(now) != value}):
             return None
-        changes, records, recording = start.changes | more, self.records, start.recording
+        if new.get("input.tile"):  # a tile size on its own would bring a default zoom
+            new["input.tile_zoom"] = more["input.tile_zoom"]
+        changes, records, recording = start.changes | new, self.records, start.recording
         config, words = self.subject.config_with(changes), " ".join(as_overrides(changes))
         if replay:
             results = recording.replay(config)
         elif sum(len(tiles(each.height, each.width, config.input)) for each in records) > TRIAL_TILES:
-            self.left_out.append(f"{words} was not tried, as it makes more than {TRIAL_TILES} tiles.")
+            self.notes.append(f"{words} was not tried, because it makes more than {TRIAL_TILES} tiles.")
             return None
         else:
             try:
                 with within_memory(words):
                     recording = Recording(self.subject.engine_with(changes), records)
                     results = detect_records(
-                        recording.engine, records, named(self.progress, f"Trying {words}")
+                        recording.engine, records, renamed_task(self.progress, f"Trying {words}")
                     )
             except UserError:
-                self.left_out.append(f"{words} was not tried, as it does not fit in the memory.")
+                self.notes.append(f"{words} was not tried, because it ran out of memory.")
                 return None
         self.trials.append(Trial(changes, self.subject.scored(records, results, config), recording, replay))
         return self.trials[-1]
@@ -157,30 +163,34 @@ class Search:
 def advise(
     search: Search, records: Sequence[Record], scored: Scored, lost: Mapping[str, float]
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """The advice for the whole split, which is `scored` as it stands, and notes on what was left out."""
+    """Run the search, and return the advice in the form of `explain --json` and notes on what was skipped.
+
+    `records` is the whole split, and `scored` is its result with the present settings.
+    """
     subject = search.subject
     advice: list[dict[str, Any]] = []
     if search.base.scored.images < MIN_IMAGES:
         return [], [
-            f"No settings were tried: it takes {MIN_IMAGES} labelled images to tell a gain from noise."
+            f"No other settings were tried, because that needs at least {MIN_IMAGES} images with objects."
         ]
     offers = [trial for trial in search.run(lost) if _ap(trial) - _ap(search.base) >= MIN_GAIN]
     if is_sample := len(search.records) < len(records):
         offers = sorted(offers, key=_ap)[-1:]
-        search.left_out.append(
+        search.notes.append(
             f"Settings were tried on {len(search.records)} of the {len(records)} images. "
-            "Only the best is then scored on all of them."
+            "Only the best settings were then scored on all images."
         )
     for trial in offers:
         if len(advice) == MOST_ADVICE:
             break
-        # The more trials, the more one of them gains by chance. The few passes and the many replays share it.
+        # With more trials, one is likelier to gain by chance, so the trials share the significance level.
+        # The few network passes get one half of it, and the many replays get the other half.
         level = LEVEL / 2 / sum(each.is_replay == trial.is_replay for each in search.trials)
         if not is_sample and _ap(trial) - scored.ap <= noise(trial.scored, scored, level):
             continue
         engine, whole = subject.engine_with(trial.changes), trial.scored
         if is_sample or not (trial.recording.is_whole or trial.recording.engine.config == engine.config):
-            results = detect_records(engine, records, named(search.progress, "Checking the advice"))
+            results = detect_records(engine, records, renamed_task(search.progress, "Checking the advice"))
             whole = subject.scored(records, results, engine.config)
         gain, chance = whole.ap - scored.ap, noise(whole, scored, level)
         if gain > max(chance, MIN_GAIN):
@@ -195,10 +205,11 @@ def advise(
     slower = [
         any(each["time"] > 1.1 * better["time"] for better in advice[:i]) for i, each in enumerate(advice)
     ]
-    return [each for each, is_slower in zip(advice, slower, strict=True) if not is_slower], search.left_out
+    return [each for each, is_slower in zip(advice, slower, strict=True) if not is_slower], search.notes
 
 
-def named(progress: Progress, name: str) -> Progress:
+def renamed_task(progress: Progress, name: str) -> Progress:
+    """Return a `Progress` that reports every task under `name`."""
     return lambda task, done, total, detail="": progress(name, done, total, detail)
 
 
@@ -207,13 +218,17 @@ def _ap(trial: Trial) -> float:
 
 
 def _helps(trial: Trial, before: Trial) -> bool:
+    """Return whether `trial` is probably better than `before`. The final advice has a stricter test."""
     gain = _ap(trial) - _ap(before)
     return gain >= MIN_STEP and gain > noise(trial.scored, before.scored, level=0.15)
 
 
 def _time_ratio(engine: Engine, usual: Engine, records: Sequence[Record]) -> float:
-    """The two take turns, and each image's quicker run counts, which leaves out warm-up and other load."""
-    indices = sample_of(records, engine.config, TIMED_IMAGES)
+    """Return the inference time of `engine` divided by that of `usual`.
+
+    Each engine runs each image twice, and only the faster run counts, to leave out warm-up and other load.
+    """
+    indices = sample_indices(records, engine.config, TIMED_IMAGES)
     seconds = np.full((len(indices), 2), np.inf)
     for row, _, column in np.ndindex(len(indices), 2, 2):
         record = records[indices[row]]

@@ -1,4 +1,4 @@
-"""Two runs on the same images: their settings, their AP, and the objects that only one of them finds."""
+"""Comparing two runs on the same images: their settings, their AP, and the objects that only one finds."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frcnn.config import Config
-from frcnn.config.loading import flatten
+from frcnn.config import Config, flatten
 from frcnn.data.records import Dataset, ImageId, Record
 from frcnn.data.splits.leaks import gate_scoring
 from frcnn.evaluation.bootstrap import LEVEL, Scored, noise
-from frcnn.explain.advice import Subject
+from frcnn.explain.advice import ExplainedModel
 from frcnn.explain.errors import Judged, judge_split, overall_threshold
 from frcnn.inference.engine import Engine, detect_records, detection_limit
 from frcnn.inference.opening import Opened, open_weights
@@ -24,33 +23,41 @@ from frcnn.utils.progress import Progress
 from frcnn.weights.file import read_weights
 from frcnn.weights.history import history_of
 
-SHARED = ("device", "precision", "eval.", "data.workers")  # overrides that hold for the other run too
+SHARED = ("device", "precision", "eval.", "data.workers")  # these overrides also apply to the other run
 
 
 class Comparison(NamedTuple):
+    """The differences between the explained run and another run."""
+
     figures: dict[str, Any]  # in the form of `explain --json`
-    changed: dict[str, list[tuple[Record, int]]]  # the objects "gained" and "lost", each by its position
+    changed: dict[str, list[tuple[Record, int]]]  # under "gained" and "lost": records and object indices
 
 
-class Other(NamedTuple):
+class OtherRun(NamedTuple):
+    """The run that `--against` names."""
+
     opened: Opened[Engine]
-    unseen: set[ImageId]  # the scored images that it did not train on either
+    unseen: set[ImageId]  # the scored images that this run did not train on
 
 
-def open_other(weights: Path, subject: Subject, dataset: Dataset, progress: Progress) -> Other:
+def open_other(weights: Path, subject: ExplainedModel, dataset: Dataset, progress: Progress) -> OtherRun:
+    """Open the run to compare with, and find the scored images that it did not train on."""
     config, shared = subject.engine.config, [word for word in subject.overrides if word.startswith(SHARED)]
     saved = read_weights(weights)[0].parts
     own = {key: getattr(subject.parts, key, None) for key in saved}
     opened = open_weights(weights, shared, Parts(**own))
     if not set(opened.info.classes) & set(dataset.classes):
-        raise UserError(f"--against: {weights} knows none of the classes {', '.join(dataset.classes)}.")
+        raise UserError(
+            f"--against: {weights} knows none of the classes {', '.join(dataset.classes)}. "
+            "Give a run that was trained on at least one of them."
+        )
     allowed = config.eval.allow_training_images or bool(dataset.splits["val"].trained_on)
     history = history_of(weights, opened.info, config.data, progress)
     try:
         records = gate_scoring(dataset, history, {}, allowed, progress).splits["val"].records
     except UserError as error:
         raise UserError(f"--against {weights}: {error}") from error
-    return Other(opened, {record.id for record in records})
+    return OtherRun(opened, {record.id for record in records})
 
 
 def compare(
@@ -61,16 +68,19 @@ def compare(
     config: Config,
     progress: Progress,
 ) -> Comparison:
-    """`results` and `config` are this run's. Each run finds objects from its own best threshold."""
+    """Run `other` on the records, and compare it with the explained run's `results` and `config`.
+
+    An object counts as found by a run if its detection reaches that run's own best threshold.
+    """
     its_config = other.engine.config
     labels = np.array([classes.index(name) if name in classes else -1 for name in other.info.classes])
-    as_it_reads = [
+    with_its_pixel_range = [
         each if each.bit_depth == 8 else replace(each, pixel_range=its_config.input.fixed_range)
         for each in records
     ]
     its_results = [
         result.replace(labels=labels[result.labels])[labels[result.labels] >= 0]
-        for result in detect_records(other.engine, as_it_reads, progress)
+        for result in detect_records(other.engine, with_its_pixel_range, progress)
     ]
     ours = Scored(records, results, len(classes), detection_limit(records, config))
     theirs = Scored(records, its_results, len(classes), detection_limit(records, its_config))
@@ -114,6 +124,7 @@ def compare(
 
 
 def _found(judged: Judged) -> np.ndarray:
+    """Return a mask of the objects that are found at the best threshold."""
     threshold = overall_threshold(judged)
     return judged.gt_scores >= (threshold.score if threshold else 0)
 

@@ -1,11 +1,11 @@
-"""One picture of many labelled images, to see at a glance that boxes land on their objects."""
+"""Drawing many labelled images in one picture, so that a user can check the boxes at a glance."""
 
 from collections.abc import Sequence
 
 from PIL import Image, ImageDraw
 
 from frcnn.data.discovery.folder import name
-from frcnn.data.images.decoding import record_pixels
+from frcnn.data.images.reduced import read_preview
 from frcnn.data.records import Dataset, Record
 from frcnn.predict.drawing import draw_boxes, spread
 from frcnn.predict.fonts import legible
@@ -15,7 +15,7 @@ CELL, CAPTION, COLUMNS, PER_SPLIT = 400, 18, 4, 12
 
 
 def contact_sheet(dataset: Dataset) -> Image.Image | None:
-    """None when there are no images."""
+    """Return a grid of training and validation images with their boxes, or None if there are no images."""
     cells = [
         (use, record)
         for use in ("train", "val")
@@ -36,23 +36,16 @@ def contact_sheet(dataset: Dataset) -> Image.Image | None:
 
 
 def _choose(records: Sequence[Record]) -> list[Record]:
-    """Rotated images first, as they are the likeliest to be wrong, and then an even spread."""
+    """Choose a few images with an EXIF rotation, whose boxes are most often wrong, and an even sample."""
     rotated = [i for i, record in enumerate(records) if record.orientation != 1][: PER_SPLIT // 3]
     return [records[i] for i in dict.fromkeys(rotated + spread(len(records), PER_SPLIT))][:PER_SPLIT]
 
 
 def _draw(record: Record, classes: Sequence[str]) -> Image.Image:
-    objects = record.objects
+    pixels, to_preview = read_preview(record, CELL - 4)
+    objects = record.objects[record.objects.usable].clipped((0, 0, record.width, record.height))
     captions = [
-        classes[label] + " (crowd)" * crowd + " (difficult)" * difficult
-        for label, crowd, difficult, usable in zip(
-            *(
-                column.tolist()
-                for column in (objects.labels, objects.crowd, objects.difficult, objects.usable)
-            ),
-            strict=True,
-        )
-        if usable
+        classes[label] + " (crowd)" * bool(crowd) + " (difficult)" * bool(difficult)
+        for label, crowd, difficult in zip(objects.labels, objects.crowd, objects.difficult, strict=True)
     ]
-    boxes, labels = record.clipped_boxes()[objects.usable], objects.labels[objects.usable]
-    return draw_boxes(record_pixels(record), boxes, labels, captions, CELL - 4)
+    return draw_boxes(pixels, to_preview.move_boxes(objects.boxes), objects.labels, captions, CELL - 4)

@@ -1,4 +1,4 @@
-"""What `eval` leaves in its folder."""
+"""Writing the output folder of `frcnn eval`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +22,7 @@ def write_eval_files(
     classes: Sequence[str],
     pictures: int,
 ) -> None:
+    """Write the metrics, the detections in COCO's and VOC's formats, and `pictures` example images."""
     outputs.write_json(folder / "metrics.json", metrics)
     outputs.write(folder / "detections.json", coco_results(split, results, classes))
     for name, lines in devkit_files(split, results, classes):

@@ -1,4 +1,4 @@
-"""A split's errors, and where its objects were lost, in the form of `explain --json`."""
+"""Describing a split's errors and where its objects were lost, in the form of `explain --json`."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -17,76 +17,81 @@ from frcnn.inference.engine import detection_limit
 from frcnn.structures.instances import Instances
 
 
-class Step(NamedTuple):
+class FunnelStep(NamedTuple):
+    """How the report describes one of the places where inference can lose an object."""
+
     title: str
     meaning: str  # what happened to an object that was lost here
-    key: str
+    key: str  # the setting that controls this step
     advice: str
 
 
 STEPS = {
-    "anchors": Step(
+    "anchors": FunnelStep(
         "Anchors",
-        "No anchor covers it, even after the predicted deltas.",
+        "No anchor covers the object, even after the network has moved the anchors.",
         "anchors",
-        "Train again with anchors=auto. If they were fitted already, raise input.short_side.",
+        "Train again with anchors=auto. If the anchors were already fitted, raise input.short_side.",
     ),
-    "pre_nms_top_k": Step(
+    "pre_nms_top_k": FunnelStep(
         "Pre-NMS top-k",
-        "An anchor covers it, but no box on it is among its level's best.",
+        "An anchor covers the object, but scores too low to be kept on its pyramid level.",
         "proposal.pre_nms_test",
-        "Raise it. If it is already far above the number of objects in an image, train for longer.",
+        "Raise this limit. If it is already far above the number of objects in an image, train for longer.",
     ),
-    "min_size": Step(
-        "Minimum size", "Its boxes were dropped as too small.", "proposal.min_size", "Lower it."
+    "min_size": FunnelStep(
+        "Minimum size",
+        "The proposals on the object were removed for being too small.",
+        "proposal.min_size",
+        "Lower this minimum size.",
     ),
-    "nms": Step(
+    "nms": FunnelStep(
         "Proposal NMS",
-        "Its boxes were suppressed by better-scoring ones that do not cover it.",
+        "The proposals on the object were suppressed by higher-scoring proposals that do not cover it.",
         "proposal.nms_iou",
-        "Raise it.",
+        "Raise this IoU threshold.",
     ),
-    "post_nms_top_k": Step(
+    "post_nms_top_k": FunnelStep(
         "Post-NMS top-k",
-        "Its boxes were ranked below the last proposal.",
+        "The proposals on the object did not fit within the limit on the number of proposals.",
         "proposal.post_nms_test",
-        "Raise it.",
+        "Raise this limit.",
     ),
-    "class": Step(
+    "class": FunnelStep(
         "Class",
-        "The head found it, but as another class.",
+        "The object was detected, but with the wrong class.",
         "train.epochs",
-        "Train for longer, and check the labels of the classes that the confusion matrix pairs.",
+        "Train for longer, and check the labels of the classes that are confused with each other.",
     ),
-    "box": Step(
+    "box": FunnelStep(
         "Box",
-        "A proposal or anchor covers it, but the box made from that does not.",
+        "A proposal or an anchor covers the object, but the final box does not.",
         "input.short_side",
         "Train at a larger size or for longer, and check that the boxes are labelled consistently.",
     ),
-    "score": Step(
+    "score": FunnelStep(
         "Score",
-        "A box of the right class covers it, but scores too low.",
+        "A box of the right class covers the object, but its score is too low.",
         "detection.score_threshold",
-        "Lower it. If it is already low, the head takes these objects for background: train for longer.",
+        "Lower this threshold. If it is already low, train for longer.",
     ),
-    "final_nms": Step(
+    "final_nms": FunnelStep(
         "Final NMS",
-        "Its detection was suppressed by a neighbour's, or by a looser box of its own.",
+        "The object's detection was suppressed by a neighbour's detection, or by a less accurate box.",
         "detection.nms_iou",
-        "Raise it.",
+        "Raise this IoU threshold.",
     ),
-    "max_detections": Step(
+    "max_detections": FunnelStep(
         "Detection limit",
-        "Its detection was ranked below the last one kept.",
+        "The object's detection did not fit within the limit on the number of detections.",
         "detection.max_detections",
-        "Raise it.",
+        "Raise this limit.",
     ),
-    "neighbour": Step(
+    "neighbour": FunnelStep(
         "Matching",
-        "A detection covers it, but counts for an object that it overlaps more, or was lost in tile merging.",
+        "A detection covers the object, but was matched to another object or removed when tiles were merged.",
         "detection.nms_iou",
-        "Raise it, and check for objects that are labelled twice.",
+        "Raise this IoU threshold, and check for objects that are labelled twice.",
     ),
 }
 
@@ -99,6 +104,7 @@ def explain(
     classes: Sequence[str],
     config: Config,
 ) -> dict[str, Any]:
+    """Return the parts of `explain --json` that need no further pass of the network."""
     threshold = overall_threshold(judged)
     least = threshold.score if threshold else 0
     counts, confusion = errors_at(judged, len(classes), least)
@@ -165,6 +171,7 @@ def _counts(funnel: Funnel, members: np.ndarray) -> dict[str, Any]:
 
 
 def _largest_loss(lost: dict[str, int], config: Config) -> dict[str, Any] | None:
+    """Describe the funnel step that lost the most objects, or return None if no object was lost."""
     name = max(lost, key=lambda step: lost[step])
     if not lost[name]:
         return None

@@ -1,6 +1,7 @@
-"""Following each object through the real stages, to the one place where it was lost.
+"""Following each labelled object through inference, to find where it was lost.
 
-G objects in an image, K boxes at a step.
+Inference is seen as a funnel. Each funnel step, such as the proposal layer's NMS, removes boxes. An object
+is lost at the first step that leaves no box on it. In shapes, G is the number of objects.
 """
 
 from collections.abc import Sequence
@@ -27,22 +28,22 @@ LAST_STEPS = ("class", "box", "score", "final_nms", "max_detections", "neighbour
 
 
 class Funnel(NamedTuple):
-    """One row for each object that counts toward recall."""
+    """How far each object came through the funnel. The arrays have a row for each object that is scored."""
 
     steps: tuple[str, ...]
     passed: np.ndarray  # how many steps the object passed: all of them when it was found
     image: np.ndarray  # index into the records
-    position: np.ndarray  # among the record's objects
+    position: np.ndarray  # index into the record's objects
     labels: np.ndarray
     shapes: np.ndarray  # width and height at the input size
 
     def remaining(self, members: np.ndarray | slice = slice(None)) -> dict[str, int]:
-        """How many of the objects are left after each step."""
+        """Return how many of the objects `members` are left after each funnel step."""
         return {step: int((self.passed[members] > i).sum()) for i, step in enumerate(self.steps)}
 
 
 class Followed(NamedTuple):
-    """One image's detections, and for each of its objects a row as in `Funnel`."""
+    """One image's detections, and how far each of its objects came. The fields are as in `Funnel`."""
 
     result: Instances
     steps: tuple[str, ...]
@@ -51,7 +52,7 @@ class Followed(NamedTuple):
 
 
 def follow_objects(engine: Engine, records: Sequence[Record], progress: Progress = silent) -> list[Followed]:
-    """`detect_records`, with what became of each object."""
+    """Return the same detections as `detect_records`, together with the fate of each labelled object."""
     found: list[tuple[TransformedSample, Instances]] = []
     steps: tuple[str, ...] = ()
     passed = {record.id: np.zeros(len(record.objects.boxes), int) for record in records}
@@ -76,6 +77,7 @@ def follow_objects(engine: Engine, records: Sequence[Record], progress: Progress
 
 
 def collect_funnel(records: Sequence[Record], followed: Sequence[Followed]) -> Funnel:
+    """Join the results of `follow_objects` for all images, keeping only the objects that are scored."""
     rows = []
     for number, (record, image) in enumerate(zip(records, followed, strict=True)):
         own = np.flatnonzero(record.objects.scored)
@@ -86,7 +88,7 @@ def collect_funnel(records: Sequence[Record], followed: Sequence[Followed]) -> F
 
 
 def follow_training(engine: Engine, records: Sequence[Record], progress: Progress = silent) -> dict[str, int]:
-    """Put the records through the training pass, and count the objects that each of its stages served."""
+    """Run the training pass on the records, and count the objects that each stage matched or sampled."""
     counts: dict[str, int] = {}
     for spec, batch in inference_batches(engine, inference_samples(records, engine.config.input), progress):
         with torch.no_grad(), engine.runtime.inference():
@@ -107,12 +109,16 @@ def follow_training(engine: Engine, records: Sequence[Record], progress: Progres
 
 
 def _found(result: Instances, objects: Instances) -> np.ndarray:
+    """Return the indices of the objects that have a true positive."""
     verdicts = judge(result, objects)
     return verdicts.object_index[verdicts.true]
 
 
 def _steps_passed(sample: TransformedSample, own: np.ndarray, result: Instances, trace: Trace) -> np.ndarray:
-    """For the sample's `own` objects. A miss stops at the first step that failed it, others at the last."""
+    """Return how many funnel steps each of the objects in the mask `own` passed.
+
+    An object that this sample found passes all but the last step, which is decided after tiles are merged.
+    """
     objects = sample.record.objects
     passed = np.full(len(objects.boxes), len(trace.steps) + len(LAST_STEPS) - 1)
     missed = np.setdiff1d(np.flatnonzero(own & objects.scored), _found(result, objects))
@@ -127,7 +133,7 @@ def _steps_passed(sample: TransformedSample, own: np.ndarray, result: Instances,
 
 
 def _checks(gt_boxes: Tensor, gt_labels: Tensor, trace: Trace) -> list[Tensor]:
-    """For each step but the last, whether it still held a box on each object, `[G]`."""
+    """Return a mask `[G]` for each funnel step but the last: the objects that it still had a box on."""
 
     def covers(other: Tensor) -> Tensor:
         return boxes.iou(gt_boxes, other) >= MATCH_IOU
@@ -135,12 +141,13 @@ def _checks(gt_boxes: Tensor, gt_labels: Tensor, trace: Trace) -> list[Tensor]:
     def any_of(mask: Tensor) -> Tensor:
         return mask.any(dim=1)
 
-    candidates, confident, survives_nms, final = trace.filtered
+    filtered = trace.filtered
+    candidates, confident, final = filtered.candidates, filtered.confident, filtered.detections
     on_object = covers(candidates.boxes) & candidates.valid
     right_class = candidates.labels == gt_labels[:, None]
     good = on_object & right_class
 
-    # Without a good and confident candidate, the fault is its class, its box or else its score.
+    # If an object has no confident candidate of its class, blame the class, then the box, then the score.
     complete = any_of(good & confident)
     misnamed = any_of(on_object & ~right_class & confident)
     moved_off = any_of(covers(trace.origins) & right_class & confident) | ~any_of(good)
@@ -149,6 +156,6 @@ def _checks(gt_boxes: Tensor, gt_labels: Tensor, trace: Trace) -> list[Tensor]:
         complete | ~misnamed,
         complete | ~moved_off,
         complete,
-        any_of(good & survives_nms),
+        any_of(good & filtered.survives_nms),
         any_of(covers(final.boxes) & final.valid & (final.labels == gt_labels[:, None])),
     ]

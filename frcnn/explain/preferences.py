@@ -1,4 +1,4 @@
-"""For a few objects, the anchors that IoU would choose and those that the model has learnt to prefer."""
+"""Comparing, for a few objects, the anchors that IoU ranks first with those that the model prefers."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,10 +11,9 @@ from frcnn.data.loader.tiles import centred_in
 from frcnn.data.loader.transforms import TransformedSample, inference_samples
 from frcnn.data.records import Record
 from frcnn.inference.engine import Engine, inference_batches
-from frcnn.models.build import free_anchor_matching
+from frcnn.models.build_stages import build_free_anchor_matching
 from frcnn.models.free_anchor import FreeAnchorMatching
 from frcnn.models.matching import Dense
-from frcnn.stages.anchor_bags import fill_bags
 from frcnn.structures.padded import PaddedInstances
 from frcnn.utils.progress import silent
 
@@ -22,28 +21,30 @@ OBJECTS, SHOWN = 8, 3
 
 
 class RankedAnchors(NamedTuple):
-    """A few anchors of one object's bag, best first."""
+    """The best few anchors of one object, chosen from those that overlap it most."""
 
     boxes: np.ndarray  # [SHOWN, 4] in the image's own pixels
-    iou: float  # of the first, with the object
-    likelihood: float  # of the first: its score, discounted by its box's error
+    iou: float  # of the best anchor with the object
+    likelihood: float  # the best anchor's score, reduced by the error of the box that it predicts
 
 
 class Preference(NamedTuple):
+    """One object's best anchors, ranked by IoU and ranked by the model."""
+
     record: Record
-    position: int  # among the record's objects
+    position: int  # index into the record's objects
     by_iou: RankedAnchors
     learnt: RankedAnchors
 
 
 def anchor_preferences(engine: Engine, records: Sequence[Record]) -> list[Preference]:
-    """The most slender object of a few images: that is where the two differ most."""
+    """Rank the anchors of the most elongated object in a few images, where the two rankings differ most."""
     samples = [
         sample
         for sample in inference_samples(records, engine.config.input)
         if _slenderness(sample, engine).any()
     ]
-    preferences = []
+    matching, preferences = build_free_anchor_matching(engine.config, engine.model.anchor_coder), []
     for spec, batch in inference_batches(engine, samples[:: -(-len(samples) // OBJECTS) or 1], silent):
         with torch.no_grad(), engine.runtime.inference():
             grid, logits, deltas, _ = engine.model.at_anchors(
@@ -52,12 +53,12 @@ def anchor_preferences(engine: Engine, records: Sequence[Record]) -> list[Prefer
         for i, sample in enumerate(spec.samples):
             position = int(_slenderness(sample, engine).argmax())
             dense = Dense(grid, logits[i, None], deltas[i, None])
-            preferences.append(_preference(sample, position, dense, free_anchor_matching(engine.config)))
+            preferences.append(_preference(sample, position, dense, matching))
     return preferences
 
 
 def _slenderness(sample: TransformedSample, engine: Engine) -> np.ndarray:
-    """The longer side over the shorter, or 0 for an object that is not for this sample or model to find."""
+    """Return each object's longer side / shorter side, or 0 if this sample or model need not find it."""
     record, corners = sample.record, sample.record.clipped_boxes()
     sides = (corners[:, 2:] - corners[:, :2]).clip(min=1e-6)
     own = (
@@ -78,9 +79,7 @@ def _preference(
     label = torch.tensor([[min(record.objects.labels[position], dense.logits.shape[-1] - 1)]], device=device)
     gt = PaddedInstances.ground_truth(box, label)
     usable = dense.grid.over_image(torch.tensor([sample.size], device=device))
-    bags = fill_bags(
-        dense.grid.boxes, usable, gt, matching.bag_layer.bag_size, matching.bag_layer.box_weights
-    )
+    bags = matching.bag_layer.fill(dense.grid.boxes, usable, gt)
     ious, log_odds = bags.ious[0, 0], matching.member_log_odds(dense, bags)[0, 0]
 
     def best_by(merit: Tensor) -> RankedAnchors:

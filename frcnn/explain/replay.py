@@ -1,4 +1,4 @@
-"""Keeping one network pass's candidates, to put them through other settings of the detection layer."""
+"""Recording the network's candidate detections, to try other detection settings without the network."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -11,23 +11,25 @@ from frcnn.config import Config
 from frcnn.data.loader.transforms import TransformedSample, inference_samples
 from frcnn.data.records import Record
 from frcnn.inference.engine import Engine, inference_specs, results_by_image, to_results
-from frcnn.models.build import from_sections
+from frcnn.models.build_stages import build_detection_layer
 from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.ops.top_k import top_k
-from frcnn.stages.detection import DetectionLayer
 from frcnn.structures.instances import Instances
 from frcnn.structures.padded import PaddedInstances
 
-MAX_CANDIDATES = 10_000  # of an image or tile; the best are kept
+MAX_CANDIDATES = 10_000  # the most that are recorded for one image or tile, by score
 
 
 class Recording:
-    """Run `engine` over `records` once, in any way. `replay` then needs no network."""
+    """A copy of an engine that records what enters its detection layer.
+
+    Run `recording.engine` over `records` exactly once, and then call `replay` any number of times.
+    """
 
     def __init__(self, engine: Engine, records: Sequence[Record]) -> None:
-        model: Any = copy(engine.model)  # it shares the weights, and the stages are replaced in it alone
+        model: Any = copy(engine.model)  # a shallow copy, which shares the weights but gets its own stages
         self.engine, self.records, self._model = engine._replace(model=model), records, engine.model
-        self.is_whole = True  # no candidate was left out, so a replay is what a real pass would give
+        self.is_whole = True  # True if all candidates were recorded, so that a replay equals a real pass
         self._batches: list[tuple[PaddedInstances, Tensor, Tensor]] = []
         self._objectness = torch.ones(1, 1)
         vars(model)["detection_layer"] = self._detect
@@ -35,10 +37,10 @@ class Recording:
             vars(model)["proposal_layer"] = self._propose
 
     def replay(self, config: Config) -> list[Instances]:
-        """`config` differs from the engine's only in its `detection` section."""
-        _, recorded, runtime = self.engine
+        """Return the detections under `config`, which may differ from the engine's only in `detection`."""
+        recorded, runtime = self.engine.config, self.engine.runtime
         old, new = recorded.detection.objectness_weight, config.detection.objectness_weight
-        layer = from_sections(DetectionLayer, config.detection)
+        layer = build_detection_layer(config)
         found: list[tuple[TransformedSample, Instances]] = []
         specs = inference_specs(inference_samples(self.records, config.input), config, runtime)
         for spec, (candidates, objectness, sizes) in zip(specs, self._batches, strict=True):

@@ -1,7 +1,4 @@
-"""Labels that the detections speak against. docs/report.md explains the rules.
-
-G objects and D detections in an image.
-"""
+"""Finding labels that are probably wrong, by comparing them with detections. See docs/report.md."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,26 +10,33 @@ from frcnn.evaluation.results import overlaps, shares_inside, spans
 from frcnn.evaluation.voc import MATCH_IOU, judge
 from frcnn.structures.instances import Instances
 
-ON_IOU = 0.3  # from here a detection speaks of a label
-LOOSE_IOUS = 0.2, 0.7
-WEAK_SCORE = 0.15  # damps the margin between two low scores
-UNSURE = (
-    0.45  # the most suspicion of a missing or loose label, where the model is more often the one at fault
-)
+ON_IOU = 0.3  # a detection is evidence about a label if their IoU is at least this
+LOOSE_IOUS = 0.2, 0.7  # a label may be inaccurate if its IoU with its detection is in this range
+WEAK_SCORE = 0.15  # keeps a difference between two low scores from looking large
+UNSURE = 0.45  # the highest suspicion of a missing or loose label; there, the model is more often wrong
 MIN_SUSPICION = 0.1
 
 
 class Suspect(NamedTuple):
+    """A label that is probably wrong or missing."""
+
     record: Record
     result: Instances  # all the image's detections
     kind: str  # wrong_class, missing or loose
     suspicion: float  # from 0 to 1
-    position: int  # among the record's objects; -1 for a missing label
-    detection: int  # the one that speaks against the label
+    position: int  # index into the record's objects; -1 for a missing label
+    detection: int  # the index of the detection that disagrees with the label
+
+    @property
+    def box(self) -> np.ndarray:
+        """The label's box, or the detection's box if the label is missing."""
+        if self.position < 0:
+            return self.result.boxes[self.detection]
+        return self.record.objects.boxes[self.position]
 
 
 def find_suspects(records: Sequence[Record], results: Sequence[Instances], num_classes: int) -> list[Suspect]:
-    """The most suspect first. Labels beyond the model's `num_classes` are never suspected."""
+    """Return the suspect labels, most suspicious first. Classes that the model does not know are skipped."""
     verdicts = [judge(result, record.objects) for record, result in zip(records, results, strict=True)]
     true_scores = np.sort(np.concatenate([r.scores[v.true] for r, v in zip(results, verdicts, strict=True)]))
     suspects: list[Suspect] = []
@@ -45,25 +49,26 @@ def find_suspects(records: Sequence[Record], results: Sequence[Instances], num_c
 
 
 def suspect_row(suspect: Suspect, split: str, classes: Sequence[str]) -> dict[str, Any]:
-    """In the form of `explain --json`."""
-    record, result, kind, suspicion, position, detection = suspect
-    box, name = result.boxes[detection].tolist(), classes[result.labels[detection]]
+    """Return the suspect as a row of `suspect_labels` in `explain --json`."""
+    record, detected = suspect.record, suspect.result[[suspect.detection]]
     return {
         "file": record.path or str(record.id),
         "split": split,
-        "kind": kind,
-        "class": None if position < 0 else classes[record.objects.labels[position]],
-        "box": box if position < 0 else record.objects.boxes[position].tolist(),
-        "suggested": box if kind == "loose" else name,
-        "suspicion": round(suspicion, 4),
+        "kind": suspect.kind,
+        "class": None if suspect.position < 0 else classes[record.objects.labels[suspect.position]],
+        "box": suspect.box.tolist(),
+        "suggested": detected.boxes[0].tolist() if suspect.kind == "loose" else classes[detected.labels[0]],
+        "suspicion": round(suspect.suspicion, 4),
     }
 
 
 def _in_image(
     record: Record, result: Instances, confidence: np.ndarray, ignored: np.ndarray, num_classes: int
 ) -> Iterator[Suspect]:
+    """Yield one image's suspects. `confidence` is each detection's rank among the split's true positives."""
     objects, parts = record.objects, list(spans(len(record.objects.boxes), len(result.scores)))
-    # Each detection's most overlap with any label, and with one of its own class.
+    # For each detection: its highest IoU with any label, its highest IoU with a label of its own class,
+    # and the largest share of it that lies inside a label of its own class.
     nearest, nearest_own, enclosed = np.zeros((3, len(result.scores)))
     for span in parts:
         ious, same = overlaps(objects.boxes[span], result.boxes), objects.labels[span, None] == result.labels
@@ -72,7 +77,7 @@ def _in_image(
 
     for span in parts:
         ious, same = overlaps(objects.boxes[span], result.boxes), objects.labels[span, None] == result.labels
-        # A detection that fits a neighbour's label says nothing against this one.
+        # A detection that fits a neighbouring label is no evidence against this label.
         support = (ious >= ON_IOU) * result.scores
         against = support * (~same & ~ignored & ((nearest_own < MATCH_IOU) | (nearest_own <= ious)))
         own, other = (support * same).max(1), against.max(1)
@@ -91,10 +96,10 @@ def _in_image(
                 kind, suspicion, detection = "loose", loose[row], best[row]
             yield Suspect(record, result, kind, float(suspicion), span.start + row, int(detection))
 
-    # A box within a label of its class is more often a part of that object.
+    # A detection inside a label of its own class is more often a part of that object than a missing label.
     missing = UNSURE * confidence * (1 - enclosed / 2) * ((nearest < ON_IOU) & ~ignored)
-    named: list[int] = []
+    reported: list[int] = []
     for detection in sorted(np.flatnonzero(missing >= MIN_SUSPICION).tolist(), key=lambda i: -missing[i]):
-        if not (overlaps(result.boxes[[detection]], result.boxes[named]) >= ON_IOU).any():
-            named.append(detection)
+        if not (overlaps(result.boxes[[detection]], result.boxes[reported]) >= ON_IOU).any():
+            reported.append(detection)
             yield Suspect(record, result, "missing", float(missing[detection]), -1, detection)

@@ -1,4 +1,4 @@
-"""The inference settings that are worth a trial, given where the objects were lost."""
+"""Choosing which inference settings to try, given where the objects were lost."""
 
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
@@ -12,21 +12,24 @@ from frcnn.data.records import Record
 from frcnn.inference.opening import LIMIT_CEILINGS
 
 Changes = dict[str, Any]  # values by dotted key
-Ladder = list[Changes]  # each rung goes further than the one before, and is tried unless that one lowered AP
+Ladder = list[Changes]  # ever larger changes, which are tried in order until AP falls
 
 USUAL = Config()
-NOTABLE = 0.01  # the share of the objects that a step must lose, for its setting to be tried
-MOST_FOR_SOFT_NMS = 1000  # detections
+NOTABLE = 0.01  # a funnel step's setting is tried if that step loses this share of the objects
+MOST_FOR_SOFT_NMS = 1000  # Soft-NMS is not tried if the limit on detections is higher
 INPUT_KEYS = [f"input.{key}" for key in ("short_side", "long_side", "tile", "tile_zoom")]
 
 
 def size_ladders(config: Config) -> list[Ladder]:
-    """In the order to try them, until one helps."""
+    """Return a ladder of larger input sizes, and a ladder of smaller ones to try if those do not help."""
     return [[_scaled(config, factor) for factor in factors] for factors in ((1.2, 1.4, 2), (0.8, 0.5))]
 
 
 def tile_ladder(config: Config, records: Sequence[Record]) -> Ladder:
-    """For images that resizing shrinks to a half or less: tiles at twice that scale, and on up to native."""
+    """Return tile settings, from twice the present scale up to the images' own resolution.
+
+    The ladder is empty unless resizing shrinks the images to half their size or less.
+    """
     size, sides = config.input, np.array([sorted((each.height, each.width)) for each in records])
     zoom = float(np.median(((size.short_side, size.longest) / sides).min(axis=1)))
     if size.tile or zoom > 0.5:
@@ -37,11 +40,15 @@ def tile_ladder(config: Config, records: Sequence[Record]) -> Ladder:
 
 
 def trained_input(trained: Config) -> Changes:
+    """Return the input settings that the model was trained with."""
     return {key: attrgetter(key)(trained) for key in INPUT_KEYS}
 
 
 def proposal_changes(config: Config, lost: Mapping[str, float]) -> Changes:
-    """`lost` is each step's share of the objects. What an early step lets through needs room in the last."""
+    """Return looser settings for the proposal steps that lose objects. `lost` is each step's share of them.
+
+    The final limit rises with any other change, so that the extra proposals are not removed again.
+    """
     changes: Changes = {}
     if lost["pre_nms_top_k"] >= NOTABLE:
         changes |= _raised(config, "proposal.pre_nms_test")
@@ -55,7 +62,7 @@ def proposal_changes(config: Config, lost: Mapping[str, float]) -> Changes:
 
 
 def detection_choices(config: Config, lost: Mapping[str, float], has_objectness: bool) -> list[list[Changes]]:
-    """For each key, the values to pick one from. None needs the network again."""
+    """Return groups of alternative detection settings. They can all be tried without the network."""
     values: dict[str, list[Any]] = {
         "score_threshold": [min(0.01, config.detection.score_threshold)] * (lost["score"] >= NOTABLE),
         "max_detections": [*_raised(config, "detection.max_detections").values()],
@@ -65,7 +72,7 @@ def detection_choices(config: Config, lost: Mapping[str, float], has_objectness:
         * (has_objectness and config.detection.objectness_weight < 1),
     }
     choices = [[{f"detection.{key}": value} for value in own] for key, own in values.items()]
-    # Soft-NMS pays only with a loose threshold, and its memory grows with the square of the limit.
+    # Soft-NMS helps only with a high IoU threshold, and its memory grows with the square of the limit.
     pairs = [(None, 0.5), *[(0.5, 0.7), (0.25, 0.7)] * (config.detection.max_detections <= MOST_FOR_SOFT_NMS)]
     kinds: list[Changes] = [
         {"detection.soft_nms_sigma": sigma, "detection.nms_iou": iou} for sigma, iou in pairs
@@ -74,12 +81,13 @@ def detection_choices(config: Config, lost: Mapping[str, float], has_objectness:
 
 
 def _raised(config: Config, key: str) -> Changes:
+    """Return the limit `key` tripled, or at its default if that is higher, but not above its ceiling."""
     now = attrgetter(key)(config)
     return {key: max(now, min(max(3 * now, attrgetter(key)(USUAL)), LIMIT_CEILINGS[key]))}
 
 
 def _scaled(config: Config, factor: float) -> Changes:
-    """The objects look `factor` times as large. A tile keeps the size at which the network sees it."""
+    """Return input settings that make objects `factor` times as large. Tiles keep their input size."""
     size = config.input
     if size.tile:
         zoom = min(max(round(size.tile_zoom * factor, 2), 0.01), 8)

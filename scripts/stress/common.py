@@ -1,4 +1,4 @@
-"""What the stress scripts share: a small recipe, and readings of memory on Linux."""
+"""Helpers for the stress scripts: a small recipe, and measuring memory on Linux."""
 
 import subprocess
 import sys
@@ -17,13 +17,13 @@ SMALL += ["model.fpn_channels=16", "proposal_target.samples=32"]
 
 
 def demo_data(folder: Path) -> str:
-    """Draws the demo's dataset, and returns the override that names it."""
+    """Draw the demo dataset in `folder`, and return the override that selects it."""
     subprocess.run([sys.executable, ROOT / "scripts/draw_demo_data.py", folder], check=True)
     return f"data.root={folder}"
 
 
 def megabytes(field: str, file: str = "/proc/self/status") -> float:
-    """`VmRSS` is the resident memory now, and `VmHWM` its peak."""
+    """Return a memory figure in MB. The field `VmRSS` is the resident memory, and `VmHWM` is its peak."""
     fields = dict(line.split(":", 1) for line in Path(file).read_text().splitlines())
     return int(fields[field].split()[0]) * 1024 / 1e6
 

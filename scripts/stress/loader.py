@@ -1,6 +1,6 @@
-"""Images per second that one core delivers: to training with mosaic at full strength, and to inference.
+"""Measure how many images per second one CPU core loads, for training with mosaic and for inference.
 
-Arguments: a config or a dataset, then settings.
+python -m scripts.stress.loader CONFIG_OR_DATASET [key=value ...]
 """
 
 import sys
@@ -25,7 +25,7 @@ def report(name: str, work: Callable[[Any], object], items: Sequence[Any], image
     start = time.process_time()
     for item in items:
         work(item)
-    print(f"{name}: {images / (time.process_time() - start):.0f} images per second")
+    print(f"{name}: {images / (time.process_time() - start):.1f} images per second")
 
 
 cv2.setNumThreads(0)

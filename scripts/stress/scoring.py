@@ -1,4 +1,4 @@
-"""Time and peak memory of scoring at LVIS's size: 20,000 images, 1,200 classes, 300 detections each."""
+"""Measure scoring's time and memory at LVIS's size: 20,000 images, 1,200 classes, 300 detections each."""
 
 import sys
 import tempfile
@@ -12,7 +12,7 @@ import numpy as np
 from frcnn.data.records import Record, Split
 from frcnn.evaluation.metrics import score
 from frcnn.evaluation.result_reader import read_results
-from frcnn.explain.errors import best_threshold, count_errors
+from frcnn.explain.errors import errors_at, judge_split, overall_threshold
 from frcnn.explain.eval_files import write_eval_files
 from frcnn.structures.instances import Instances
 from frcnn.utils.outputs import Outputs
@@ -23,20 +23,13 @@ peaks: list[float] = []
 
 
 def draw_image(number: int) -> tuple[Record, Instances]:
-    """Five detections lie about each object, most with its class. The rest lie anywhere."""
+    """Generate an image's objects and detections. Five detections are near each object, the rest random."""
     rng = np.random.default_rng(number)
     corners = rng.uniform(0, 400, (DETECTIONS, 2))
     boxes = np.hstack([corners, corners + rng.uniform(15, 200, (DETECTIONS, 2))])
     labels = (CLASSES * rng.random(DETECTIONS) ** 3).astype(np.int64)  # a long tail
-    gt, no = boxes[:OBJECTS].copy(), np.zeros(OBJECTS, bool)
-    objects = Instances(
-        boxes=gt,
-        labels=labels[:OBJECTS].copy(),
-        areas=(gt[:, 2:] - gt[:, :2]).prod(axis=1),
-        difficult=no,
-        crowd=no,
-        usable=~no,
-    )
+    gt = boxes[:OBJECTS].copy()
+    objects = Instances.labelled(gt, labels[:OBJECTS].copy())
     boxes[: 5 * OBJECTS] = np.tile(gt, (5, 1)) + rng.uniform(-7, 7, (5 * OBJECTS, 4))
     labels[: 4 * OBJECTS] = np.tile(objects.labels, 4)
     scores = rng.random(DETECTIONS) * np.where(np.arange(DETECTIONS) < OBJECTS, 1, 0.4)
@@ -62,8 +55,10 @@ with measured("scoring"):
     metrics = score(split, results, classes, DETECTIONS)
 print(f"AP {metrics['ap']:.4f}, AP50 {metrics['ap50']:.4f}")
 with measured("explain's threshold and confusion counts"):
-    best_threshold(records, results)
-    count_errors(records, results, CLASSES, score=0)
+    judged = judge_split(records, results)
+    overall_threshold(judged)
+    errors_at(judged, CLASSES, score=0)
+    del judged
 with tempfile.TemporaryDirectory() as folder:
     with measured("writing both kinds of result file"):
         write_eval_files(Outputs("eval"), Path(folder), metrics, split, results, classes, pictures=0)

@@ -87,8 +87,8 @@ def test_a_replay_is_what_the_network_would_give(tiling, trained):
     detect_records(recording.engine, records)
     for replayed, real in zip(recording.replay(other.config), detect_records(other, records), strict=True):
         assert len(real.scores)
-        for one, two in zip(replayed, real, strict=True):
-            np.testing.assert_allclose(one, two, atol=1e-4)
+        for name, column in real.columns().items():
+            np.testing.assert_allclose(getattr(replayed, name), column, atol=1e-4)
 
 
 def test_tiles_are_tried_only_for_images_that_resizing_shrinks():

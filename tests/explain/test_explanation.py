@@ -9,8 +9,9 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 import frcnn
 from frcnn.anchors.recall import best_anchors
 from frcnn.data.loader.box_sets import training_box_set
+from frcnn.evaluation.thresholds import best_threshold
 from frcnn.explain.error_costs import error_costs
-from frcnn.explain.errors import best_threshold, class_thresholds, count_errors, judge_split
+from frcnn.explain.errors import class_thresholds, errors_at, judge_split, overall_threshold
 from frcnn.explain.funnel import collect_funnel, follow_objects
 from frcnn.inference.trained import open_run
 from frcnn.structures.instances import Instances
@@ -114,7 +115,7 @@ def test_false_positives_confusion_and_threshold_by_hand():
             labels=np.array([0] * 6 + [1]),
         )
     ]
-    kinds, confusion = count_errors(gt, found, 2, score=0.4)
+    kinds, confusion = errors_at(judge_split(gt, found), 2, score=0.4)
     assert kinds == {
         "duplicate": 1,
         "wrong_class": 1,
@@ -123,6 +124,7 @@ def test_false_positives_confusion_and_threshold_by_hand():
         "background": 1,
     }
     assert confusion.tolist() == [[1, 0, 0], [1, 0, 1], [4, 0, 0]]
+    assert overall_threshold(judge_split(gt, found)) == best_threshold(gt, found)
     assert best_threshold(gt, found) == pytest.approx((0.9, 1, 1 / 3, 0.5))
 
 
@@ -148,7 +150,7 @@ def test_each_kind_of_false_positive_by_hand(box, label, kind):
             labels=np.array([0, label]),
         )
     ]
-    kinds, confusion = count_errors(gt, found, 2, score=0.5)
+    kinds, confusion = errors_at(judge_split(gt, found), 2, score=0.5)
     assert {name: count for name, count in kinds.items() if count} == {kind: 1}
     assert confusion[1].tolist() == ([1, 0, 0] if kind == "wrong_class" else [0, 0, 1])
 

@@ -12,7 +12,7 @@ A, B, C, D = ([x, 0, x + 20, 20] for x in (0, 30, 60, 90))
 def suspects(gt, *detections, num_classes=2):
     boxes, scores, labels = map(np.array, zip(*detections, strict=True))
     found = Instances(boxes=boxes, scores=scores, labels=labels)
-    found = find_suspects([gt], [found._replace(boxes=found.boxes.astype(float))], num_classes)
+    found = find_suspects([gt], [found.replace(boxes=found.boxes.astype(float))], num_classes)
     rows = [suspect_row(each, "val", ["cat", "dog", "new"]) for each in found]
     return [(row["kind"], row["box"], row["suggested"]) for row in rows]
 

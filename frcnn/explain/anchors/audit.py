@@ -1,4 +1,4 @@
-"""How a set of anchors serves a dataset, from its annotations alone."""
+"""Measuring how well a set of anchors matches a dataset's boxes. No images and no model are needed."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,16 +12,19 @@ from frcnn.anchors.recall import AnchorRecall, BoxSet, best_anchors
 from frcnn.config.anchors import Anchors
 from frcnn.config.stages import AnchorTarget
 from frcnn.explain.groups import named_groups, standard_groups
-from frcnn.models.build import anchor_target_layer
+from frcnn.models.build_stages import build_iou_anchor_target_layer
 from frcnn.structures.padded import PaddedInstances
 
-MATCHED_IMAGES, MATCHED_OBJECTS = 50, 3000  # the real matcher runs on a sample of about this size
+MATCHED_IMAGES, MATCHED_OBJECTS = 50, 3000  # the anchor target layer runs on a sample of about this size
 
 
 def audit_anchors(
     objects: BoxSet, anchors: Anchors, matching: AnchorTarget, classes: Sequence[str], seed: int
 ) -> dict[str, Any]:
-    """Anchor recall is over every object, and the anchor target layer runs on a sample of images."""
+    """Return the anchors' recall and matches, overall and by group, in the form of `frcnn anchors --json`.
+
+    Recall is measured on every object. The matches come from the anchor target layer, on a sample of images.
+    """
     best_ious, strides = best_anchors(objects, anchors)
     positives, by_fallback = _run_matcher(objects, anchors, matching, seed)
 
@@ -56,9 +59,13 @@ def audit_anchors(
 def _run_matcher(
     objects: BoxSet, anchors: Anchors, config: AnchorTarget, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each object's positive anchors, or -1 outside the sample, and whether all are its fallback."""
+    """Return each object's number of positive anchors, and whether it was matched only by the fallback.
+
+    The fallback gives an object its best anchor if none reaches the IoU threshold. The number is -1 for an
+    object outside the sample.
+    """
     positives, by_fallback = np.full(len(objects.boxes), -1), np.zeros(len(objects.boxes), bool)
-    layer = anchor_target_layer(config)
+    layer = build_iou_anchor_target_layer(config)
     for image in np.random.default_rng(seed).permutation(np.unique(objects.images))[:MATCHED_IMAGES]:
         own = np.flatnonzero(objects.images == image)
         width, height = objects.image_sizes[own[0]].tolist()

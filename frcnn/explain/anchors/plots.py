@@ -19,8 +19,9 @@ MAX_POINTS, MAX_DRAWN = 8000, 25
 
 
 def plot_shapes(objects: BoxSet, layouts: Mapping[str, Anchors]) -> Figure:
+    """Plot the width and height of the boxes, and of each set of anchors in `layouts`."""
     figure = Figure((7.5, 6.5), layout="constrained")
-    axes = figure.add_subplot(title="Boxes and anchors. The numbers are strides.")
+    axes = figure.add_subplot(title="Box and anchor sizes. Each anchor is labelled with its stride.")
     points = objects.shapes[spread(len(objects.boxes), MAX_POINTS)]
     alpha = min(0.6, 12 / len(points) ** 0.5)
     axes.scatter(
@@ -51,6 +52,7 @@ def plot_shapes(objects: BoxSet, layouts: Mapping[str, Anchors]) -> Figure:
 
 
 def plot_histograms(objects: BoxSet) -> Figure:
+    """Plot histograms of the boxes' sizes and aspect ratios."""
     figure = Figure((11, 4), layout="constrained")
     sizes, ratios = figure.subplots(1, 2)
     widths, heights = objects.shapes.T
@@ -58,9 +60,9 @@ def plot_histograms(objects: BoxSet) -> Figure:
     _histogram(sizes, np.sqrt(widths * heights), COLORS["boxes"], "boxes")
     _histogram(ratios, heights / widths, COLORS["boxes"], "in pixels")
     _histogram(
-        ratios, normalised[:, 1] / normalised[:, 0], COLORS["current"], "normalised, or squashed to a square"
+        ratios, normalised[:, 1] / normalised[:, 0], COLORS["current"], "if images are resized to a square"
     )
-    sizes.set(title="Size", xlabel="root of the area at the input size, px", ylabel="boxes")
+    sizes.set(title="Size", xlabel="square root of the area at the input size, px", ylabel="boxes")
     ratios.set(title="Aspect ratio", xlabel="height / width")
     ratios.margins(y=0.25)
     ratios.legend(loc="upper right")
@@ -68,9 +70,12 @@ def plot_histograms(objects: BoxSet) -> Figure:
 
 
 def plot_cluster_curve(mean_ious: Mapping[int, float]) -> Figure:
+    """Plot how well k clusters fit the boxes' shapes, for each k."""
     figure = Figure((6, 4), layout="constrained")
     axes = figure.add_subplot(
-        title="k-means on box shapes", xlabel="clusters, k", ylabel="mean best IoU, centred"
+        title="k-means on box shapes",
+        xlabel="clusters, k",
+        ylabel="mean IoU of a box with its nearest cluster",
     )
     axes.plot(list(mean_ious), list(mean_ious.values()), marker="o", color=COLORS["boxes"])
     axes.locator_params(axis="x", integer=True)
@@ -79,7 +84,7 @@ def plot_cluster_curve(mean_ious: Mapping[int, float]) -> Figure:
 
 
 def plot_on_image(pixels: np.ndarray, boxes: np.ndarray, layouts: Mapping[str, Anchors]) -> Figure:
-    """Some of an image's objects, each with its best anchor where that lies on the grid."""
+    """Draw some of an image's objects, each with the anchor that overlaps it most."""
     height, width = pixels.shape[:2]
     boxes = boxes[spread(len(boxes), MAX_DRAWN)]
     figure = Figure((7 * len(layouts), min(max(7 * height / width, 2), 12) + 0.5), layout="constrained")
@@ -102,6 +107,7 @@ def _histogram(axes: Axes, values: np.ndarray, color: str, label: str) -> None:
 
 
 def _octaves(axes: Axes, which: str) -> None:
+    """Give the axes `which` ("x", "y" or "xy") a base-2 logarithmic scale."""
     for name in which:
         getattr(axes, f"set_{name}scale")("log", base=2)
         axis = getattr(axes, f"{name}axis")

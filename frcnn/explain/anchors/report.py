@@ -1,5 +1,6 @@
-"""Everything that `anchors` says of a dataset."""
+"""Building the output of `frcnn anchors`: its figures, its text and its plots."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,23 +12,28 @@ from frcnn.anchors.fit import fit_anchors, size_advice
 from frcnn.anchors.recall import BoxSet
 from frcnn.config import Config
 from frcnn.config.anchors import Anchors
-from frcnn.data.images.decoding import record_pixels
+from frcnn.data.images.reduced import read_resized
 from frcnn.data.loader.box_sets import training_box_set
-from frcnn.data.loader.transforms import inference_samples, sample_pixels
+from frcnn.data.loader.transforms import inference_samples
 from frcnn.data.records import Dataset, Record
 from frcnn.explain.anchors import plots as anchor_plots
 from frcnn.explain.anchors.audit import audit_anchors
-from frcnn.explain.anchors.tables import anchors_yaml, audit_table, cluster_table
+from frcnn.explain.anchors.tables import anchors_yaml, audit_table, cluster_table, summary_table
 from frcnn.utils.errors import UserError
 
+log = logging.getLogger(__name__)
 PLOTS = ("shapes.png", "histograms.png", "clusters.png", "on_image.png")
-CURVE = (1, 2, 3, 4, 6, 9, 12, 15)
+CURVE = (1, 2, 3, 4, 6, 9, 12, 15)  # the numbers of clusters that are plotted
 
 
 def anchor_report(
     dataset: Dataset, config: Config, k: int, normalised: bool
 ) -> tuple[dict[str, Any], str, dict[str, Figure]]:
-    """The figures in the form of `--json` and as text, and the plots by file name."""
+    """Return the figures in the form of `--json`, a short summary, and the plots by file name.
+
+    The full tables are logged at the debug level. The boxes are clustered into `k` shapes, which are
+    fractions of the image's size if `normalised` is set.
+    """
     split = dataset.splits["train"]
     objects = training_box_set(split.records, config)
     fit = fit_anchors(objects, config)
@@ -69,34 +75,38 @@ def anchor_report(
     }
     tile = config.input.tile
     size = f"input.tile={tile}" if tile else f"input.short_side={config.input.short_side}"
-    paragraphs = [
-        f"{len(objects.boxes):,} boxes in {split.name}, at {size}. "
-        f"The median h/w is {ratios['pixels']:.2f} in pixels, and {ratios['normalised']:.2f} once boxes "
-        "are normalised by their image's sides or images are squashed to a square.",
-        cluster_table(clusters[k], k, "fractions of the image" if normalised else "pixels at the input size"),
-        *(audit_table(f"The {name} anchors", audit) for name, audit in audits.items()),
+    unit = "fractions of the image" if normalised else "pixels at the input size"
+    log.debug("%s", cluster_table(clusters[k], k, unit))
+    for name, audit in audits.items():
+        log.debug("%s", audit_table(f"The {name} anchors", audit))
+    lines = [
+        f"{len(objects.boxes):,} boxes in {split.name}, at {size}. The median height / width is "
+        f"{ratios['pixels']:.2f}, or {ratios['normalised']:.2f} if images are resized to a square.",
+        f"k-means with k = {k} fits the boxes with a mean IoU of {curve[k]:.3f}. "
+        "Add --verbose to see the clusters, and the recall by class and size.",
+        summary_table(audits),
         advice,
-        "Train with `anchors: auto`, or paste this:"
+        "To use the fitted anchors, train with anchors=auto, or paste this into your config:"
         if fit.changed
-        else "The current anchors are as good as a fit:",
+        else "The current anchors are as good as fitted ones:",
         anchors_yaml(fit.anchors),
         example if isinstance(example, str) else None,
     ]
-    return figures, "\n\n".join(filter(None, paragraphs)), plots
+    return figures, "\n".join(filter(None, lines)), plots
 
 
 def _plot_example(
     records: Sequence[Record], objects: BoxSet, config: Config, layouts: Mapping[str, Anchors]
 ) -> Figure | str:
-    """Draws on an image with a typical number of objects, or returns why it could not."""
+    """Draw the anchors on an image with a typical number of objects, or return why that is impossible."""
     images, counts = np.unique(objects.images, return_counts=True)
     samples = inference_samples(records, config.input)
     present = [image for image in images[np.argsort(counts, kind="stable")] if samples[image].record.path]
     if not present:
-        return "There are no image files, so the anchors were not drawn on one."
+        return "There are no image files, so the anchors were not drawn on an image."
     image = present[len(present) // 2]
     try:
-        pixels = sample_pixels(samples[image], record_pixels(samples[image].record)).byte().numpy()
+        pixels = read_resized(samples[image].record, samples[image].size, samples[image].window)
     except UserError as error:
         return f"The anchors were not drawn on an image. {error}"
     return anchor_plots.plot_on_image(pixels, objects.boxes[objects.images == image], layouts)

@@ -1,5 +1,6 @@
-"""The anchor audit and the clusters as text."""
+"""Formatting the anchor audit and the clusters as text."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
@@ -18,7 +19,15 @@ COLUMNS = {
 }
 
 
+def summary_table(audits: Mapping[str, dict[str, Any]]) -> str:
+    """Return a table with one row for each audited set of anchors."""
+    keys = ("reach50", "reach70", "mean_iou")
+    rows = [[name, *(audit[key] for key in keys)] for name, audit in audits.items()]
+    return table(["anchors", *(COLUMNS[key] for key in keys)], rows)
+
+
 def audit_table(title: str, audit: dict[str, Any]) -> str:
+    """Return one audit as a table, with a row for each class, size, aspect ratio and pyramid level."""
     rows = [["all", *(audit[key] for key in ("boxes", *COLUMNS))]]
     for group, prefix in (("class", ""), ("size", "size "), ("ratio", "h/w "), ("level", "best at ")):
         rows += [
@@ -29,11 +38,12 @@ def audit_table(title: str, audit: dict[str, Any]) -> str:
     return (
         f"{title}: {audit['count']:,} on a {width}×{height} input, at strides {list(audit['strides'])}\n"
         f"{table(['', 'boxes', *COLUMNS.values()], rows)}\n"
-        f"The last three columns are the anchor target layer's, on {audit['matched_boxes']:,} of the boxes."
+        f"The last three columns come from the anchor target layer, on {audit['matched_boxes']:,} boxes."
     )
 
 
 def cluster_table(clusters: Clusters, k: int, unit: str) -> str:
+    """Return a table of the clusters' shapes, and of the share of the boxes in each cluster."""
     rows = [
         [number, width, height, height / width, share]
         for number, ((width, height), share) in enumerate(
@@ -48,7 +58,7 @@ def cluster_table(clusters: Clusters, k: int, unit: str) -> str:
 
 
 def anchors_yaml(anchors: Anchors) -> str:
-    """A section that gives these anchors whatever config it is pasted into."""
+    """Return a YAML section that produces exactly these anchors in any config."""
     lines = [
         "anchors:",
         f"  strides: {list(anchors.strides)}",

@@ -1,4 +1,4 @@
-"""What the report's script browses: counts for every image, and as many whole images as fit."""
+"""The data for the report's JavaScript: error counts for all images, and as many images as fit."""
 
 import base64
 import io
@@ -10,23 +10,26 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from frcnn.data.images.decoding import record_pixels
+from frcnn.data.images.reduced import read_preview
 from frcnn.data.records import Record
 from frcnn.explain.errors import FALSE_KINDS, IGNORED, judge_split
 from frcnn.explain.explanation import STEPS
 from frcnn.explain.findings import Findings
 from frcnn.structures.instances import Instances
 
-MAX_BYTES = 20_000_000  # of the images and their boxes
-ROW_BYTES = 45  # about, for one box
+MAX_BYTES = 20_000_000  # for all embedded images and their boxes
+ROW_BYTES = 45  # the approximate size of one box in the page
 MAX_SUSPECTS = 200
-SIDES = 640, 2048  # an image's longer side is reduced to between these
-OBJECT_SIDE = 24  # what its small objects should keep
+SIDES = 640, 2048  # the range that an embedded image's longer side is reduced to
+OBJECT_SIDE = 24  # within that range, small objects keep about this many pixels a side
 
 
 def browser_data(findings: Findings) -> dict[str, Any]:
-    """A score is given as its stop: the last of the slider's positions that keeps it."""
-    report, records, _, judged, funnel, suspects, changed, _ = findings
+    """Return the data that the page embeds as JSON.
+
+    The threshold slider has fixed positions, or stops. Each score is stored as the last stop that keeps it.
+    """
+    report, records, judged, funnel = findings.report, findings.records, findings.judged, findings.funnel
     best = report["best_threshold"]["score"] if report["best_threshold"] else 0
     stops = np.union1d(np.arange(101) / 100, [best])
     counted = judged.kinds != IGNORED
@@ -69,12 +72,12 @@ def browser_data(findings: Findings) -> dict[str, Any]:
                 row["suspicion"],
                 row["split"],
             ]
-            for each, row in zip(suspects, report["suspect_labels"], strict=True)
+            for each, row in zip(findings.suspects, report["suspect_labels"], strict=True)
             if id(each.record) in places
         ],
         "changed": [
             [places[id(record)], name, position]
-            for name, own_objects in changed.items()
+            for name, own_objects in findings.changed.items()
             for record, position in own_objects
             if id(record) in places
         ],
@@ -82,10 +85,10 @@ def browser_data(findings: Findings) -> dict[str, Any]:
 
 
 def _most_telling_first(findings: Findings, score: float) -> Iterator[tuple[Record, Instances]]:
-    """The scored images with the most errors take turns with those of the most suspect labels."""
+    """Alternate between the images with the most errors and those with the most suspicious labels."""
     judged = findings.judged
     false = judged.image[(judged.kinds < len(FALSE_KINDS)) & (judged.found.scores >= score)]
-    missed = judged.gt_image[judged.gt_scored & (judged.gt_scores < score)]
+    missed = judged.gt_image[judged.objects.scored & (judged.gt_scores < score)]
     errors = np.bincount(np.concatenate([false, missed]), minlength=len(findings.records))
     worst = [(findings.records[i], findings.results[i]) for i in np.argsort(-errors, kind="stable")]
     suspect = [(each.record, each.result) for each in findings.suspects[:MAX_SUSPECTS]]
@@ -97,9 +100,7 @@ def _image(record: Record, result: Instances, stops: np.ndarray) -> dict[str, An
     sides = np.sqrt((objects.boxes[:, 2:] - objects.boxes[:, :2]).prod(axis=1).clip(min=1))
     small = np.percentile(sides, 25) if len(sides) else np.inf
     side = int(np.clip(max(record.height, record.width) * OBJECT_SIDE / small, *SIDES))
-    picture = Image.fromarray(record_pixels(record))
-    picture.thumbnail((side, side), Image.Resampling.BILINEAR)
-    picture.save(buffer := io.BytesIO(), "JPEG", quality=70)
+    Image.fromarray(read_preview(record, side)[0]).save(buffer := io.BytesIO(), "JPEG", quality=70)
 
     def rows(boxes: np.ndarray, *columns: np.ndarray) -> list[Any]:
         return list(zip(boxes.astype(float).round(1).tolist(), *(c.tolist() for c in columns), strict=True))

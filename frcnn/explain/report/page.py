@@ -1,4 +1,4 @@
-"""`report.html`: one file with everything inside it."""
+"""Rendering `report.html`, a single file that includes its images, style and script."""
 
 import base64
 import io
@@ -9,7 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image, ImageDraw
 
-from frcnn.data.images.decoding import record_pixels
+from frcnn.data.images.reduced import read_resized
 from frcnn.data.records import Record
 from frcnn.evaluation.leaks import leak_note
 from frcnn.evaluation.voc import Curve, curves
@@ -20,6 +20,7 @@ from frcnn.explain.findings import Findings
 from frcnn.explain.preferences import Preference
 from frcnn.explain.report.browser_data import browser_data
 from frcnn.explain.report.text import comparison_sentence, gain_sentence, no_advice
+from frcnn.structures.geometry import GeometricTransform
 
 PAGE = "report.html"
 ANCHOR_CROP_SIDE = 240
@@ -28,12 +29,15 @@ MAX_CURVES = 100
 
 
 class Crop(NamedTuple):
+    """A small picture of one object and its anchors."""
+
     data: str  # a JPEG in base64
     caption: str
-    image: str
+    image: str  # the class and the image that the object is from
 
 
 def explain_page(title: str, findings: Findings, suspects_file: str) -> str:
+    """Return the report as HTML. `suspects_file` is the name of the CSV file that the page refers to."""
     report = findings.report
     classes = report["classes"]
     confusion = np.array(report["confusion"])
@@ -71,7 +75,8 @@ def explain_page(title: str, findings: Findings, suspects_file: str) -> str:
 
 
 def _anchor_crops(preference: Preference, classes: Sequence[str]) -> list[Crop]:
-    record, position, by_iou, learnt = preference
+    record, position = preference.record, preference.position
+    by_iou, learnt = preference.by_iou, preference.learnt
     box, name = record.objects.boxes[position], classes[record.objects.labels[position]]
     drawn = np.vstack([box, by_iou.boxes, learnt.boxes])
     frame = np.concatenate([drawn[:, :2].min(0), drawn[:, 2:].max(0)])
@@ -81,26 +86,27 @@ def _anchor_crops(preference: Preference, classes: Sequence[str]) -> list[Crop]:
             f"{title}: IoU {choice.iou:.2f}, likelihood {choice.likelihood:.2f}",
             f"{name} in {record.id}",
         )
-        for title, choice in (("By IoU", by_iou), ("Learnt", learnt))
+        for title, choice in (("Highest IoU", by_iou), ("Model's choice", learnt))
     ]
 
 
 def _crop(
     record: Record, box: np.ndarray, anchors: Iterable[np.ndarray], frame: np.ndarray, size: int
 ) -> str:
-    """A square around `frame`, with the object outlined in red and the anchors in blue, the first boldest."""
+    """Return a square around `frame` as a base64 JPEG, with the object in red and the anchors in blue."""
     side = max((frame[2:] - frame[:2]).max() * 1.05, 1.6 * (box[2:] - box[:2]).max(), 32)
     corner = (frame[:2] + frame[2:] - side) / 2
-    image = Image.fromarray(record_pixels(record)).transform(
-        (size, size),
-        Image.Transform.EXTENT,
-        (*corner, *(corner + side)),
-        Image.Resampling.BILINEAR,
-        fillcolor="#eef1f5",
-    )
+    to_crop = GeometricTransform.crop_and_resize((*corner, *(corner + side)), (size, size))
+    # The square may reach past the image's edges, so find the part of the crop that the image covers.
+    covered = to_crop.move_boxes(np.array([0, 0, record.width, record.height])).round().clip(0, size)
+    x1, y1, x2, y2 = covered.astype(int).tolist()
+    image = Image.new("RGB", (size, size), "#eef1f5")
+    if x1 < x2 and y1 < y2:
+        pixels = read_resized(record, (y2 - y1, x2 - x1), to_crop.inverse().move_boxes(covered).tolist())
+        image.paste(Image.fromarray(pixels), (x1, y1))
     outlines = [(box, "#ff2d55", 2), *((each, "#0a84ff", 1 if i else 3) for i, each in enumerate(anchors))]
     for corners, color, width in outlines:
-        outline = (corners - np.tile(corner, 2)) * size / side + np.array([-1, -1, 1, 1])
+        outline = to_crop.move_boxes(corners) + np.array([-1, -1, 1, 1])
         ImageDraw.Draw(image).rectangle(outline.tolist(), outline=color, width=width)
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=85)
@@ -108,7 +114,7 @@ def _crop(
 
 
 def _points(curve: Curve) -> str:
-    """The precision envelope as an SVG polygon in a 100 × 100 square."""
+    """Return the precision envelope as an SVG polygon in a 100 × 100 square."""
     reached = curve.recall.max(initial=0)
     recalls = np.linspace(0, reached, 100)
     precisions = np.append(curve.envelope(), 0)[np.searchsorted(curve.recall, recalls)]
