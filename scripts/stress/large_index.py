@@ -1,4 +1,4 @@
-"""Time and memory to load a dataset of COCO's size, and the loader workers' memory over epochs."""
+"""Measure the time and memory to load a dataset of COCO's size, and a loader worker's memory."""
 
 import io
 import json
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from frcnn.config import Config, override_config
+from frcnn.config import Config, with_settings
 from frcnn.data.dataset import load_for_training
 from frcnn.data.loader.batch_sampler import steps_per_epoch, training_batches
 from frcnn.data.loader.batches import load_batches
@@ -22,7 +22,7 @@ IMAGES, BOXES, SIDE = 118_000, 860_000, 32
 
 
 def write_dataset(root: Path, share: float) -> None:
-    """Tiny images, but an annotation file like COCO's own, with a polygon for every box."""
+    """Write `share` of a COCO-sized dataset. The images are tiny, but every box has a polygon as in COCO."""
     rng, images, boxes = np.random.default_rng(0), int(IMAGES * share), int(BOXES * share)
     Image.new("RGB", (SIDE, SIDE)).save(jpeg := io.BytesIO(), "JPEG")
     (root / "images").mkdir(parents=True)
@@ -43,8 +43,8 @@ def write_dataset(root: Path, share: float) -> None:
 
 
 def settings(root: Path) -> Config:
-    overrides = [f"data.root={root}", "data.holdout=0.001", "input.short_side=32", "train.batch_size=64"]
-    return override_config(Config(), overrides)
+    values = {"data.root": root, "data.holdout": 0.001, "input.short_side": 32, "train.batch_size": 64}
+    return with_settings(Config(), values)
 
 
 def load(root: Path) -> str:

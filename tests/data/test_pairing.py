@@ -1,15 +1,19 @@
 """No label lands on another image, and no label or image is lost without a word."""
 
+import cProfile
 import json
 import shutil
 
 import pytest
 
+from frcnn.data.dataset import load_annotations
 from frcnn.utils.errors import UserError
+from tests.data.exports import cvat, tf_csv
 from tests.helpers import (
     as_scenes,
     coco_document,
     scenes,
+    settings,
     voc_xml,
     write,
     write_coco,
@@ -59,9 +63,10 @@ def test_two_sets_of_labels_for_one_image_stop_the_run(tmp_path, load):
     document = coco_document(MADE)
     document["images"].append(document["images"][0] | {"id": 99})
     write(tmp_path / "merged.json", json.dumps(document))
-    for name in ("voc", "coco"):
-        with pytest.raises(UserError, match=r"labels \S+im0\.png, and so does"):
-            load(f"data.format={name}")
+    with pytest.raises(UserError, match=r"labels \S+im0\.png, and so does"):
+        load("data.format=voc")
+    with pytest.raises(UserError, match=r"im0\.png: is listed twice, with different labels"):
+        load("data.format=coco")
 
 
 def test_two_images_for_one_label_file_stop_the_run(tmp_path, load):
@@ -139,4 +144,70 @@ def test_a_blank_line_among_class_names_is_ambiguous(tmp_path, load):
     write_yolo(tmp_path, tmp_path, MADE)
     write(tmp_path / "classes.txt", "red\n\nblue\nyellow\n")
     with pytest.raises(UserError, match="blank line"):
+        load()
+
+
+def write_cases(root, cases, layout):
+    """Write folders that all use the same file names. The class of each box is its folder's name."""
+    write_images(root, {"0": ((16, 16), [])})
+    picture, everything = (root / "0.png").read_bytes(), {}
+    (root / "0.png").unlink()
+    for case in cases:
+        made = {name: ((16, 16), [(case, (1, 1, 9, 9))]) for name in ("0001", "0002")}
+        for name, scene in made.items():
+            write(root / f"{case}/images/{name}.png", picture + case.encode())
+            everything[f"{case}/images/{name}"] = scene
+            if layout in ("voc", "voc list"):
+                write(root / f"{case}/xml/{name}.xml", voc_xml(*scene))
+            elif layout == "yolo":
+                write(root / f"{case}/txt/{name}.txt", "0 .5 .5 .5 .5")
+                write(root / f"{case}/classes.txt", case)
+        if layout == "a file in each":
+            cvat(root / case, made)
+    if layout == "one file":
+        tf_csv(root, everything)
+    if layout == "voc list":
+        write(root / "train.txt", "".join(f"{name}.png\n" for name in everything))
+    return settings(f"data.root={root}")
+
+
+@pytest.mark.parametrize("layout", ["voc", "voc list", "yolo", "a file in each", "one file"])
+def test_folders_that_reuse_file_names_are_read_correctly_in_linear_time(layout, tmp_path):
+    def calls(count):
+        cases = [f"{first}/{second}" for first in range(2) for second in range(2)]
+        config = write_cases(tmp_path / str(count), [*cases, *(f"case{n}" for n in range(count))], layout)
+        with cProfile.Profile() as profile:
+            dataset = load_annotations(config)
+        records = dataset.splits["train"].records
+        assert len(records) == 2 * (count + 4)
+        for each in records:
+            assert each.path.startswith(
+                f"{tmp_path}/{count}/{dataset.classes[each.objects.labels[0]]}/images/"
+            )
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(1)  # the first call also imports modules and compiles patterns
+    assert calls(96) < 5.2 * calls(16)
+
+
+def test_a_label_file_is_matched_with_the_folder_that_shares_its_words(tmp_path, load):
+    for seed, camera in enumerate(("cam1", "cam2")):
+        write_coco(
+            tmp_path / camera / "images", tmp_path / f"labels/instances_{camera}.json", scenes(3, seed)
+        )
+    dataset = load("data.train=cam1", "data.val=cam2")
+    assert [as_scenes(dataset, use) for use in ("train", "val")] == [scenes(3, 0), scenes(3, 1)]
+
+
+def test_masks_and_previews_are_not_taken_for_the_images_and_a_tie_is_a_question(tmp_path, load):
+    write_voc(tmp_path / "images", tmp_path / "xml", MADE)
+    for place in ("masks", "preview"):
+        write_images(tmp_path / place, MADE)
+    assert all("/images/" in each.path for split in load().splits.values() for each in split.records)
+    (tmp_path / "images").rename(tmp_path / "scans")
+    with pytest.raises(UserError, match=r"could belong with preview/im0\.png or scans/im0\.png"):
+        load()
+    shutil.rmtree(tmp_path / "preview")
+    (tmp_path / "scans/im1.png").unlink()
+    with pytest.raises(UserError, match=r"im1\.xml: no image matches"):
         load()

@@ -84,7 +84,7 @@ def test_classes_are_renamed_merged_and_dropped(three, load):
     }
     swapped = load("data.rename.red=blue", "data.rename.blue=red")
     assert [name for name, _ in as_scenes(swapped)["dusk0"][1]] == ["blue", "green"]
-    with pytest.raises(UserError, match=r"(?s)data\.drop names 'bleu'.*Did you mean 'blue'"):
+    with pytest.raises(UserError, match=r"(?s)data\.drop has 'bleu'.*Did you mean 'blue'"):
         load("data.drop=bleu")
 
 

@@ -89,10 +89,10 @@ def test_cvats_shapes(read):
         ("d", (1, 2, 8, 12)),
     ]
     for words in (
-        "rotated boxes",
-        "ellipses",
-        "masks",
-        "polygons",
+        "1 rotated box",
+        "1 ellipse",
+        "1 mask",
+        "1 polygon",
         "'night' tag",
         "'e' points",
         "'f' skeleton",
@@ -356,9 +356,9 @@ def test_labels_in_a_file_for_the_whole_dataset_are_noticed(tmp_path, load):
 
 def test_a_folder_without_readable_labels_is_described(tmp_path, load):
     write_images(tmp_path, TRAIN)
-    write(tmp_path / "clip.xml", '<annotations><meta></meta><track id="0" label="a"/></annotations>')
+    write(tmp_path / "clip.json", '{"vid_list": []}')
     write(tmp_path / "export.zip", "")
-    with pytest.raises(UserError, match=r"clip\.xml: CVAT for video\n  export\.zip: a zip"):
+    with pytest.raises(UserError, match=r"clip\.json: a project of VIA 3\n  export\.zip: a zip"):
         load()
 
 

@@ -1,4 +1,4 @@
-"""Reading annotation files, within limits."""
+"""Reading label files and the values in them, with limits on size."""
 
 import csv
 import io
@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import psutil
 from lxml import etree
 
 from frcnn.data.problems import BadFile
@@ -18,20 +19,34 @@ from frcnn.data.problems import BadFile
 MAX_JSON_BYTES = 4 << 30
 MAX_TEXT_BYTES = 256 << 20
 MAX_XML_BYTES = 32 << 20
+JSON_MEMORY_FACTOR = 3  # parsing a JSON file needs at least this many times its size in memory
+SPLIT_THE_FILE = "Split it into smaller files, or use a machine with more memory."
 
 
-def read_bytes(path: str | Path, limit: int) -> bytes:
+def read_bytes(path: str | Path, limit: int, memory_factor: int = 0) -> bytes:
+    """Return a file's content.
+
+    A file is refused if it has over `limit` bytes, or if `memory_factor` times its size is not free in
+    memory.
+    """
     try:
         size = Path(path).stat().st_size
         if size > limit:
-            raise BadFile(f"{size >> 20} MiB is over the limit of {limit >> 20} MiB", "Split or remove it.")
+            raise BadFile(
+                f"its size of {size >> 20} MiB is over the limit of {limit >> 20} MiB", "Split or remove it."
+            )
+        needed = size * memory_factor
+        if needed > MAX_TEXT_BYTES and needed > (free := psutil.virtual_memory().available):
+            raise BadFile(
+                f"needs at least {needed >> 20} MiB of memory, and {free >> 20} MiB is free", SPLIT_THE_FILE
+            )
         return Path(path).read_bytes()
     except OSError as error:
-        raise BadFile(f"cannot be read ({error.strerror})", "Restore it or its permissions.") from error
+        raise BadFile(f"cannot be read ({error.strerror})", "Restore the file or its permissions.") from error
 
 
 def peek(path: str) -> str:
-    """The start of a file, enough to tell what it is."""
+    """Return the start of a file, which is enough to tell its format. An unreadable file gives no text."""
     try:
         with Path(path).open("rb") as file:
             return _text(file.read(1 << 16), "replace").replace("\r", "\n")
@@ -39,27 +54,29 @@ def peek(path: str) -> str:
         return ""
 
 
-def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES) -> str:
+def read_text(path: str | Path, limit: int = MAX_TEXT_BYTES, memory_factor: int = 0) -> str:
     try:
-        return _text(read_bytes(path, limit), "strict")
+        return _text(read_bytes(path, limit, memory_factor), "strict")
     except UnicodeDecodeError as error:
         raise BadFile("is not UTF-8 text", "Save it as UTF-8.") from error
 
 
 def _text(data: bytes, errors: str) -> str:
-    """UTF-8, unless the file declares UTF-16 by its byte order mark, as PowerShell's output does."""
+    """Decode as UTF-8, or as UTF-16 if the data has that byte order mark, as PowerShell's output does."""
     return data.decode("utf-16" if data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig", errors)
 
 
 def read_lines(path: str | Path) -> list[tuple[int, str]]:
-    """The lines that say something, stripped, with their numbers."""
+    """Return the number and the stripped text of each line that is not blank."""
     lines = enumerate((line.strip() for line in read_text(path).splitlines()), start=1)
     return [(number, line) for number, line in lines if line]
 
 
 def read_json(path: str | Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
     try:
-        return json.loads(read_text(path, MAX_JSON_BYTES), object_hook=object_hook)
+        return json.loads(read_text(path, MAX_JSON_BYTES, JSON_MEMORY_FACTOR), object_hook=object_hook)
+    except MemoryError as error:
+        raise BadFile("is too large for the free memory", SPLIT_THE_FILE) from error
     except (ValueError, RecursionError) as error:
         raise BadFile(f"malformed JSON ({error})", "Fix the file, or export it again.") from error
 
@@ -67,7 +84,7 @@ def read_json(path: str | Path, object_hook: Callable[[dict[str, Any]], Any] | N
 def read_xml(path: str, limit: int = MAX_XML_BYTES) -> etree._Element:
     data = read_bytes(path, limit)
     if "<!ENTITY" in _text(data, "replace"):
-        raise BadFile("declares XML entities, which are refused", "Remove the DOCTYPE block.")
+        raise BadFile("declares XML entities, which are not supported", "Remove the DOCTYPE block.")
     parser = etree.XMLParser(resolve_entities=False, no_network=True, remove_comments=True)
     try:
         return etree.fromstring(data.lstrip(), parser)
@@ -79,7 +96,7 @@ def read_xml(path: str, limit: int = MAX_XML_BYTES) -> etree._Element:
 
 
 def children(element: etree._Element | None) -> dict[str, etree._Element]:
-    """By their tags, in lower case and without a namespace."""
+    """Return an element's children by their tags, in lower case and without a namespace."""
     if element is None:
         return {}
     return {child.tag.rpartition("}")[2].lower(): child for child in element.iterchildren(etree.Element)}
@@ -90,6 +107,7 @@ def text_of(element: etree._Element | None) -> str:
 
 
 def add_children(element: etree._Element, **texts: object) -> etree._Element:
+    """Add a child for each tag and text, and return `element`."""
     for tag, text in texts.items():
         etree.SubElement(element, tag).text = str(text)
     return element
@@ -100,7 +118,7 @@ def xml_text(root: etree._Element) -> str:
 
 
 def read_table(path: str, header: re.Pattern[str]) -> list[tuple[int, list[str]]]:
-    """A CSV file's rows that are not empty, with their line numbers, from the first that has `header`."""
+    """Return the line number and cells of each filled CSV row, starting at the row that matches `header`."""
     lines = io.StringIO(read_text(path), newline=None).readlines()
     first = next((index for index, line in enumerate(lines) if header.search(line)), 0)
     rows = csv.reader(
@@ -121,7 +139,7 @@ def numbers(fields: Mapping[str, Any], *keys: str) -> list[float]:
 
 
 def number(value: Any, what: str) -> float:
-    """A finite number, given as one or as text. A decimal comma is read as a point."""
+    """Return `value` as a finite number. A decimal comma is read as a point. `what` is for messages."""
     if isinstance(value, str) and "," in value:
         whole, _, decimals = value.strip().partition(",")
         if len(decimals) == 3 and len(whole.lstrip("+-")) <= 3 and whole.lstrip("+-0"):
@@ -138,20 +156,26 @@ def number(value: Any, what: str) -> float:
 
 
 def optional_number(value: Any) -> float:
-    """0 for what is no number, such as a user's own text in an attribute."""
+    """Return `value` as a number, or 0 if it is not one, such as free text in an attribute."""
     try:
         return number(value, "")
     except BadFile:
         return 0.0
 
 
+def recorded_size(height: Any, width: Any) -> tuple[int, int] | None:
+    """Return the image size that a label file records, or None if it is missing or zero."""
+    size = round(number(height or 0, "the height")), round(number(width or 0, "the width"))
+    return size if min(size) > 0 else None
+
+
 def flag(value: Any) -> bool:
-    """A yes or no as labelling tools write it: 1, 1.0, true or yes."""
+    """Return whether a value means yes. Labelling tools write that as 1, 1.0, true or yes."""
     return bool(value) and str(value).strip().lower() in ("1", "1.0", "true", "yes")
 
 
 def checksum(path: str) -> int:
-    """Of a file's length and 4 KiB from its middle. Reading every image whole would take minutes."""
+    """Return a checksum of a file's length and of 4 KiB from its middle. Whole images would take minutes."""
     with Path(path).open("rb") as file:
         length = file.seek(0, 2)
         file.seek(max(0, length // 2 - 2048))

@@ -1,13 +1,17 @@
 """The files under a dataset's root, found in one walk.
 
-Paths here are strings with forward slashes, as a large dataset has too many for `Path` objects.
+Paths here are strings with forward slashes, because `Path` objects are too slow for a large dataset.
 """
 
 import os
+import re
 import unicodedata
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from frcnn.data.discovery.roles import roles
 from frcnn.data.images.decoding import IMAGE_SUFFIXES
@@ -15,7 +19,9 @@ from frcnn.data.problems import Problem
 from frcnn.utils.errors import UserError
 from frcnn.utils.outputs import PRELABEL, written_by, written_by_frcnn
 
-OUTPUT_FOLDERS = frozenset({"detect", "segment", "check", "anchors", "predict"})  # in a runs/ folder
+OUTPUT_FOLDERS = frozenset({"detect", "segment", "check", "anchors", "predict"})  # what tools write in runs/
+# Label Studio puts a random hash before the name of an upload. Eight digits that form a date are no hash.
+UPLOAD_PREFIX = re.compile(r"^(?!(19|20)\d\d[01]\d[0-3]\d)[0-9a-f]{8}(-|__)")
 MAX_FILES = 5_000_000
 
 
@@ -36,7 +42,7 @@ def suffix(path: str) -> str:
 
 
 def fold(text: str) -> str:
-    """The form in which names are compared: Windows ignores case, and macOS decomposes accents."""
+    """Return a name in the form used to compare names. Windows ignores case, and macOS decomposes accents."""
     return unicodedata.normalize("NFC", text).casefold()
 
 
@@ -44,15 +50,27 @@ def is_within(path: str, place: str) -> bool:
     return f"{path}/".startswith(f"{place}/")
 
 
+def ancestors(path: str) -> Iterator[str]:
+    """Yield the folders that hold `path`, from the innermost outward."""
+    while "/" in path:
+        path = parent(path)
+        yield path
+
+
+def common_folder(paths: Iterable[str]) -> str:
+    """Return the innermost folder that holds all of `paths`."""
+    return "/".join(os.path.commonprefix([parent(path).split("/") for path in paths]))  # noqa: RUF071
+
+
 class Folder:
+    """The files of a dataset, with lookups by extension and by name."""
+
     def __init__(self, root: str, paths: Iterable[str]) -> None:
         self.root, self.paths = root, list(paths)
-        self.roots = {
-            name(root): root
-        }  # those that the user named, by the names that their splits start with
-        self.hidden: set[str] = set()  # label files that are there and must not be read
-        self.prelabelled: set[str] = set()  # images whose predicted labels are hidden
-        self.notes: list[Problem] = []
+        self.roots = {name(root): root}  # the entries of data.root, by the names used in data.train
+        self.hidden: set[str] = set()  # label files that exist but must not be read
+        self.prelabelled: set[str] = set()  # images whose only labels are hidden predictions
+        self.notes: list[Problem] = []  # problems that belong to no single split
         self._by_suffix: dict[str, list[str]] = defaultdict(list)
         for path in self.paths:
             self._by_suffix[suffix(path)].append(path)
@@ -61,49 +79,84 @@ class Folder:
         self._images_by_stem = by_stem(self.images)
         self._roles = _folder_roles(self.root, set(map(parent, self.paths)))
 
-    def part(self, root: str, extra: Iterable[str] = (), without: Set[str] = frozenset()) -> "Folder":
-        """The files under `root`, with `extra` ones from elsewhere."""
-        own = (path for path in self.paths if path.startswith(f"{root}/") or root == self.root)
-        part = Folder(root, [*(path for path in own if path not in without), *extra])
-        part.hidden, part.prelabelled = self.hidden | without, self.prelabelled
+    def part(self, root: str, paths: Iterable[str], hidden: Set[str] = frozenset()) -> "Folder":
+        """Return a folder at `root` that has only `paths`, less the `hidden` ones. It shares the notes."""
+        part = Folder(root, (path for path in paths if path not in hidden))
+        part.hidden = self.hidden | hidden if hidden else self.hidden
+        part.prelabelled, part.notes = self.prelabelled, self.notes
         return part
 
+    def without(self, hidden: Set[str]) -> "Folder":
+        """Return this folder with the given files hidden."""
+        return self.part(self.root, self.paths, hidden) if hidden else self
+
     def has(self, path: str) -> bool:
-        """Also for a file outside the root."""
+        """Return whether a file exists and is not hidden. It may lie outside the root."""
         return path not in self.hidden and Path(path).is_file()
 
     def files(self, *suffixes: str) -> list[str]:
+        """Return the sorted files that have one of the extensions, which are given in lower case."""
         return sorted(path for ending in suffixes for path in self._by_suffix.get(ending, ()))
 
     def relative(self, path: str) -> str:
         return "" if path == self.root else path.removeprefix(f"{self.root}/")
 
     def role_of(self, path: str) -> str | None:
-        """The role of the folder that holds `path`."""
+        """Return the split, such as "train", that the folders above `path` are named for, or None."""
         return self._roles.get(parent(path))
 
     def file_roles(self, paths: Sequence[str]) -> dict[str, str | None]:
-        """For files that each hold a split: the role in the file's name, or else its folder's."""
+        """Return the split that each file is named for, or else the split that its folder is named for."""
         named = roles(map(stem, paths))
         return {path: named[stem(path)] or self.role_of(path) for path in paths}
 
+    def image_stem(self, written: str, is_upload: bool = False) -> str:
+        """Return the folded stem of the images that the stem `written` means.
+
+        If no image has that stem, it is tried without URL escapes, and then as the name of an upload
+        to Label Studio. An upload is known by its prefix, or by `is_upload`.
+        """
+        if (key := fold(written)) in self._images_by_stem:
+            return key
+        decoded = fold(unquote(written))
+        original = UPLOAD_PREFIX.sub("", decoded)
+        forms = [decoded, original]
+        if (is_upload or original != decoded) and len(self._stems_by_upload_name.get(original, ())) == 1:
+            forms += self._stems_by_upload_name[original]
+        return next((form for form in forms if form in self._images_by_stem), key)
+
+    def image_stem_for(self, label_file: str) -> str:
+        """Return the folded stem of the images that a label file such as `a.txt` or `a.jpg.txt` is for."""
+        key = self.image_stem(own := stem(label_file))
+        if key not in self._images_by_stem and suffix(own) in IMAGE_SUFFIXES:
+            return self.image_stem(stem(own))
+        return key
+
     def images_named(self, image_stem: str) -> Sequence[str]:
-        return self._images_by_stem.get(fold(image_stem), ())
+        """Return the images, in any folder, that the stem `image_stem` may mean."""
+        return self._images_by_stem.get(self.image_stem(image_stem), ())
 
     def images_for(self, label_file: str) -> Sequence[str]:
-        """The images that `a.txt` or `a.jpg.txt` may label."""
-        own = stem(label_file)
-        return self.images_named(own) or (
-            self.images_named(stem(own)) if suffix(own) in IMAGE_SUFFIXES else ()
-        )
+        """Return the images, in any folder, that are named like a label file."""
+        return self._images_by_stem.get(self.image_stem_for(label_file), ())
 
     def images_under(self, place: str) -> list[str]:
-        """Also for a folder that the walk did not reach, as a dataset may name one outside its root."""
-        found = [image for image in self.images if image.startswith(f"{place}/")]
+        """Return the images in and below the folder `place`, which may lie outside the root."""
+        # "0" is the character that follows "/".
+        found = self.images[bisect_left(self.images, f"{place}/") : bisect_left(self.images, f"{place}0")]
         return found or sorted(path for path in walk(place) if suffix(path) in IMAGE_SUFFIXES)
+
+    @cached_property
+    def _stems_by_upload_name(self) -> dict[str, list[str]]:
+        """Label Studio replaces the spaces in the name of an upload, and removes its punctuation."""
+        stems = defaultdict(list)
+        for key in self._images_by_stem:
+            stems[re.sub(r"[^-\w.]", "", key.replace(" ", "_"))].append(key)
+        return stems
 
 
 def by_stem(paths: Iterable[str]) -> dict[str, list[str]]:
+    """Group paths by their folded stems."""
     index = defaultdict(list)
     for path in paths:
         index[fold(stem(path))].append(path)
@@ -111,7 +164,10 @@ def by_stem(paths: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _folder_roles(root: str, places: Iterable[str]) -> dict[str, str | None]:
-    """The innermost name counts, but `val/train` beside `val/bus` holds pictures of trains."""
+    """Return the split that each folder belongs to.
+
+    The innermost name of a split counts. The exception is a class: `val/train` beside `val/bus` is in "val".
+    """
     children = defaultdict(set)
     for place in places:
         while place != root and is_within(place, root):
@@ -128,9 +184,10 @@ def _folder_roles(root: str, places: Iterable[str]) -> dict[str, str | None]:
 
 
 def walk(root: str, predicted: dict[str, bool] | None = None) -> Iterator[str]:
-    """Every file under `root`, through links, but for hidden files, archive litter and frcnn's own output.
+    """Yield the files under `root`, following links. Skip hidden files, run folders and frcnn's own output.
 
-    With `predicted`, pre-labels are given too, and noted there with whether each is unchanged.
+    If `predicted` is given, pre-label files are yielded too. Each is added to it, with whether it is
+    unchanged.
     """
     count = 0
     ours: set[str] = set()
@@ -145,7 +202,9 @@ def walk(root: str, predicted: dict[str, bool] | None = None) -> Iterator[str]:
         subfolders[:] = [sub for sub in subfolders if not sub.startswith((".", "__MACOSX", "lost+found"))]
         count += len(files)
         if count > MAX_FILES:
-            raise UserError(f"{root} holds over {MAX_FILES:,} files. Point data.root at the dataset itself.")
+            raise UserError(
+                f"{root} holds more than {MAX_FILES:,} files. Point data.root at the dataset itself."
+            )
         prefix = here.as_posix()
         ours.update(f"{prefix}/{file}" for file in written_by_frcnn(here))
         if predicted is not None:

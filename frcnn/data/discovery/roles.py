@@ -1,4 +1,4 @@
-"""What the name of a folder or a file says of its use: train, val, trainval or test."""
+"""Recognising a split in the name of a folder or a file. Its role is train, val, trainval or test."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ ROLES = {
     **dict.fromkeys(("test", "testing", "testset"), "test"),
     "trainval": "trainval",
 }
-# Words that say what kind of files these are, and not what the pictures show or where they were taken.
+# These words only say what kind of file is meant, and nothing of what the images show or where they are from.
 GENERIC = re.compile(
     r"(image|img|picture|pic|photo|frame|label|annotation|anno?|instance|set|dataset|split|list|file|xml)s?"
     r"|data|coco|voc|yolo|json|txt|obj|gt|v"
@@ -18,10 +18,11 @@ GENERIC = re.compile(
 
 
 def roles(names: Iterable[str]) -> dict[str, str | None]:
-    """For names that stand side by side. `val2017` is a split, and `field_test_may` is a place.
+    """Return the role of each name, or None. The names are those of files or folders that lie side by side.
 
-    Other words are allowed where a second name shows the pattern: `cats_train` beside `cats_test`, or
-    `train_fixed` beside `val`.
+    `val2017` has the role "val". `field_test_may` has none, because it has other words too. Such words are
+    allowed where a second name shows the pattern: `cats_train` beside `cats_test`, or `train_fixed` beside
+    `val`.
     """
     parsed = {name: _parse(name) for name in names}
     by_rest: dict[tuple[str, ...], set[str | None]] = defaultdict(set)
@@ -36,11 +37,12 @@ def roles(names: Iterable[str]) -> dict[str, str | None]:
 
 
 def role(name: str) -> str | None:
+    """Return the role of a name that stands alone, or None."""
     return roles([name])[name]
 
 
 def _parse(name: str) -> tuple[str | None, tuple[str, ...]]:
-    """The last word that names a role, and the other words that are not generic."""
+    """Return the role of the last word that has one, and the other words that are not generic."""
     joined = re.sub(r"(?i)train[_-]?val(?![a-z])", "trainval", name)
     words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", joined)]
     last = next((word for word in reversed(words) if word in ROLES), "")

@@ -1,18 +1,28 @@
-"""COCO: one JSON file for each split, as the official release, Roboflow and CVAT lay it out."""
+"""COCO: one JSON file for each split, as the official release, Roboflow, CVAT and Label Studio write it."""
 
 import json
-import math
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from frcnn.config.data import DataSection
-from frcnn.data.discovery.files import flag, number, optional_number, peek, read_json
+from frcnn.data.discovery.files import peek, read_json, recorded_size
 from frcnn.data.discovery.folder import Folder, name, parent, stem
 from frcnn.data.discovery.pairing import find_images, moved_from
 from frcnn.data.discovery.roles import role
+from frcnn.data.discovery.search import FileIndex
+from frcnn.data.formats.coco_rows import (
+    UNREADABLE,
+    Row,
+    are_fractions,
+    as_id,
+    class_names,
+    compact_segmentation,
+    corners,
+    label_of,
+    refuse_corner_boxes,
+)
 from frcnn.data.formats.entries import (
     EXPORT_AGAIN,
     Annotations,
@@ -22,51 +32,51 @@ from frcnn.data.formats.entries import (
     Label,
     Prelabelled,
     SplitSource,
+    same_labels,
 )
-from frcnn.data.formats.shapes import rectangle
-from frcnn.data.problems import BadFile, Problem
-from frcnn.data.records import Box, ImageId
+from frcnn.data.formats.per_dataset import ALL_FRACTIONS, MAX_FRACTION
+from frcnn.data.formats.sources import split_file_roles, subfolder_names
+from frcnn.data.problems import BadFile, Problem, counted
+from frcnn.data.records import ImageId
+from frcnn.structures.geometry import GeometricTransform
+from frcnn.structures.shapes import Polygons
+
+__all__ = ["FORMAT", "as_id", "corners"]
 
 COCO_NAME = re.compile(r"instances_.*|.*\.coco", re.IGNORECASE)
 COCO_CONTENT = re.compile(r'"(images|annotations)"\s*:\s*\[\s*\{|"supercategory"')
 OTHER_TASKS = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")
-Row = dict[str, Any]
 
 
 def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
-    every = folder.files(".json")
-    files = [path for path in every if _is_coco(path)]
-    # Beside a COCO file, one that is named for a split is that split, so that its damage is reported.
+    is_coco = {
+        path: bool(COCO_NAME.fullmatch(stem(path)) or COCO_CONTENT.search(start))
+        for path in folder.files(".json")
+        if not (start := peek(path)).lstrip().startswith("[")  # a list holds results, whatever its name
+    }
+    files = [path for path in is_coco if is_coco[path]]
+    if not files:
+        return []
+    # A file beside them that is named for a split is read too, so that any damage to it is reported.
     places = set(map(parent, files))
-    files += [
-        path
-        for path in every
-        if parent(path) in places and role(stem(path)) and path not in files and not _is_list(path)
-    ]
-    detection = [path for path in files if not name(path).startswith(OTHER_TASKS)] or files
-    short_names = Counter(_short_name(folder, path) for path in files)
-    sources = []
-    for path, own_role in folder.file_roles(files).items():
+    files += [path for path in is_coco if not is_coco[path] and parent(path) in places and role(stem(path))]
+    roles = split_file_roles(folder, files)
+    for_detection = {path for path in roles if not name(path).startswith(OTHER_TASKS)} or set(roles)
+    short_names = Counter(_short_name(folder, path) for path in roles)
+    index, sources = FileIndex(folder, folder.images), []
+    for path, own_role in roles.items():
         short = _short_name(folder, path)
         sources.append(
             SplitSource(
                 short if short_names[short] == 1 else folder.relative(path),
                 own_role,
-                partial(_read, folder, path, own_role),
+                partial(_read, index, path, own_role),
                 aliases=(short, stem(path), name(path), path),
-                on_request=path not in detection,
+                on_request=path not in for_detection,
+                subfolders=frozenset(subfolder_names(folder, parent(path))),
             )
         )
     return sources
-
-
-def _is_coco(path: str) -> bool:
-    return bool(COCO_NAME.fullmatch(stem(path)) or COCO_CONTENT.search(peek(path))) and not _is_list(path)
-
-
-def _is_list(path: str) -> bool:
-    """Such as a file of results, whatever it is called."""
-    return peek(path).lstrip().startswith("[")
 
 
 def _short_name(folder: Folder, path: str) -> str:
@@ -75,172 +85,109 @@ def _short_name(folder: Folder, path: str) -> str:
     return stem(path).removeprefix("instances_")
 
 
-def _read(folder: Folder, path: str, own_role: str | None) -> Annotations:
+def _read(index: FileIndex, path: str, own_role: str | None) -> Annotations:
     found = Annotations()
     try:
-        document = read_json(path, _without_masks)
+        document = read_json(path, compact_segmentation)
         images, rows, categories = (_table(document, key) for key in ("images", "annotations", "categories"))
         used = {as_id(row.get("category_id")) for row in rows}
-        names = _class_names(categories, used)
-        labels: dict[ImageId, list[Label]] = {as_id(image.get("id")): [] for image in images}
-        if len(labels) < len(images):
-            twice = Counter(as_id(image.get("id")) for image in images).most_common(1)[0][0]
-            raise BadFile(f"two images have the id {twice}", EXPORT_AGAIN)
-        for row in rows:
-            try:
-                if (image_id := as_id(row.get("image_id"))) not in labels:
-                    raise BadFile(f"image_id {image_id} is not among the images", EXPORT_AGAIN)
-                labels[image_id].append(_label(row, names))
-            except BadFile as error:
-                found.problems.append(error.at(f"{path}, annotation {row.get('id')}"))
-        _refuse_corners([label for own in labels.values() for label in own])
-        normalised = _is_normalised([label.box for own in labels.values() for label in own])
+        names = class_names(categories, used)
+        labels = _labels_by_image(path, images, rows, names, found.problems)
+        every_label = [label for own in labels.values() for label in own]
+        refuse_corner_boxes(every_label)
+        normalised = are_fractions(every_label)
     except BadFile as error:
         return Annotations(problems=[error.at(path)])
     if normalised:
-        action = "They were read as fractions of the image: left, top, width and height."
-        found.problems.append(Problem(path, "has no box beyond the first pixel", action))
+        action = "The boxes were read as fractions of the image: left, top, width and height."
+        found.problems.append(Problem(path, ALL_FRACTIONS, action))
     found.declare(path, names, used)
 
     written = [
         str(image.get("file_name") or image.get("coco_url") or "").replace("\\", "/") for image in images
     ]
-    files = find_images(folder, path, written, own_role, found.problems)
+    files = find_images(index, path, written, own_role, found.problems)
     for image, file_name in zip(images, written, strict=True):
         source, image_id = f"{path}, image {file_name or image.get('id')}", as_id(image.get("id"))
         try:
             if isinstance(file := files[file_name], BadFile):
                 raise file
-            height, width = (round(number(image.get(key) or 0, key)) for key in ("height", "width"))
+            size = recorded_size(image.get("height"), image.get("width"))
         except BadFile as error:
             found.problems.append(error.at(source))
             continue
-        size, own = (height, width) if height > 0 and width > 0 else None, labels[image_id]
-        if normalised:
-            x, y = (width, height) if size else (1, 1)
-            own = [Label(each.name, _scaled(each.box, x, y), crowd=each.crowd) for each in own]
+        own = [_in_pixels(label, size) for label in labels[image_id]] if normalised else labels[image_id]
         moved = moved_from(file_name, file)
-        found.entries.append(ImageEntry(image_id, source, file, size, own, normalised and not size, moved))
+        found.entries.append(
+            ImageEntry(image_id, source, file, size, own, normalised and not size, moved, path)
+        )
+    info = document.get("info")
+    _keep_each_image_once(found, isinstance(info, dict) and info.get("contributor") == "Label Studio")
     return found
 
 
-def _label(row: Row, names: dict[int, str]) -> Label:
-    category = as_id(row.get("category_id"))
-    if category not in names:
-        raise BadFile(f"category_id {category} is not among the categories", EXPORT_AGAIN)
-    box, attributes = corners(row.get("bbox")), row.get("attributes")
-    if row.get("bbox_mode") == 0:  # Detectron2's XYXY_ABS
-        box = box[0], box[1], box[2] - box[0], box[3] - box[1]
-    # CVAT gives a turned rectangle as it was before the turn. A mask's box is already around the mask.
-    turned = isinstance(attributes, dict) and attributes.get("rotation") and not row.get("segmentation")
-    area = number(row["area"], "area") if row.get("area") else None
-    label = Label(names[int(category)], box, False, flag(row.get("iscrowd")), area)
-    if turned:
-        upright = rectangle(label.name, box, optional_number(row["attributes"]["rotation"]))
-        return label._replace(box=upright.box, shape=upright.shape)
-    return label
-
-
-def _refuse_corners(labels: Sequence[Label]) -> None:
-    """The areas tell, where most are exactly those of the four numbers taken as corners."""
-
-    def tells(label: Label) -> bool:
-        x1, y1, x2, y2 = label.box
-        width, height = x2 - 2 * x1, y2 - 2 * y1
-        close = partial(math.isclose, label.area or 0, rel_tol=1e-3)
-        return min(width, height) > 0 and close(width * height) and not close((x2 - x1) * (y2 - y1))
-
-    if 2 * sum(map(tells, labels[:1000])) > len(labels[:1000]):
-        raise BadFile(
-            "its areas show that each bbox is two corners", "Convert them to [left, top, width, height]."
-        )
-
-
-def _is_normalised(boxes: Sequence[Box]) -> bool:
-    values = (value for x1, y1, x2, y2 in boxes for value in (x1, y1, x2 - x1, y2 - y1))
-    if any(value > 1.02 for value in values) or all(value.is_integer() for box in boxes for value in box):
-        return False
-    if sum(max(box) > 1.02 for box in boxes) > len(boxes) / 50:
-        raise BadFile(
-            "its boxes are fractions of the image, and do not fit it as left, top, width and height",
-            "If x and y are the centre, convert each bbox to [left, top, width, height] in pixels.",
-        )
-    return True
-
-
-def _scaled(box: Box, x: float, y: float) -> Box:
-    return box[0] * x, box[1] * y, box[2] * x, box[3] * y
-
-
-def as_id(value: Any) -> ImageId:
-    """7, 7.0 and "7" are one id. Any other text stays as it is."""
-    if type(value) is int:
-        return value
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    text = str(value).strip()
-    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text
-
-
-def corners(bbox: Any) -> Box:
-    if not isinstance(bbox, list) or len(bbox) != 4:
-        raise BadFile("bbox is not [x, y, width, height]", EXPORT_AGAIN)
-    x, y, width, height = [number(value, "a bbox value") for value in bbox]
-    return x, y, x + width, y + height
-
-
-def _table(document: Any, key: str) -> list[Row]:
+def _table(document: object, key: str) -> list[Row]:
     rows = document.get(key) if isinstance(document, dict) else None
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise BadFile(f"has no list of '{key}', so it is not a COCO detection file", EXPORT_AGAIN)
     return rows
 
 
-def _without_masks(row: Row) -> Row:
-    """Drops masks while parsing, as they are most of the file. Polygons give a missing box."""
-    polygons = row.get("segmentation")
-    if polygons:
-        row["segmentation"] = True
-    if polygons and not row.get("bbox") and isinstance(polygons, list):
-        points = [
-            number(value, "a polygon value") for part in polygons if isinstance(part, list) for value in part
-        ]
-        if len(points) >= 4:
-            xs, ys = points[0::2], points[1::2]
-            row["bbox"] = [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
-    return row
+def _labels_by_image(
+    path: str, images: Sequence[Row], rows: Sequence[Row], names: dict[int, str], problems: list[Problem]
+) -> dict[ImageId, list[Label]]:
+    labels: dict[ImageId, list[Label]] = {as_id(image.get("id")): [] for image in images}
+    if len(labels) < len(images):
+        twice = Counter(as_id(image.get("id")) for image in images).most_common(1)[0][0]
+        raise BadFile(f"two images have the id {twice}", EXPORT_AGAIN)
+    for row in rows:
+        try:
+            if (image_id := as_id(row.get("image_id"))) not in labels:
+                raise BadFile(f"image_id {image_id} is not among the images", EXPORT_AGAIN)
+            labels[image_id].append(label_of(row, names))
+        except BadFile as error:
+            problems.append(error.at(f"{path}, annotation {row.get('id')}"))
+    if count := sum(row.get("segmentation") is UNREADABLE for row in rows):
+        cause = f"has {counted(count, 'segmentation')} in neither polygon nor RLE form"
+        problems.append(Problem(path, cause, "Only the boxes of those objects were read.", minor=True))
+    return labels
 
 
-def _class_names(categories: list[Row], used: set[ImageId]) -> dict[int, str]:
-    """The name of each category id, in order of id."""
-    # Roboflow adds a category without objects, as the parent of the real ones.
-    parents = {str(row.get("supercategory")) for row in categories}
-    names: dict[Any, str] = {}
-    for row in categories:
-        category = as_id(row.get("id"))
-        class_name = ("" if row.get("name") is None else str(row["name"]).strip()) or str(category)
-        if not isinstance(category, int) or names.get(category, class_name) != class_name:
-            raise BadFile(f"the category id {category!r} is not a whole number of its own", EXPORT_AGAIN)
-        if category in used or not (row.get("supercategory") == "none" and class_name in parents):
-            names[category] = class_name
-    # One name is one class, unless the file puts it in two groups, as the mouse of "animal" and "electronic".
-    groups = defaultdict(set)
-    for row in categories:
-        if (own := names.get(as_id(row.get("id")))) and row.get("supercategory") not in (
-            None,
-            "",
-            "none",
-            own,
-        ):
-            groups[own].add(str(row["supercategory"]))
-    return {
-        category: f"{class_name} ({category})" if len(groups[class_name]) > 1 else class_name
-        for category, class_name in sorted(names.items())
-    }
+def _in_pixels(label: Label, size: tuple[int, int] | None) -> Label:
+    """Scale a label whose box is in fractions to an image of `size`. Without a size, nothing is scaled."""
+    height, width = size or (1, 1)
+    (x1, y1, x2, y2), shape = label.box, label.shape
+    if isinstance(shape, Polygons) and max(part.max() for part in shape.parts) <= MAX_FRACTION:
+        shape = shape.transformed(GeometricTransform(scale=(width, height)))
+    elif not (size and label.kind == "box"):  # a shape in pixels cannot stand beside a box in fractions
+        shape = None
+    return Label(
+        label.name, (x1 * width, y1 * height, x2 * width, y2 * height), crowd=label.crowd, shape=shape
+    )
+
+
+def _keep_each_image_once(found: Annotations, from_label_studio: bool) -> None:
+    """Remove repeated entries. Label Studio lists an image once for each annotation of it, newest first."""
+    first: dict[object, ImageEntry] = {}
+    for entry in found.entries:
+        other = first.setdefault((entry.source, entry.image or entry.id), entry)
+        if other is entry:
+            continue
+        if from_label_studio or same_labels(entry, other):
+            action = (
+                "Only its first entry is used. In an export of Label Studio, that is the newest annotation."
+            )
+            found.problems.append(Problem(entry.source, "is listed more than once", action))
+        else:
+            action = "Remove one of its entries from the file, or give all its annotations the same image_id."
+            found.problems.append(
+                Problem(entry.source, "is listed twice, with different labels", action, fatal=True)
+            )
+    found.entries = list(first.values())
 
 
 def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
-    """Laid out as CVAT does. Ids start at 1, as it takes the category 0 for none."""
+    """Yield a COCO file in CVAT's layout. Ids start at 1, because the category 0 means none to CVAT."""
     ids = {class_name: category for category, class_name in enumerate(classes, start=1)}
     rows: list[Row] = []
     for image_id, image in enumerate(images, start=1):

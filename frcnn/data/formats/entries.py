@@ -1,54 +1,60 @@
-"""What every reader gives: the splits that it sees, and for each the labels just as they were written."""
+"""The types that every format uses: splits, and the labels of each image as they were written."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from json import JSONDecodeError
 from typing import Any, NamedTuple
 
 from frcnn.config.data import DataSection
-from frcnn.data.discovery.files import peek
-from frcnn.data.discovery.folder import Folder, parent
+from frcnn.data.discovery.folder import Folder
 from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Box, ImageId
+from frcnn.structures.shapes import Shape
 
 EXPORT_AGAIN = "Fix the file, or export it again."
 
 
 class Label(NamedTuple):
-    name: str
-    box: Box  # x1, y1, x2, y2, continuous, from 0
+    """One drawn object or region."""
+
+    name: str  # its class, which may be empty
+    box: Box  # x1, y1, x2, y2 in continuous pixels, counted from 0
     difficult: bool = False
     crowd: bool = False
-    area: float | None = None
-    shape: str = "box"  # what was drawn; see shapes.py
+    area: float | None = None  # in square pixels, if the file records it
+    kind: str = "box"  # what was drawn, as a word for messages
+    shape: Shape | None = None  # in the same units as `box`; None for an upright box
+    ignored: bool = False  # a region that is neither object nor background, for every class
 
 
 class ImageEntry(NamedTuple):
+    """One image and its labels, before they are checked against the image file."""
+
     id: ImageId
-    source: str  # the file to name in a message
-    image: str | None  # None when no file was found
+    source: str  # where the labels are, for messages: a file, or a file and an image in it
+    image: str | None  # None when no image file was found
     size: tuple[int, int] | None  # the recorded height and width
     labels: list[Label] | None  # None for an image that has no label file
-    normalised: bool = False  # boxes are fractions of the image
-    moved_from: str = ""  # the folder that was written for the image, where it was found in another
+    normalised: bool = False  # the labels are in fractions of the image
+    moved_from: str = ""  # the image's folder according to the labels, if the image was found in another
+    listed_in: str = ""  # the label file, if it is one that labels many images
 
 
 @dataclass
 class Annotations:
-    """One split's labels."""
+    """The labels of one split, with the classes that its files declare and the problems found in them."""
 
     entries: list[ImageEntry] = field(default_factory=list)
     categories: dict[str, int] = field(default_factory=dict)  # declared classes in order, with their ids
     problems: list[Problem] = field(default_factory=list)
-    class_lists: list[Collection[str]] = field(default_factory=list)  # a list's names are different classes
-    ids: dict[int, str] = field(default_factory=dict)  # every declared id, also a name's second
+    class_lists: list[Collection[str]] = field(default_factory=list)  # a list's names are never merged
+    ids: dict[int, str] = field(default_factory=dict)  # every declared id; a class may have several
 
     def declare(self, path: str, names: Mapping[int, str], used: Collection[object]) -> None:
-        """Adds the class list of the file `path`. A name with two numbers keeps the first that is `used`."""
+        """Add the class list of the file `path`. A name with several ids keeps the first that is `used`."""
         self.class_lists.append(set(names.values()))
         self.ids |= names
         numbers = defaultdict(list)
@@ -58,18 +64,19 @@ class Annotations:
             self.categories.setdefault(name, min(own, key=lambda number: number not in used))
             if len(own) > 1:
                 cause = f"the class '{name}' has the numbers {' and '.join(map(str, own))}"
-                self.problems.append(Problem(path, cause, "They were merged."))
+                self.problems.append(Problem(path, cause, "Objects with any of these numbers are one class."))
 
 
 class SplitSource(NamedTuple):
-    """One split, not yet read."""
+    """One split of a dataset, with the function that reads it."""
 
     name: str
-    role: str | None  # train, val, trainval or test, where the name says so
+    role: str | None  # train, val, trainval or test, if the name shows it
     read: Callable[[], Annotations]
-    aliases: tuple[str, ...] = ()
-    on_request: bool = False  # used only when data.train or data.val names it
+    aliases: tuple[str, ...] = ()  # other names that data.train and data.val accept
+    on_request: bool = False  # used only when data.train or data.val asks for it
     origin: str = ""  # which of several datasets it belongs to
+    subfolders: frozenset[str] = frozenset()  # folder names that select it along with the other splits there
 
 
 class Prelabelled(NamedTuple):
@@ -91,29 +98,39 @@ class Prelabelled(NamedTuple):
         ]
 
 
-Files = Iterator[tuple[str, str]]  # each with its path in the dataset, and its text
+Files = Iterator[tuple[str, str]]  # the relative path and the text of each file to write
 
 
 class Format(NamedTuple):
-    """A row of the table of formats."""
+    """How to recognise, read and write one label format."""
 
-    name: str  # as data.format gives it
-    suffixes: tuple[str, ...]  # of its label files
-    signature: re.Pattern[str]  # found near the start of a file that holds labels
-    find_sources: Callable[
-        [Folder, DataSection], list[SplitSource]
-    ]  # none when the folder is not in this format
-    write: Callable[[Sequence[Prelabelled], Sequence[str]], Files] | None = None  # images and classes
-    image_folder: str = "images"  # where the writer expects the images
+    name: str  # the value of data.format
+    suffixes: tuple[str, ...]  # the extensions of its label files
+    signature: re.Pattern[str]  # matches near the start of a file that holds labels
+    # Returns the folder's splits, or an empty list if the folder is not in this format.
+    find_sources: Callable[[Folder, DataSection], list[SplitSource]]
+    # Takes the images and the class names. It is None for a format that is only read.
+    write: Callable[[Sequence[Prelabelled], Sequence[str]], Files] | None = None
+    image_folder: str = "images"  # where the written files expect the images
 
 
-def files_like(folder: Folder, pattern: re.Pattern[str], *endings: str) -> list[str]:
-    return [path for path in folder.files(*endings) if pattern.search(peek(path))]
+def same_labels(first: ImageEntry, second: ImageEntry) -> bool:
+    """Return whether two entries have the same classes, boxes and flags, in any order."""
+    own, other = ({label._replace(shape=None) for label in entry.labels or ()} for entry in (first, second))
+    return own == other
+
+
+def missing_image(place: str, cause: str, config: DataSection) -> Problem:
+    """Return the problem for an entry whose file is missing. It is fatal unless such entries are skipped."""
+    if config.on_missing_image == "skip":
+        return Problem(place, cause, "It was left out, because data.on_missing_image is skip.")
+    action = "Add the missing file or correct its name, or set data.on_missing_image=skip to leave it out."
+    return Problem(place, cause, action, fatal=True)
 
 
 @contextmanager
 def reporting(problems: list[Problem], place: str) -> Iterator[None]:
-    """A fault in a file becomes a problem, as does content that is not laid out as its tool writes it."""
+    """Add a fatal problem of `place` if the block meets a `BadFile` or an unexpected file structure."""
     try:
         yield
     except BadFile as error:
@@ -121,42 +138,6 @@ def reporting(problems: list[Problem], place: str) -> Iterator[None]:
     except JSONDecodeError as error:
         problems.append(Problem(place, f"malformed JSON ({error.msg})", EXPORT_AGAIN, fatal=True))
     except KeyError as error:
-        problems.append(Problem(place, f"lacks {error}", EXPORT_AGAIN, fatal=True))
+        problems.append(Problem(place, f"lacks the field {error}", EXPORT_AGAIN, fatal=True))
     except (TypeError, ValueError, AttributeError, IndexError) as error:
         problems.append(Problem(place, f"has a value of the wrong form ({error})", EXPORT_AGAIN, fatal=True))
-
-
-def sources_by_folder(
-    folder: Folder, files: Iterable[str], read: Callable[[Sequence[str]], Annotations]
-) -> list[SplitSource]:
-    """Splits for files that no list divides: one for each role in their folders' names.
-
-    Every subfolder is a split too, on request.
-    """
-    by_folder = defaultdict(list)
-    for path in files:
-        by_folder[parent(path)].append(path)
-    by_role: dict[str | None, list[str]] = defaultdict(list)
-    by_name: dict[str, list[str]] = defaultdict(list)
-    for place, paths in by_folder.items():
-        by_role[folder.role_of(paths[0])] += paths
-        parts = folder.relative(place).split("/")
-        for key in {*parts, *("/".join(parts[: i + 1]) for i in range(len(parts)))} - {""}:
-            by_name[key] += paths
-    by_name["all"] = [path for paths in by_folder.values() for path in paths]
-    rest = "all" if len(by_role) == 1 else "other"
-    return [
-        *(SplitSource(key or rest, key, partial(read, paths)) for key, paths in by_role.items()),
-        *(
-            SplitSource(key, None, partial(read, paths), on_request=True)
-            for key, paths in sorted(by_name.items())
-        ),
-    ]
-
-
-def first_that_applies(*ways: list[SplitSource]) -> list[SplitSource]:
-    """Of several ways to divide a dataset, the first is the default. The rest serve on request."""
-    deciding = next((way for way in ways if any(not source.on_request for source in way)), [])
-    return deciding + [
-        source._replace(on_request=True) for way in ways if way is not deciding for source in way
-    ]

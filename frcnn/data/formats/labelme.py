@@ -1,4 +1,4 @@
-"""LabelMe's JSON, which AnyLabeling writes too: a file for each image, that may hold the image."""
+"""LabelMe's JSON, which AnyLabeling writes too: one file for each image, which may embed the image."""
 
 import base64
 import json
@@ -10,21 +10,24 @@ from typing import Any
 
 from frcnn.config.data import DataSection
 from frcnn.data.discovery.cache import embedded_image
-from frcnn.data.discovery.files import flag, number, read_json
+from frcnn.data.discovery.files import flag, number, read_json, recorded_size
 from frcnn.data.discovery.folder import Folder, stem
 from frcnn.data.discovery.pairing import Pairing
 from frcnn.data.formats.class_lists import class_list_file
 from frcnn.data.formats.entries import Files, Format, ImageEntry, Label, Prelabelled, SplitSource
+from frcnn.data.formats.masks import mask_from_picture
 from frcnn.data.formats.per_image import label_files, per_image_sources, read_files
-from frcnn.data.formats.shapes import around, class_text, ellipse, line_or_point
+from frcnn.data.formats.shapes import around, class_text, ellipse, join_parts, line_or_point
+from frcnn.data.problems import Problem
+from frcnn.structures.geometry import GeometricTransform
 
-# With sorted keys, the embedded image comes first and hides the shapes.
+# If the keys are sorted, the embedded image comes first, and the shapes are not near the start of the file.
 SIGNATURE = re.compile(r'"shapes"\s*:\s*\[\s*\{.*?"points"|"imageData"\s*:\s*"[^"]*\Z', re.DOTALL)
 ANY_FILE = re.compile(rf'{SIGNATURE.pattern}|"imagePath"\s*:', re.DOTALL)
-SHAPES = {
+KINDS = {
     "rectangle": "box",
     "polygon": "polygon",
-    "cuboid": "polygon",
+    "cuboid": "cuboid",
     "quadrilateral": "polygon",
     "oriented_rectangle": "rotated box",
     "rotation": "rotated box",
@@ -34,20 +37,20 @@ SHAPES = {
 
 def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     return per_image_sources(
-        folder, label_files(folder, ".json", ANY_FILE), partial(read_files, folder, _entry)
+        folder, config, label_files(folder, ".json", ANY_FILE), partial(read_files, folder, _entry)
     )
 
 
-def _entry(pairing: Pairing, path: str) -> ImageEntry | None:
+def _entry(pairing: Pairing, path: str, problems: list[Problem]) -> ImageEntry | None:
     document = read_json(path)
     if "shapes" not in document:
         return None
     image = pairing.image_of(path, str(document.get("imagePath") or "").replace("\\", "/"))
     if image is None and document.get("imageData"):
         image = embedded_image(path, base64.b64decode(document["imageData"]))
-    height, width = (round(number(document.get(key) or 0, key)) for key in ("imageHeight", "imageWidth"))
-    size = (height, width) if height > 0 and width > 0 else None
-    return ImageEntry(stem(path), path, image, size, [_label(shape) for shape in document["shapes"]])
+    size = recorded_size(document.get("imageHeight"), document.get("imageWidth"))
+    grouped = [(_label(shape), class_text(shape.get("group_id")) or None) for shape in document["shapes"]]
+    return ImageEntry(stem(path), path, image, size, join_parts(grouped, path, problems))
 
 
 def _label(shape: dict[str, Any]) -> Label:
@@ -56,9 +59,13 @@ def _label(shape: dict[str, Any]) -> Label:
         centre, rim = ([number(value, "a circle's point") for value in point] for point in shape["points"])
         radius = math.dist(centre, rim)
         return ellipse(name, centre[0], centre[1], radius, radius)
-    if kind not in SHAPES:
+    if kind not in KINDS:
         return line_or_point(name, kind)
-    return around(name, shape["points"], SHAPES[kind])._replace(difficult=flag(shape.get("difficult")))
+    label = around(name, shape["points"], KINDS[kind])._replace(difficult=flag(shape.get("difficult")))
+    if kind == "mask" and shape.get("mask"):  # a PNG of the pixels inside the box
+        placement = GeometricTransform(offset=(int(label.box[0]), int(label.box[1])))
+        return label._replace(shape=mask_from_picture(base64.b64decode(shape["mask"]), placement))
+    return label
 
 
 def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:

@@ -1,4 +1,4 @@
-"""The XML of MIT's LabelMe, which CVAT exports as LabelMe 3.0. It starts as VOC's does."""
+"""The XML of MIT's LabelMe, which CVAT exports as LabelMe 3.0. It has the same root element as VOC's."""
 
 import re
 from functools import partial
@@ -6,12 +6,23 @@ from functools import partial
 from lxml import etree
 
 from frcnn.config.data import DataSection
-from frcnn.data.discovery.files import children, flag, number, optional_number, read_xml, text_of
-from frcnn.data.discovery.folder import Folder, stem
+from frcnn.data.discovery.files import (
+    MAX_TEXT_BYTES,
+    children,
+    flag,
+    optional_number,
+    read_bytes,
+    read_xml,
+    recorded_size,
+    text_of,
+)
+from frcnn.data.discovery.folder import Folder, parent, stem
 from frcnn.data.discovery.pairing import Pairing
 from frcnn.data.formats.entries import Format, ImageEntry, Label, SplitSource
+from frcnn.data.formats.masks import mask_from_picture
 from frcnn.data.formats.per_image import label_files, per_image_sources, read_files
 from frcnn.data.formats.shapes import around, no_box, rectangle
+from frcnn.data.problems import Problem
 
 SIGNATURE = re.compile(r"<pt>\s*<[xy]>|<segm>")
 ANY_FILE = re.compile(rf"{SIGNATURE.pattern}|<imagesize>")
@@ -19,30 +30,41 @@ ANY_FILE = re.compile(rf"{SIGNATURE.pattern}|<imagesize>")
 
 def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     return per_image_sources(
-        folder, label_files(folder, ".xml", ANY_FILE), partial(read_files, folder, _entry)
+        folder, config, label_files(folder, ".xml", ANY_FILE), partial(read_files, folder, _entry)
     )
 
 
-def _entry(pairing: Pairing, path: str) -> ImageEntry | None:
+def _entry(pairing: Pairing, path: str, problems: list[Problem]) -> ImageEntry | None:
     if (root := read_xml(path)).tag != "annotation":
         return None
     image = pairing.image_of(path, text_of(root.find("filename")).replace("\\", "/"))
-    height, width = (
-        round(number(text_of(root.find(f"imagesize/{key}")) or 0, key)) for key in ("nrows", "ncols")
-    )
+    size = recorded_size(text_of(root.find("imagesize/nrows")), text_of(root.find("imagesize/ncols")))
+    objects = [children(each) for each in root.iter("object") if not flag(text_of(each.find("deleted")))]
     labels = [
-        _label(children(each)) for each in root.iter("object") if not flag(text_of(each.find("deleted")))
+        _mask(pairing.folder, path, fields) if "segm" in fields else _outline(fields) for fields in objects
     ]
-    return ImageEntry(stem(path), path, image, (height, width) if height > 0 and width > 0 else None, labels)
+    return ImageEntry(stem(path), path, image, size, labels)
 
 
-def _label(fields: dict[str, etree._Element]) -> Label:
+def _mask(folder: Folder, path: str, fields: dict[str, etree._Element]) -> Label:
+    """Return the label of an object whose pixels are in a file of their own, usually under `Masks`."""
+    segment = children(fields["segm"])
+    box = children(segment["box"])
+    corners = [(text_of(box[f"x{end}"]), text_of(box[f"y{end}"])) for end in ("min", "max")]
+    label, written = around(text_of(fields.get("name")), corners, "mask"), text_of(segment.get("mask"))
+    named = folder.images_named(stem(written))
+    places = [
+        f"{parent(path)}/Masks/{written}",
+        f"{parent(path)}/{written}",
+        *(named if len(named) == 1 else ()),
+    ]
+    if file := next(filter(folder.has, places), None):
+        return label._replace(shape=mask_from_picture(read_bytes(file, MAX_TEXT_BYTES)))
+    return label
+
+
+def _outline(fields: dict[str, etree._Element]) -> Label:
     name = text_of(fields.get("name"))
-    if "segm" in fields:
-        box = children(children(fields["segm"])["box"])
-        return around(
-            name, [(text_of(box[f"x{end}"]), text_of(box[f"y{end}"])) for end in ("min", "max")], "mask"
-        )
     points = [(text_of(point.find("x")), text_of(point.find("y"))) for point in fields["polygon"].iter("pt")]
     if text_of(fields.get("type")) == "bounding_box":
         turn = re.search(r"\brotation=([^,\s]+)", text_of(fields.get("attributes")))

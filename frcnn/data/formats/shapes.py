@@ -1,92 +1,118 @@
-"""From what was drawn to upright boxes. Angles are in degrees."""
+"""Making labels from drawn shapes. A label keeps its shape, and has the upright box around it.
+
+Angles are in degrees, clockwise on screen.
+"""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
 
 from frcnn.data.discovery.files import number
-from frcnn.data.formats.entries import Annotations, Label
-from frcnn.data.problems import BadFile, Problem
+from frcnn.data.formats.entries import Label
+from frcnn.data.problems import BadFile, Problem, counted
 from frcnn.data.records import Box
+from frcnn.structures.shapes import Corners, Polygons
 
-DONT_CARE = "DontCare"  # the shape of a region that is ignored for every class
-AREAS = {"polygon": "polygons", "ellipse": "ellipses", "rotated box": "rotated boxes", "mask": "masks"}
-KEPT = {"box", DONT_CARE, *AREAS}
-UNNAMED = "object"
+ELLIPSE_VERTICES = 64
+LINES_AND_POINTS = ("line", "linestrip", "polyline", "point", "points", "skeleton", "tag")
 
 
 def rectangle(name: str, box: Sequence[float], degrees: float = 0) -> Label:
-    """Turned about its centre."""
+    """Return the label of a box that is rotated about its centre."""
     x1, y1, x2, y2 = box
     if not degrees % 360:
         return Label(name, (x1, y1, x2, y2))
     cos, sin = map(abs, cos_sin(degrees))
-    width, height = (x2 - x1) * cos + (y2 - y1) * sin, (x2 - x1) * sin + (y2 - y1) * cos
-    return Label(name, centred((x1 + x2) / 2, (y1 + y2) / 2, width, height), shape="rotated box")
+    x, y, across, down = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
+    offsets = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * (across / 2, down / 2)
+    upright = centred(x, y, across * cos + down * sin, across * sin + down * cos)
+    return Label(
+        name, upright, kind="rotated box", shape=clockwise(_rotated(offsets, degrees) + np.array([x, y]))
+    )
 
 
 def ellipse(name: str, x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> Label:
+    """Return the label of an ellipse with the centre `x, y`. Its shape is a polygon."""
     cos, sin = cos_sin(degrees)
-    width, height = (
-        2 * math.hypot(radius_x * cos, radius_y * sin),
-        2 * math.hypot(radius_x * sin, radius_y * cos),
-    )
-    return Label(name, centred(x, y, width, height), shape="ellipse")
+    width = 2 * math.hypot(radius_x * cos, radius_y * sin)
+    height = 2 * math.hypot(radius_x * sin, radius_y * cos)
+    angles = np.linspace(0, 2 * np.pi, ELLIPSE_VERTICES, endpoint=False)
+    offsets = np.stack([radius_x * np.cos(angles), radius_y * np.sin(angles)], axis=1)
+    outline = Polygons((_rotated(offsets, degrees) + np.array([x, y]),))
+    return Label(name, centred(x, y, width, height), kind="ellipse", shape=outline)
 
 
-def around(name: str, points: Iterable[Sequence[object]], shape: str = "polygon") -> Label:
+def around(name: str, points: Iterable[Sequence[object]], kind: str = "polygon") -> Label:
+    """Return the label whose box encloses `points`. A polygon or a rotated box keeps them as its shape."""
     pairs = [(number(x, "a point's x"), number(y, "a point's y")) for x, y in points]
     if not pairs:
         return no_box(name, "shape without points")
     xs, ys = zip(*pairs, strict=True)
-    return Label(name, (min(xs), min(ys), max(xs), max(ys)), shape=shape)
+    label = Label(name, (min(xs), min(ys), max(xs), max(ys)), kind=kind)
+    if kind == "rotated box" and len(pairs) == 4:
+        return label._replace(shape=clockwise(np.array(pairs)))
+    if kind in ("polygon", "rotated box") and len(pairs) > 2:
+        return label._replace(shape=Polygons((np.array(pairs),)))
+    return label
+
+
+def clockwise(points: np.ndarray) -> Corners:
+    """Return the four corners `[4, 2]` of a rotated box in clockwise order, from the same first corner."""
+    (x1, y1), (x2, y2) = points[2] - points[0], points[3] - points[1]
+    return Corners(points if x1 * y2 >= x2 * y1 else points[[0, 3, 2, 1]])
+
+
+def join_parts(labels: Iterable[tuple[Label, Hashable]], place: str, problems: list[Problem]) -> list[Label]:
+    """Return the labels, with the polygons of one class and one group joined into one object.
+
+    Each label comes with its group, or None. Joins are reported in `problems`, for the file `place`.
+    """
+    objects: dict[Hashable, list[Label]] = defaultdict(list)
+    for index, (label, group) in enumerate(labels):
+        is_part = group is not None and isinstance(label.shape, Polygons)
+        objects[(label.name, group) if is_part else index].append(label)
+    joined = []
+    for first, *others in objects.values():
+        if others:
+            x1, y1, x2, y2 = zip(first.box, *(other.box for other in others), strict=True)
+            shapes = [each.shape for each in (first, *others) if isinstance(each.shape, Polygons)]
+            outline = Polygons(tuple(part for shape in shapes for part in shape.parts))
+            first = first._replace(box=(min(x1), min(y1), max(x2), max(y2)), shape=outline)
+            cause = f"has {counted(len(shapes), 'polygon')} of '{first.name}' with the same group id"
+            problems.append(Problem(place, cause, "They were read as the parts of one object."))
+        joined.append(first)
+    return joined
+
+
+def line_or_point(name: str, kind: str) -> Label:
+    """Return the label of a shape without an area. Refuse an unknown kind, as that may enclose an object."""
+    if kind not in LINES_AND_POINTS:
+        raise BadFile(f"has a shape of the unknown kind '{kind}'", "Correct it, or draw it as a box.")
+    return no_box(name, kind)
+
+
+def no_box(name: str, kind: str) -> Label:
+    """Return the label of a shape that has no box. It is later reported and left out."""
+    return Label(name, (0, 0, 0, 0), kind=kind)
 
 
 def class_text(value: object) -> str:
+    """Return a class name that a JSON file may give as text, as a number or as null."""
     return "" if value is None else str(value).strip()
 
 
-def line_or_point(name: str, shape: str) -> Label:
-    """A shape that is not known may enclose an object, which must not become background."""
-    if shape not in ("line", "linestrip", "polyline", "point", "points", "skeleton", "tag"):
-        raise BadFile(f"has a shape of the unknown kind '{shape}'", "Correct it, or draw it as a box.")
-    return no_box(name, shape)
-
-
-def no_box(name: str, shape: str) -> Label:
-    """`keep_boxes` names it and takes it out."""
-    return Label(name, (0, 0, 0, 0), shape=shape)
-
-
 def centred(x: float, y: float, width: float, height: float) -> Box:
+    """Return the box with the centre `x, y`."""
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
 def cos_sin(degrees: float) -> tuple[float, float]:
+    """Return the cosine and the sine, rounded so that right angles give exact values."""
     return round(math.cos(math.radians(degrees)), 12), round(math.sin(math.radians(degrees)), 12)
 
 
-def keep_boxes(found: Annotations) -> None:
-    """Takes out shapes that enclose nothing, names those without a class, and says what became of each."""
-    counts: Counter[str] = Counter()
-    first: dict[str, str] = {}
-    for index, entry in enumerate(found.entries):
-        if all(label.shape == "box" and label.name for label in entry.labels or ()):
-            continue
-        labels = []
-        for label in entry.labels or ():
-            if label.shape not in KEPT:
-                cause = f"the '{label.name}' {label.shape} is no box"
-                found.problems.append(Problem(entry.source, cause, "Left out."))
-                continue
-            labels.append(label._replace(name=label.name or UNNAMED))
-            for kind in [label.shape] + [UNNAMED] * (not label.name):
-                counts[kind] += 1
-                first.setdefault(kind, entry.source)
-        found.entries[index] = entry._replace(labels=labels)
-    notes = {kind: (plural, "Each became the upright box around it.") for kind, plural in AREAS.items()}
-    notes[DONT_CARE] = "DontCare regions", "They are ignored in training and scoring."
-    notes[UNNAMED] = "shapes without a class", f"They are called '{UNNAMED}'. See data.rename and data.drop."
-    for kind, (plural, action) in notes.items():
-        if counts[kind]:
-            found.problems.append(Problem(first[kind], f"has {plural} ({counts[kind]} in its split)", action))
+def _rotated(offsets: np.ndarray, degrees: float) -> np.ndarray:
+    cos, sin = cos_sin(degrees)
+    return offsets @ np.array([[cos, sin], [-sin, cos]])

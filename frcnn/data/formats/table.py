@@ -1,4 +1,4 @@
-"""The annotation formats. A new one is a module with a `FORMAT`, named here and in `data.format`."""
+"""The table of label formats. A new one is a module with a `FORMAT`, listed here and in `data.format`."""
 
 import re
 
@@ -15,11 +15,12 @@ from frcnn.data.formats import (
     labelme_xml,
     labelstudio,
     via,
+    visdrone,
     voc,
     yolo,
 )
 
-# Where a file has two signatures, the earlier format has it: KITTI's lines may start as YOLO's do.
+# A file that matches two signatures belongs to the earlier format. KITTI's and VisDrone's can match YOLO's.
 READERS = (
     voc,
     labelstudio,
@@ -28,6 +29,7 @@ READERS = (
     labelme,
     coco,
     kitti,
+    visdrone,
     yolo,
     cvat,
     labelme_xml,
@@ -35,11 +37,10 @@ READERS = (
     huggingface,
 )
 FORMATS = {each.FORMAT.name: each.FORMAT for each in READERS}
-EXCHANGE = ("voc", "coco", "yolo")  # what the files of labelling tools get converted to
+EXCHANGE = ("voc", "coco", "yolo")  # the formats that people convert other labels to
 
-# Labels that have no reader.
+# Formats that are recognised but cannot be read, each with its extensions and signature.
 UNSUPPORTED = {
-    "CVAT for video": (".xml", r"<track\s[^>]*label="),
     "Datumaro's JSON": (".json", r'"categories"\s*:\s*\{\s*"label"'),
     "Supervisely's JSON": (".json", r'"exterior"\s*:'),
     "VoTT's JSON": (".json", r'"boundingBox"\s*:'),
@@ -55,15 +56,18 @@ SIGNATURES = [
     *((each.name, each.suffixes, each.signature) for each in FORMATS.values()),
 ]
 LABEL_SUFFIXES = {ending for _, endings, _ in SIGNATURES for ending in endings}
+# What to tell the user about other files that may hold labels.
 PACKED = {
-    ".zip": "a zip, which is read when it is itself named as the dataset",
-    **dict.fromkeys((".tar", ".gz", ".tgz", ".xz", ".7z", ".rar"), "an archive, to be unpacked first"),
+    ".zip": "a zip, which is read only if data.root gives it",
+    **dict.fromkeys(
+        (".tar", ".gz", ".tgz", ".xz", ".7z", ".rar"), "an archive, which must be unpacked first"
+    ),
     **dict.fromkeys((".tfrecord", ".record"), "TFRecord"),
     **dict.fromkeys((".parquet", ".arrow"), "a Parquet or Arrow table"),
-    **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet, to be saved as CSV"),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet, which must be saved as CSV"),
     ".csv": "a table without the columns filename, class, xmin, ymin, xmax and ymax",
 }
-# In a file that is named as an image, this is taken for labels, whichever tool wrote it.
+# A file that is named like an image and matches this holds labels, whichever tool wrote it.
 ANY_LABELS = re.compile(
     r'"(shapes|objects|regions|annotations?|labels|boxes|bbox)"\s*:\s*\[\s*[^\s\]]|<(object|box|polygon)[\s>]',
     re.IGNORECASE,
@@ -71,7 +75,7 @@ ANY_LABELS = re.compile(
 
 
 def kind_of(path: str) -> str | None:
-    """The name of the format whose labels a file holds, or a key of `UNSUPPORTED`."""
+    """Return a label file's format, as a key of `FORMATS` or `UNSUPPORTED`, or None for other files."""
     ending, start = suffix(path), peek(path)
     return next(
         (kind for kind, endings, pattern in SIGNATURES if ending in endings and pattern.search(start)), None
@@ -79,4 +83,5 @@ def kind_of(path: str) -> str | None:
 
 
 def holds_labels(path: str) -> bool:
+    """Return whether a file that is named like an image holds labels in any format, known or not."""
     return bool(kind_of(path) or ANY_LABELS.search(peek(path)))

@@ -10,9 +10,10 @@ from typing import Any
 from frcnn.config.data import DataSection
 from frcnn.data.discovery.files import numbers, optional_number, read_json, read_table
 from frcnn.data.discovery.folder import Folder, suffix
-from frcnn.data.formats.entries import Annotations, Format, Label, SplitSource, files_like, reporting
-from frcnn.data.formats.per_dataset import Listed, per_dataset_sources
+from frcnn.data.formats.entries import Annotations, Format, Label, SplitSource, reporting
+from frcnn.data.formats.per_dataset import ListedImage, per_dataset_sources
 from frcnn.data.formats.shapes import around, ellipse, line_or_point
+from frcnn.data.formats.sources import files_like
 from frcnn.data.problems import BadFile
 
 SIGNATURE = re.compile(
@@ -27,16 +28,19 @@ def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     return per_dataset_sources(folder, files, partial(_parse, config.class_attribute))
 
 
-def _parse(chosen: str | None, path: str, found: Annotations) -> Iterator[Listed]:
+def _parse(class_attribute: str | None, path: str, found: Annotations) -> Iterator[ListedImage]:
     images = _from_csv(path, found) if suffix(path) == ".csv" else _from_json(path)
     every = [_attributes(region) for _, regions in images for region in regions]
     keys = list(dict.fromkeys(key for own in every for key in own))
-    likely = [key for key in keys if (key == chosen if chosen else CLASS_ATTRIBUTE.fullmatch(key))]
-    if len(likely) != 1 and keys and (chosen or any(len(own) > 1 for own in every)):
+    likely = [
+        key for key in keys if (key == class_attribute if class_attribute else CLASS_ATTRIBUTE.fullmatch(key))
+    ]
+    if len(likely) != 1 and keys and (class_attribute or any(len(own) > 1 for own in every)):
         raise BadFile(
-            f"has the region attributes {', '.join(keys)}", "Name the class's with data.class_attribute."
+            f"has the region attributes {', '.join(keys)}",
+            "Set data.class_attribute to the attribute that holds the class.",
         )
-    # Some give each class an attribute of its own, and only tick it.
+    # Some projects have one attribute for each class, and only tick it. Its name is then the class.
     by_key = (
         len(likely) != 1
         and len(keys) > 1
@@ -49,7 +53,9 @@ def _parse(chosen: str | None, path: str, found: Annotations) -> Iterator[Listed
 
     for name, regions in images:
         with reporting(found.problems, f"{path}, image {name}"):
-            yield Listed(name, [_label(class_of(region), region["shape_attributes"]) for region in regions])
+            yield ListedImage(
+                name, [_label(class_of(region), region["shape_attributes"]) for region in regions]
+            )
 
 
 def _from_json(path: str) -> list[tuple[str, list[Region]]]:
@@ -72,12 +78,12 @@ def _from_csv(path: str, found: Annotations) -> list[tuple[str, list[Region]]]:
 
 
 def _values(items: Any) -> list[Any]:
-    """Version 1 has a dict where version 2 has a list."""
+    """Return the items of a list, or the values of the dict that version 1 has in its place."""
     return list(items.values() if isinstance(items, dict) else items)
 
 
 def _attributes(region: Region) -> dict[str, str]:
-    """Those that have a value. A checkbox gives the options that are ticked."""
+    """Return a region's attributes that have a value. The value of a checkbox is its ticked options."""
     texts = {
         key: " ".join(sorted(filter(value.get, value))) if isinstance(value, dict) else str(value).strip()
         for key, value in (region.get("region_attributes") or {}).items()

@@ -15,6 +15,7 @@ from frcnn.data.discovery.files import (
     optional_number,
     peek,
     read_xml,
+    recorded_size,
     text_of,
     xml_text,
 )
@@ -24,7 +25,7 @@ from frcnn.data.formats.class_lists import class_list_file
 from frcnn.data.formats.entries import Files, Format, ImageEntry, Label, Prelabelled, SplitSource
 from frcnn.data.formats.per_image import per_image_sources, read_files
 from frcnn.data.formats.shapes import rectangle
-from frcnn.data.problems import BadFile
+from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Box
 
 ANNOTATION_TAG = re.compile(r"<annotation[\s>/]")
@@ -32,11 +33,11 @@ ANNOTATION_TAG = re.compile(r"<annotation[\s>/]")
 
 def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     read = partial(read_files, folder, _entry)
-    return per_image_sources(folder, _annotation_files(folder), read, with_unlabelled=True)
+    return per_image_sources(folder, config, _annotation_files(folder), read, with_unlabelled=True)
 
 
 def _annotation_files(folder: Folder) -> list[str]:
-    """Every XML file of a folder that holds annotations, so that a damaged one is reported."""
+    """Return every XML file in the folders that hold annotations, so that a damaged file is reported too."""
     files = folder.files(".xml")
     places: set[str] = set()
     for path in files:
@@ -47,13 +48,13 @@ def _annotation_files(folder: Folder) -> list[str]:
     return [path for path in files if parent(path) in places]
 
 
-def _entry(pairing: Pairing, path: str) -> ImageEntry | None:
+def _entry(pairing: Pairing, path: str, problems: list[Problem]) -> ImageEntry | None:
     if etree.QName(root := read_xml(path)).localname != "annotation":
         return None
     fields = children(root)
     image = pairing.image_of(path, text_of(fields.get("filename")).replace("\\", "/"))
-    size = children(fields.get("size"))
-    height, width = (round(number(text_of(size.get(key)) or 0, key)) for key in ("height", "width"))
+    sides = children(fields.get("size"))
+    size = recorded_size(text_of(sides.get("height")), text_of(sides.get("width")))
     objects = [_label(element) for element in root.iterdescendants("{*}object", "{*}Object", "{*}OBJECT")]
     corners = [value for label, _ in objects for value in label.box]
     if corners and max(corners) <= 1 and not all(value.is_integer() for value in corners):
@@ -62,11 +63,11 @@ def _entry(pairing: Pairing, path: str) -> ImageEntry | None:
         rectangle(label.name, _continuous(label.box), degrees)._replace(difficult=label.difficult)
         for label, degrees in objects
     ]
-    return ImageEntry(stem(path), path, image, (height, width) if height > 0 and width > 0 else None, labels)
+    return ImageEntry(stem(path), path, image, size, labels)
 
 
 def _label(element: etree._Element) -> tuple[Label, float]:
-    """With its corners as written, and the degrees by which CVAT turns it."""
+    """Return an object with its corners as written, and the rotation in degrees that CVAT records for it."""
     fields = children(element)  # direct children only: the boxes of <part> are not objects
     where = f"the object at line {element.sourceline}"
     class_name = text_of(fields.get("name"))
@@ -84,7 +85,7 @@ def _label(element: etree._Element) -> tuple[Label, float]:
 
 
 def _continuous(box: Box) -> Box:
-    """VOC counts pixels from 1 and includes both ends. The smaller corner moves, whichever comes first."""
+    """Convert from VOC, which counts pixels from 1 and includes both ends. The smaller coordinates lose 1."""
     x1, y1, x2, y2 = box
     x1, x2 = (x1 - 1, x2) if x1 <= x2 else (x1, x2 - 1)
     y1, y2 = (y1 - 1, y2) if y1 <= y2 else (y1, y2 - 1)

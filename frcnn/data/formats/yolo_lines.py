@@ -3,17 +3,23 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from frcnn.data.discovery.files import number, read_lines
+from frcnn.data.formats.entries import Label
+from frcnn.data.formats.shapes import around, centred
 from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Box
 
 FORM = "A line is 'class x y width height', or a class and a polygon's points."
-Values = Sequence[float]
+Values = Sequence[float]  # the numbers on a line, after the class
+Reader = Callable[[str, Values], Label]  # takes the class name and the values
 
 
 class Line(NamedTuple):
+    """One line of a label file."""
+
     file: str
     number: int
     class_number: int
@@ -25,6 +31,7 @@ class Line(NamedTuple):
 
 
 def read_label_lines(path: str, problems: list[Problem]) -> list[Line]:
+    """Return the lines of a label file. Lines that cannot be read are added to `problems`."""
     lines = []
     for line_number, line in read_lines(path):
         if text := line.partition("#")[0].strip(" \t,;"):
@@ -35,7 +42,8 @@ def read_label_lines(path: str, problems: list[Problem]) -> list[Line]:
                 )
                 if not first.is_integer() or first < 0:
                     raise BadFile(
-                        f"class index {first:g} is out of range", "Indices are whole, and start at 0."
+                        f"class index {first:g} is out of range",
+                        "A class index is a whole number, counted from 0.",
                     )
                 lines.append(Line(path, line_number, int(first), values))
             except BadFile as error:
@@ -43,30 +51,35 @@ def read_label_lines(path: str, problems: list[Problem]) -> list[Line]:
     return lines
 
 
-def box_readers(
-    lines: Sequence[Line], keypoints: bool, problems: list[Problem]
-) -> dict[int, Callable[[Values], Box]]:
-    """How to read the lines of each length. One line seldom shows that, so a whole split decides together."""
+def line_readers(lines: Sequence[Line], keypoints: bool, problems: list[Problem]) -> dict[int, Reader]:
+    """Return the function that reads a line, for each number of values that occurs in `lines`.
+
+    A single line seldom shows what its values mean, so all the lines of a split decide together. `keypoints`
+    says that data.yaml declares poses.
+    """
     by_length = defaultdict(list)
     for line in lines:
         by_length[len(line.values)].append(line)
     has_polygons = any(length > 6 and length % 2 == 0 for length in by_length)
-    readers: dict[int, Callable[[Values], Box]] = {}
+    readers: dict[int, Reader] = {}
     for length, own in by_length.items():
         rows = [line.values for line in own]
-        # A keypoint is x, y and a visibility, whose 2 no polygon's coordinate could be.
+        # A keypoint is x, y and a visibility. A visibility of 2 cannot be a polygon's coordinate.
         posed = length > 4 and (keypoints or (length % 3 == 1 and any(2 in row[6::3] for row in rows)))
         try:
             if length == 4 or posed:
-                readers[length] = _first_four
+                readers[length] = partial(_box, _first_four)
             elif length == 5 or (length == 6 and not has_polygons and _mostly_fit(rows, _first_four)):
-                readers[length] = _beside_other_columns(rows)
-                action = "Every box is used, and its score or track id is ignored."
+                readers[length] = partial(_box, _box_among_other_columns(rows))
+                action = "Every box is used. The extra values, a score or a track id, are ignored."
                 problems.append(
                     Problem(own[0].place, f"has {length + 1} values, as {len(own)} lines do", action)
                 )
             elif length >= 6 and length % 2 == 0:
-                readers[length] = polygon_box
+                # Rotated boxes have four corners. Polygons do not all have the same number of points.
+                readers[length] = partial(
+                    _outline, "rotated box" if by_length.keys() <= {4, 8} else "polygon"
+                )
             else:
                 raise BadFile(f"has {length + 1} values", f"{FORM} For poses, give kpt_shape in data.yaml.")
         except BadFile as error:
@@ -74,8 +87,11 @@ def box_readers(
     return readers
 
 
-def _beside_other_columns(rows: Sequence[Values]) -> Callable[[Values], Box]:
-    """Ultralytics appends a score, a track id or both. Trackers put the id before the box."""
+def _box_among_other_columns(rows: Sequence[Values]) -> Callable[[Values], Box]:
+    """Return the function that finds the box among five or six values.
+
+    Ultralytics appends a score, a track id or both. Trackers put the id before the box.
+    """
     whole = [all(value.is_integer() for value in column) for column in zip(*rows, strict=True)]
     if whole[0] and _mostly_fit(rows, _after_an_id):
         return _after_an_id
@@ -90,17 +106,21 @@ def _beside_other_columns(rows: Sequence[Values]) -> Callable[[Values], Box]:
 
 
 def _mostly_fit(rows: Sequence[Values], reader: Callable[[Values], Box]) -> bool:
+    """Return whether at least 90% of the boxes that `reader` gives lie inside the image."""
     return sum(min(box) > -0.02 and max(box) < 1.02 for box in map(reader, rows)) >= 0.9 * len(rows)
 
 
 def _first_four(values: Values) -> Box:
-    x, y, width, height = values[:4]
-    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    return centred(*values[:4])
 
 
 def _after_an_id(values: Values) -> Box:
     return _first_four(values[1:])
 
 
-def polygon_box(values: Values) -> Box:
-    return min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2])
+def _box(find_box: Callable[[Values], Box], name: str, values: Values) -> Label:
+    return Label(name, find_box(values))
+
+
+def _outline(kind: str, name: str, values: Values) -> Label:
+    return around(name, zip(values[0::2], values[1::2], strict=True), kind)

@@ -9,19 +9,19 @@ from typing import Any
 
 import yaml
 
-from frcnn.config.loading import describe_yaml_error
+from frcnn.config.yaml_text import describe_yaml_error
 from frcnn.data.discovery.files import peek, read_text
 from frcnn.data.discovery.folder import Folder, fold, is_within, parent, stem
 from frcnn.data.problems import BadFile, Problem
 from frcnn.utils.errors import UserError
 
 NAMES_KEY = re.compile(r"""(^|[{,])\W*names["']?\s*:""", re.MULTILINE)
-ROBOFLOW_PATH = re.compile(r"\.\./(train|valid|test)/images/?")  # which means the folder beside the YAML file
+ROBOFLOW_PATH = re.compile(r"\.\./(train|valid|test)/images/?")  # Roboflow means the folder beside the file
 MAX_YAML_BYTES = 4 << 20
 
 
 def read_yaml(folder: Folder) -> tuple[str, dict[str, Any]]:
-    """The dataset's YAML file and its content, both empty when there is none."""
+    """Return the path and the content of the dataset's YAML file. Both are empty if there is none."""
     paths = [path for path in folder.files(".yaml", ".yml") if NAMES_KEY.search(peek(path))]
     if not paths:
         return "", {}
@@ -43,7 +43,7 @@ def read_yaml(folder: Folder) -> tuple[str, dict[str, Any]]:
 
 
 def yaml_names(path: str, content: dict[str, Any], problems: list[Problem]) -> dict[str, dict[int, str]]:
-    """By the file's path, the name of each class number, if it gives them. The numbers may have gaps."""
+    """Return `{path: names}` with the name of each class number, or nothing if the file has no names."""
     if (names := content.get("names")) is None:
         return {}
     if isinstance(names, list):
@@ -54,12 +54,15 @@ def yaml_names(path: str, content: dict[str, Any], problems: list[Problem]) -> d
         raise UserError(f"{path}: 'names' must be a list of names, or a mapping from class numbers to names.")
     if content.get("nc", str(len(names))) != str(len(names)):
         cause = f"nc is {content['nc']}, but there are {len(names)} names"
-        problems.append(Problem(path, cause, "The names were used."))
+        problems.append(Problem(path, cause, "The names are used, and nc is ignored."))
     return {path: {int(key): names[key].strip() or key for key in sorted(names, key=int)}}
 
 
 def homes_of(path: str, content: dict[str, Any]) -> list[str]:
-    """Where the YAML file's paths start. Its `path` comes first only where that lies below the file."""
+    """Return the folders that the YAML file's relative paths may start from, in the order to try them.
+
+    These are the file's own folder and its `path` key. The key comes first only if it lies below the file.
+    """
     home, written = parent(path), str(content.get("path", ""))
     stated = locate(path, [written], [home])[written]
     if stated is None:
@@ -68,9 +71,10 @@ def homes_of(path: str, content: dict[str, Any]) -> list[str]:
 
 
 def locate(path: str, entries: Sequence[str], homes: Sequence[str]) -> dict[str, str | None]:
-    """Where the paths that the file `path` gives are today.
+    """Return where each of `entries`, the paths in the file `path`, is on this machine, or None.
 
-    Each is taken as written. One that is gone is looked for by its tail, but never at another's place.
+    A path that does not exist as written may come from another machine, so its tail is looked for in `homes`.
+    It is never matched with a folder that another entry already means.
     """
     found = {entry: as_written(path, entry, homes) for entry in entries}
     taken = {place: _parts(entry) for entry, place in found.items() if place}
@@ -83,6 +87,7 @@ def locate(path: str, entries: Sequence[str], homes: Sequence[str]) -> dict[str,
 
 
 def as_written(path: str, entry: str, homes: Sequence[str]) -> str | None:
+    """Return what `entry`, a path in the file `path`, means as written, or None if that does not exist."""
     written = entry.strip().replace("\\", "/")
     forms = [written.removeprefix("../"), written] if ROBOFLOW_PATH.fullmatch(written) else [written]
     places = (Path(os.path.normpath(Path(home, form))) for form in forms for home in homes)
@@ -93,7 +98,10 @@ def as_written(path: str, entry: str, homes: Sequence[str]) -> str | None:
 
 
 def _in_this_copy(file: Path, place: Path) -> Iterator[Path]:
-    """The files of a copied dataset still name the original, which is known by having the very same file."""
+    """Yield the counterpart of `place` beside `file`, if `file` was copied from the dataset at `place`.
+
+    A copied dataset still has absolute paths to the original. The original has an identical `file`.
+    """
     for original in (place, *place.parents):
         here = file.parent / place.relative_to(original)
         if (
@@ -109,7 +117,7 @@ def _parts(written: str) -> list[str]:
 
 
 def _in_any_case(home: str, parts: Sequence[str]) -> str | None:
-    """As Windows would find it."""
+    """Return the path `parts` below `home`, ignoring case as Windows does, or None if it does not exist."""
     place = Path(home)
     for part in parts:
         children = sorted(place.iterdir(), key=lambda child: child.name != part) if place.is_dir() else []

@@ -33,6 +33,7 @@ def _counts(split: Split, classes: list[str]) -> dict[str, Any]:
         "source": split.name,
         "images": len(objects),
         "left_out": split.left_out,
+        "similar_to_training": len(split.similar_ids or ()),
         "boxes": len(labels),
         "labelled": sum(len(each.labels) for each in objects),
         "background_images": sum(not each.usable.any() for each in objects),
@@ -86,10 +87,6 @@ def full_audit(report: dict[str, Any]) -> str:
         f"Problems:\n{full_list(problems)}" if problems else "No problems.",
     ]
     return "\n\n".join(paragraphs)
-
-
-def audit_text(report: dict[str, Any], holdout: float) -> str:
-    return brief_audit(report)
 
 
 def _heading(report: dict[str, Any]) -> str:

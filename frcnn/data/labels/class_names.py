@@ -1,66 +1,97 @@
-"""A dataset's classes, from the names in its labels and class lists."""
+"""Finding a dataset's classes from the names in its labels and class lists."""
 
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from frcnn.config.data import DataSection
-from frcnn.data.formats.entries import Annotations
-from frcnn.data.formats.shapes import DONT_CARE
-from frcnn.data.problems import Problem
+from frcnn.data.formats.entries import Annotations, Label
+from frcnn.data.labels.drawn import IGNORED
+from frcnn.data.problems import Problem, counted
 from frcnn.utils.errors import did_you_mean
 
 
 def spelling(name: str) -> str:
-    """The same for one name typed in two ways. A lone letter keeps its case, as `a` is not `A`."""
+    """Return a form of a class name that ignores case and separators, so `Stop_sign` equals `stop sign`.
+
+    A single letter at the end keeps its case, because `a` and `A` can be different classes.
+    """
     words = re.split(r"[\s_]+|(?<=[^\W\d])-(?=[^\W\d])", _composed(name))
     is_letter = sum(map(str.isalpha, words[-1])) == 1
     return " ".join([*map(str.casefold, words[:-1]), words[-1] if is_letter else words[-1].casefold()])
 
 
-def rename_classes(group: Sequence[Annotations], config: DataSection, root: str) -> Iterator[Problem]:
-    """Applies `data.rename` and `data.drop` in place. Yields a fatal problem for a name that is no class."""
-    if not config.rename and not config.drop:
-        return
-    counts = _counts(group)
+def apply_class_settings(group: Sequence[Annotations], config: DataSection, root: str) -> list[Problem]:
+    """Apply `data.rename`, `data.drop` and `data.ignore` to the splits, and return the problems.
+
+    A name in these settings that is not a class is a fatal problem.
+    """
+    settings = {
+        **dict.fromkeys(config.rename, "data.rename"),
+        **dict.fromkeys(config.drop, "data.drop"),
+        **dict.fromkeys(config.ignore, "data.ignore"),
+    }
+    if not settings:
+        return []
+    counts = Counter(label.name for each in group for entry in each.entries for label in entry.labels or ())
     names = {*counts, *(name for each in group for name in each.categories)}
-    wanted: dict[str, str | None] = config.rename | dict.fromkeys(config.drop)
-    new: dict[str, str | None] = {}
     apart = {key for each in group for own in each.class_lists for key in _spelt_twice(own)}
-    for old, target in sorted(wanted.items(), key=lambda item: item[0] in names):  # so exact names win
-        key = "data.drop" if target is None else "data.rename"
-        meant = {name for name in names if spelling(name) == spelling(old)}
-        meant = {old} if old in names and spelling(old) in apart else meant
-        new |= {name: target for name in meant if name == old or name not in wanted}
+    new_names: dict[str, str] = {}  # empty for a class that is dropped or ignored
+    ignored: set[str] = set()
+    problems = []
+    for written, key in settings.items():
+        meant = {name for name in names if spelling(name) == spelling(written)}
         if not meant:
-            choices = did_you_mean(old, names) or f" The classes are {', '.join(sorted(names))}."
-            yield Problem(root, f"{key} names '{old}', which is no class", choices.strip(), fatal=True)
-        elif target is None:
-            cause = f"{sum(counts[name] for name in meant)} '{old}' objects are in data.drop"
-            yield Problem(root, cause, "They count as background.")
+            choices = did_you_mean(written, names) or f" The classes are {', '.join(sorted(names))}."
+            problems.append(
+                Problem(root, f"{key} has '{written}', which is not a class", choices.strip(), fatal=True)
+            )
+            continue
+        # Another spelling follows this setting, unless it is a class of its own or has a setting of its own.
+        is_exact = written in names and spelling(written) in apart
+        meant = {name for name in meant if name == written or not (is_exact or name in settings)}
+        new_names |= dict.fromkeys(meant, config.rename[written] if key == "data.rename" else "")
+        ignored |= meant if key == "data.ignore" else set()
+        if key != "data.rename":
+            cause = f"{key} has '{written}', with {counted(sum(counts[name] for name in meant), 'box')}"
+            action = "They count as background." if key == "data.drop" else IGNORED
+            problems.append(Problem(root, cause, action))
     for each in group:
-        for entry in each.entries:
-            if entry.labels:
-                entry.labels[:] = [
-                    label._replace(name=name)
-                    for label in entry.labels
-                    if (name := new.get(label.name, label.name))
-                ]
-        declared, each.categories = each.categories, {}
-        for old, category in declared.items():
-            if name := new.get(old, old):
-                each.categories.setdefault(name, category)
-        each.ids = {category: new.get(old, old) or "" for category, old in each.ids.items()}
-        each.class_lists = [{new.get(old, old) or "" for old in own} for own in each.class_lists]
+        _rename(each, new_names, ignored)
+    return problems
+
+
+def _rename(found: Annotations, new_names: Mapping[str, str], ignored: Collection[str]) -> None:
+    """Give the labels their new names. An empty name removes a label, unless its class is `ignored`."""
+
+    def new(name: str) -> str:
+        return new_names.get(name, name)
+
+    def renamed(labels: list[Label]) -> list[Label]:
+        return [
+            label._replace(ignored=True) if label.name in ignored else label._replace(name=new(label.name))
+            for label in labels
+            if label.name in ignored or new(label.name)
+        ]
+
+    # Splits can share an entry, so its list of labels is replaced and never changed in place.
+    found.entries = [entry._replace(labels=entry.labels and renamed(entry.labels)) for entry in found.entries]
+    declared, found.categories = found.categories, {}
+    for name, category in declared.items():
+        if new(name):
+            found.categories.setdefault(new(name), category)
+    found.ids = {category: new(name) for category, name in found.ids.items()}
+    found.class_lists = [set(map(new, own)) for own in found.class_lists]
 
 
 def find_classes(
     used: Sequence[Annotations], unused: Sequence[Annotations], known: Sequence[str], root: str
 ) -> tuple[list[str], dict[str, int], list[Problem]]:
-    """The classes, the index among them of each name as written, and notes on the names that were merged.
+    """Return the classes, the class index of each name as written, and a problem for each merge of names.
 
-    They start with the `known` ones. Then come the declared ones in their order, and the rest by name.
+    The `known` classes come first. The declared classes follow in their own order, and the rest
+    alphabetically. Classes that only the `unused` splits have come last.
     """
     counts, other_counts = (_counts(group) for group in (used, unused))
     declared, other_declared = (
@@ -82,9 +113,9 @@ def find_classes(
         usual |= {name: name if name in known else best for name in names}
         if len(names) > 1:
             shown = map(ascii if len(set(map(_composed, names))) == 1 else repr, names)
-            cause = f"{' and '.join(shown)} are one name"
-            action = "They were merged. To keep them apart, list both in a classes.txt."
-            problems.append(Problem(root, f"{cause}, read as '{best}'", action))
+            cause = f"{' and '.join(shown)} look like one name, so they were merged as '{best}'"
+            action = "To keep them apart, list both in a classes.txt."
+            problems.append(Problem(root, cause, action))
 
     order = [
         [usual[name] for name in names] for names in (known, declared, counts, other_declared, other_counts)
@@ -95,7 +126,7 @@ def find_classes(
 
 
 def category_ids(count: int, indices: Mapping[str, int], group: Sequence[Annotations]) -> list[int]:
-    """For each class, the id that a split declares. The rest are numbered on from the highest, or from 1."""
+    """Return the id that a split declares for each of `count` classes. Others get the next free ids."""
     ids: dict[int, int] = {}
     for each in group:
         for name, category in each.categories.items():
@@ -110,7 +141,7 @@ def category_ids(count: int, indices: Mapping[str, int], group: Sequence[Annotat
 def other_ids(
     ids: Sequence[int], indices: Mapping[str, int], group: Sequence[Annotations]
 ) -> tuple[tuple[int, int], ...]:
-    """The declared ids that are not among `ids`, each with its label, or -1 for a dropped class."""
+    """Return each declared id that is not in `ids`, with its class index, or -1 if the class was removed."""
     declared = {category: name for each in group for category, name in each.ids.items()}
     return tuple(
         (category, indices.get(name, -1)) for category, name in declared.items() if category not in ids
@@ -119,15 +150,14 @@ def other_ids(
 
 def _counts(group: Sequence[Annotations]) -> Counter[str]:
     entries = (entry for each in group for entry in each.entries)
-    return Counter(
-        label.name for entry in entries for label in entry.labels or () if label.shape != DONT_CARE
-    )
+    return Counter(label.name for entry in entries for label in entry.labels or () if not label.ignored)
 
 
 def _composed(name: str) -> str:
-    """Unicode has two forms of `é`, and no reader can tell them apart."""
+    """Return the name in composed form. Unicode has two forms of `é`, which look the same."""
     return unicodedata.normalize("NFC", name)
 
 
 def _spelt_twice(names: Collection[str]) -> list[str]:
+    """Return the `spelling` of each name that `names` has in more than one form."""
     return [key for key, count in Counter(map(spelling, set(map(_composed, names)))).items() if count > 1]

@@ -1,7 +1,6 @@
-"""From a folder's label files to records."""
+"""Opening a dataset's folder, and reading its splits into checked records."""
 
 import gc
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,10 +10,9 @@ from pathlib import Path
 from frcnn.config import Config
 from frcnn.config.data import DataSection
 from frcnn.data.discovery.cache import unpacked
-from frcnn.data.discovery.folder import Folder, walk
+from frcnn.data.discovery.folder import Folder, common_folder, parent, walk
 from frcnn.data.discovery.prelabels import settle_predictions
-from frcnn.data.formats.entries import SplitSource
-from frcnn.data.formats.shapes import keep_boxes
+from frcnn.data.formats.entries import Annotations, ImageEntry, SplitSource
 from frcnn.data.images.pixel_range import with_pixel_range
 from frcnn.data.labels.ambiguities import (
     borrowed_images,
@@ -23,25 +21,32 @@ from frcnn.data.labels.ambiguities import (
     pairing_conflicts,
     unread_labels,
 )
-from frcnn.data.labels.class_names import category_ids, find_classes, other_ids, rename_classes
+from frcnn.data.labels.class_names import apply_class_settings, category_ids, find_classes, other_ids
+from frcnn.data.labels.combined import JobRecord, merge_copies, unshared_classes
+from frcnn.data.labels.drawn import keep_objects, mostly_empty, skip_empty_images
 from frcnn.data.labels.repairs import make_record, with_one_label_frame
 from frcnn.data.records import Dataset, Record, Split
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 
+USES = ("train", "val")
+
 
 def open_folder(config: DataSection, with_predictions: bool = True) -> Folder:
-    """Several roots become one folder, that holds only their files."""
+    """Return the files of `data.root`. Several roots become one folder that holds only their files.
+
+    Without `with_predictions`, uncorrected pre-labels are hidden even in a folder that holds nothing else.
+    """
     if not config.roots:
-        raise UserError("Say where the dataset is: add data.root=PATH to the command.")
+        raise UserError("No dataset was given. Add data.root=PATH to the command.")
     places = {}
     for root in config.roots:
         if root.is_file() and root.suffix.lower() != ".zip":
-            raise UserError(f"data.root: {root} is a file. Give the dataset's folder, unpacked, or a zip.")
+            raise UserError(f"data.root: {root} is a file. Give the dataset's folder, or a zip file.")
         if not root.exists():
             raise UserError(f"data.root: the folder {root.absolute()} does not exist.")
         places[(unpacked(root) if root.is_file() else root).resolve().as_posix()] = root.resolve()
-    shared = "/".join(os.path.commonprefix([place.split("/") for place in places]))  # noqa: RUF071
+    shared = common_folder(f"{place}/" for place in places)
     predicted: dict[str, bool] = {}
     folder = Folder(shared, dict.fromkeys(path for place in places for path in walk(place, predicted)))
     folder = settle_predictions(folder, predicted, places if with_predictions else ())
@@ -54,7 +59,7 @@ def open_folder(config: DataSection, with_predictions: bool = True) -> Folder:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """Reading makes millions of objects and no cycles, and every collection would walk them all."""
+    """Pause the garbage collector. Each collection would visit the millions of objects that reading makes."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -74,62 +79,94 @@ def read_splits(
     open_images: bool,
     known_classes: Sequence[str],
 ) -> Dataset:
+    """Read and check the `chosen` splits. Faults are returned as the dataset's problems, and are not raised.
+
+    Args:
+        folder: The dataset's files.
+        format_name: The formats that `find_format` found.
+        chosen: The sources of each use. Any use but "train" and "val" is a split that is only audited.
+        config: The settings.
+        progress: Called as images are checked.
+        open_images: Whether every image must exist, and has its header read.
+        known_classes: A model's classes, which come first among the dataset's.
+    """
+    data, is_training = config.data, "train" in chosen
     read = {use: [source.read() for source in sources] for use, sources in chosen.items()}
-    in_use = [each for use in ("train", "val") for each in read.get(use, ())]
-    unused = [each for use, group in read.items() if use not in ("train", "val") for each in group]
-    every = in_use + unused
-    # An image without a label file may have its labels in another format, or be waiting for corrections.
-    settled = {entry.image for each in every for entry in each.entries if entry.labels is not None}
-    settled = folder.prelabelled | (settled if " + " in format_name else set())
-    for each in every:
-        each.entries = [
-            entry for entry in each.entries if entry.labels is not None or entry.image not in settled
-        ]
-        keep_boxes(each)
-    # A model's settings may name classes that the data it is scored on does not have.
-    renamed = [
-        each
-        for each in rename_classes(every, config.data, folder.root)
-        if "train" in chosen or not each.fatal
-    ]
-    classes, indices, problems = find_classes(in_use, unused, known_classes, folder.root)
-    problems += folder.notes + renamed
-    train, val = ([entry for each in read.get(use, ()) for entry in each.entries] for use in ("train", "val"))
-    problems += borrowed_images(train, val)
+    names = {use: " + ".join(source.name for source in sources) for use, sources in chosen.items()}
+    in_use = [each for use in USES for each in read.get(use, ())]
+    unused = [each for use, group in read.items() if use not in USES for each in group]
+    problems = list(folder.notes)
+    _drop_images_labelled_elsewhere(in_use + unused, folder, format_name)
+    for each in in_use + unused:
+        if data.on_empty == "skip":
+            skip_empty_images(each)
+    for use in filter(read.__contains__, USES):
+        problems += mostly_empty(_entries(read[use]), names[use], folder.root)
+    for each in in_use + unused:
+        keep_objects(each)
+    # A model's settings may mention classes that the data it is scored on does not have.
+    applied = apply_class_settings(in_use + unused, data, folder.root)
+    problems += [problem for problem in applied if is_training or not problem.fatal]
+    classes, indices, merged = find_classes(in_use, unused, known_classes, folder.root)
+    problems += merged
+    problems += borrowed_images(*(_entries(read.get(use, ())) for use in USES))
 
     splits = {}
     seen: set[str] = set()
+    labelled_in_use: list[JobRecord] = []
     for use, group in read.items():
-        entries = list({entry[:3]: entry for each in group for entry in each.entries}.values())
-        is_used = use in ("train", "val")
-        if not is_used and entries and all(entry.source in seen for entry in entries):
+        entries = _entries(group)
+        if use not in USES and entries and all(entry.source in seen for entry in entries):
             continue
         seen.update(entry.source for entry in entries)
-        name = " + ".join(source.name for source in chosen[use])
         found = [problem for each in group for problem in each.problems]
         found += pairing_conflicts(entries)
-        found += missing_labels(entries, name, config.data, is_training="train" in chosen)
-        found += unread_labels(entries, folder, format_name, config.data)
-        records = []
+        found += missing_labels(entries, names[use], data, is_training)
+        found += unread_labels(entries, folder, format_name, data)
+        labelled = []
         for done, entry in enumerate(entries, start=1):
-            if record := make_record(entry, indices, config.data, open_images, found):
-                records.append(record)
+            if record := make_record(entry, indices, data, open_images, found):
+                labelled.append(JobRecord(entry.listed_in or f"{parent(entry.source)}/", record))
             if done % 200 == 0 or done == len(entries):
                 progress(f"Reading {use}", done, len(entries))
-        if use == "train" and config.data.on_crowd is None:
+        labelled = merge_copies(labelled, folder, found)
+        records = [each.record for each in labelled]
+        labelled_in_use += labelled if use in USES else []
+        if use == "train" and data.on_crowd is None:
             found += classes_of_crowds(records, classes, folder)
-        # A fault in a split that is not used stops nothing.
-        problems += found if is_used else [problem._replace(fatal=False) for problem in found]
+        # A fault in a split that is not used does not stop training.
+        problems += found if use in USES else [problem._replace(fatal=False) for problem in found]
         ids = category_ids(len(classes), indices, group)
-        splits[use] = Split(
-            name, _with_unique_ids(records, folder), ids, other_ids=other_ids(ids, indices, group)
-        )
+        records = _with_unique_ids(records, folder)
+        splits[use] = Split(names[use], records, ids, other_ids=other_ids(ids, indices, group))
+    if is_training:
+        problems += unshared_classes(labelled_in_use, classes, folder)
     dataset = Dataset(format_name, classes, splits, False, list(dict.fromkeys(problems)))
     return with_pixel_range(with_one_label_frame(dataset), config.input)
 
 
+def _entries(group: Sequence[Annotations]) -> list[ImageEntry]:
+    """Return the entries of several sources. An entry that two sources share is returned once."""
+    return list(
+        {(entry.id, entry.source, entry.image): entry for each in group for entry in each.entries}.values()
+    )
+
+
+def _drop_images_labelled_elsewhere(every: Sequence[Annotations], folder: Folder, format_name: str) -> None:
+    """Remove the entries without a label file whose images have labels in another format, or pre-labels."""
+    elsewhere = set(folder.prelabelled)
+    if " + " in format_name:
+        elsewhere |= {
+            str(entry.image) for each in every for entry in each.entries if entry.labels is not None
+        }
+    for each in every:
+        each.entries = [
+            entry for entry in each.entries if entry.labels is not None or entry.image not in elsewhere
+        ]
+
+
 def _with_unique_ids(records: list[Record], folder: Folder) -> list[Record]:
-    """Images that share an id, such as files of one name in two folders, are called by their paths."""
+    """Return the records, with their paths as ids where ids repeat, as for one file name in two folders."""
     counts = Counter(record.id for record in records)
     return [
         record

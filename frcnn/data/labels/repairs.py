@@ -1,4 +1,4 @@
-"""From labels as written to records: what has one meaning is repaired, and the rest is reported."""
+"""Making a record from an image's labels. Faults are reported, and repaired where their meaning is clear."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,25 +7,26 @@ from typing import NamedTuple
 import numpy as np
 
 from frcnn.config.data import DataSection
-from frcnn.data.formats.entries import ImageEntry, Label
-from frcnn.data.formats.shapes import DONT_CARE
+from frcnn.data.formats.entries import ImageEntry, Label, missing_image
 from frcnn.data.images.decoding import REPLACE, Header, read_header
-from frcnn.data.problems import BadFile, Problem
+from frcnn.data.problems import BadFile, Problem, counted
 from frcnn.data.records import Box, Dataset, Record
+from frcnn.structures.geometry import GeometricTransform
 from frcnn.structures.instances import Instances
+from frcnn.structures.shapes import shape_column
 
 SIZE_CHOICES = (
     "If the boxes were drawn on the images as they are now, set data.on_size_mismatch=keep. "
     "If the images were resized after labelling, set data.on_size_mismatch=rescale."
 )
 OUTSIDE_CHOICES = "Check that the labels belong to this image, or set data.on_outside=clip."
-MISSING_CHOICES = "Add the image, or give it the labels' name, or set data.on_missing_image=skip."
-ROUNDING = 0.01  # pixels of overshoot that are only the rounding of a written number
-TURNED = "The boxes were turned with the image, which is used upright."
+ROUNDING = 0.01  # the error, in pixels, that rounding a written number may cause
+TURNED = "The image is used upright, and its boxes were rotated with it."
+NOT_TRAINED = "The box is left out of training."
 
 
 class Frame(NamedTuple):
-    """The image as its labeller saw it."""
+    """The coordinates that an image's labels were drawn in."""
 
     height: int
     width: int
@@ -40,18 +41,19 @@ def make_record(
     open_images: bool,
     problems: list[Problem],
 ) -> Record | None:
-    """Adds what it finds to `problems`. None when the entry is left out or has a fatal problem."""
+    """Return the record of an entry, or None if the entry is left out or its image cannot be used.
+
+    `classes` gives the index of each class name. Faults and repairs are added to `problems`.
+    """
     if entry.labels is None:
         if (config.on_unlabelled or ("background" if entry.normalised else "skip")) == "skip":
-            action = "Left out. If such images hold no objects, set data.on_unlabelled=background."
+            action = "It was left out. If such images hold no objects, set data.on_unlabelled=background."
             problems.append(Problem(entry.source, "has no label file", action))
             return None
-        action = "Used as background. If such images are not labelled yet, set data.on_unlabelled=skip."
+        action = "It is used as background. If such images are not labelled yet, set data.on_unlabelled=skip."
         problems.append(Problem(entry.source, "has no label file", action))
     if entry.image is None and (open_images or entry.normalised):
-        fatal = config.on_missing_image == "stop"
-        action = MISSING_CHOICES if fatal else "Left out, as data.on_missing_image says."
-        problems.append(Problem(entry.source, "no image matches these labels", action, fatal))
+        problems.append(missing_image(entry.source, "no image matches these labels", config))
         return None
 
     try:
@@ -65,25 +67,45 @@ def make_record(
     objects = _objects(entry, frame, classes, config, problems)
     if header is None:
         return Record(entry.id, entry.image, frame.height, frame.width, 1, objects)
-    record = Record(entry.id, entry.image, *header[:3], objects, bit_depth=header.bit_depth)
+    record = Record(
+        entry.id,
+        entry.image,
+        header.height,
+        header.width,
+        header.orientation,
+        objects,
+        bit_depth=header.bit_depth,
+    )
     record = _turned(record) if frame.as_stored else record
     if header.unused_bands:
-        cause = f"has {header.unused_bands} band{'s' * (header.unused_bands > 1)} beyond grey or RGB"
-        problems.append(Problem(str(entry.image), cause, "The first three are used, or of two the first."))
+        cause = f"has {counted(header.unused_bands, 'band')} more than a grey or RGB image"
+        problems.append(
+            Problem(
+                str(entry.image),
+                cause,
+                "Only the first three bands are used, or the first band if there are two.",
+            )
+        )
     if header.missing:
         boxes = record.objects.boxes
         overlap = np.minimum(boxes[:, 2:], header.missing[2:]) - np.maximum(boxes[:, :2], header.missing[:2])
         if (overlap > 0).all(axis=1).any():
             problems.append(
-                Problem(str(entry.image), "is cut short, and lacks labelled pixels", REPLACE, True)
+                Problem(str(entry.image), "is cut short, and lacks labelled pixels", REPLACE, fatal=True)
             )
             return None
-        problems.append(Problem(str(entry.image), "lacks its end", "Used, as no labelled pixel is missing."))
+        problems.append(
+            Problem(str(entry.image), "lacks its end", "It is used, because no labelled pixel is missing.")
+        )
     return record
 
 
 def with_one_label_frame(dataset: Dataset) -> Dataset:
-    """A size cannot show whether a half turn, or a square's turn, was applied. The other images can."""
+    """Rotate the remaining labels with their images, if the labelling tool is known to ignore EXIF rotation.
+
+    A recorded size shows that only for a quarter turn of an image that is not square. If all such images were
+    labelled without their rotation, then so were the square images and those with a half turn.
+    """
 
     def size_tells(record: Record) -> bool:
         return record.orientation >= 5 and record.height != record.width
@@ -109,7 +131,7 @@ def _turned(record: Record) -> Record:
 
 
 def _extent(entry: ImageEntry) -> tuple[int, int]:
-    """The least height and width that hold the boxes."""
+    """Return the smallest height and width that hold all of the boxes."""
     boxes = np.array([label.box for label in entry.labels or ()] + [(1, 1, 1, 1)])
     return int(np.ceil(boxes[:, 1::2].max())), int(np.ceil(boxes[:, 0::2].max()))
 
@@ -117,10 +139,11 @@ def _extent(entry: ImageEntry) -> tuple[int, int]:
 def _frame(
     entry: ImageEntry, header: Header | None, config: DataSection, problems: list[Problem]
 ) -> Frame | None:
+    """Return the coordinates that the entry's labels are in, or None if the user has to decide that."""
     if header is None:
         if entry.size is None:
-            action = "The boxes' extent stands in for the image."
-            problems.append(Problem(entry.source, "records no size", action))
+            action = "The image is taken to be just large enough to hold its boxes."
+            problems.append(Problem(entry.source, "records no image size", action, minor=True))
         return Frame(*entry.size or _extent(entry))
     upright = header.height, header.width
     if entry.normalised:
@@ -153,8 +176,9 @@ def _objects(
     config: DataSection,
     problems: list[Problem],
 ) -> Instances:
-    labels = [label for label in entry.labels or () if label.shape != DONT_CARE]
-    regions = [label.box for label in entry.labels or () if label.shape == DONT_CARE]
+    """Return the entry's objects in pixels. Boxes that cannot be trained on are marked as not usable."""
+    labels = [label for label in entry.labels or () if not label.ignored]
+    regions = [label.box for label in entry.labels or () if label.ignored]
     if config.on_crowd == "object":
         labels = [label._replace(crowd=False) for label in labels]
     scale_x, scale_y = image.scale
@@ -162,9 +186,11 @@ def _objects(
     areas, usable = [], []
     seen: set[tuple[str, Box, bool, bool]] = set()
 
-    def report(label: Label, cause: str, action: str, fatal: bool = False) -> None:
+    def report(label: Label, cause: str, action: str, fatal: bool = False, minor: bool = False) -> None:
         where = ", ".join(f"{value:.6g}" for value in boxes[-1])
-        problems.append(Problem(entry.source, f"the '{label.name}' box ({where}) {cause}", action, fatal))
+        problems.append(
+            Problem(entry.source, f"the '{label.name}' box ({where}) {cause}", action, fatal, minor)
+        )
 
     for label in labels:
         x1, y1, x2, y2 = label.box
@@ -173,7 +199,7 @@ def _objects(
         box = (x1 * scale_x, y1 * scale_y, x2 * scale_x, y2 * scale_y)
         boxes.append(box)
         if swapped:
-            report(label, "has swapped corners", "The corners were put in order.")
+            report(label, "has swapped corners", "The corners were put in order.", minor=True)
         x1, y1, x2, y2 = box
         area = (x2 - x1) * (y2 - y1)
         areas.append(label.area * scale_x * scale_y if label.area and label.area > 0 else area)
@@ -181,21 +207,31 @@ def _objects(
         if overshoot > 0:
             inside = max(0, min(x2, image.width) - max(x1, 0)) * max(0, min(y2, image.height) - max(y1, 0))
         key = (label.name, box, label.difficult, label.crowd)
-        is_point = x2 - x1 < 1 + ROUNDING and y2 - y1 < 1 + ROUNDING  # as a stray click is in VOC's pixels
+        is_point = (
+            x2 - x1 < 1 + ROUNDING and y2 - y1 < 1 + ROUNDING
+        )  # a stray click is one pixel large in VOC
         usable.append(inside > 0 and not is_point and key not in seen)
 
         if area == 0 or is_point:
-            report(label, "is a single point" if is_point else "has no area", "Left out of training.")
+            report(label, "is a single point" if is_point else "has no area", NOT_TRAINED)
         elif key in seen:
-            report(label, "is an exact duplicate", "Trained on once.")
+            report(label, "is an exact duplicate", "The box is trained on once.", minor=True)
         elif inside < area / 2 and overshoot > 2 and config.on_outside == "stop":
             report(
-                label, f"lies mostly outside the {image.width}×{image.height} image", OUTSIDE_CHOICES, True
+                label,
+                f"lies mostly outside the {image.width}×{image.height} image",
+                OUTSIDE_CHOICES,
+                fatal=True,
             )
         elif inside == 0:
-            report(label, "lies wholly outside the image", "Left out of training.")
-        elif overshoot > ROUNDING:
-            report(label, f"reaches {overshoot:.3g} px outside the image", "Clipped for training.")
+            report(label, "lies wholly outside the image", NOT_TRAINED)
+        elif overshoot > 1 + ROUNDING:
+            report(
+                label,
+                f"reaches {overshoot:.3g} px outside the image",
+                "The box is clipped for training.",
+                minor=True,
+            )
         seen.add(key)
 
     objects = Instances(
@@ -206,4 +242,13 @@ def _objects(
         crowd=np.array([label.crowd for label in labels], bool),
         usable=np.array(usable, bool),
     )
-    return objects.replace(ignore_boxes=np.array(regions) * (image.scale * 2)) if regions else objects
+    if any(label.shape for label in labels):
+        shapes = [label.shape for label in labels]
+        if image.scale != (1, 1):
+            to_pixels = GeometricTransform(scale=image.scale)
+            shapes = [shape and shape.transformed(to_pixels) for shape in shapes]
+        objects = objects.replace(shapes=shape_column(shapes))
+    if regions:
+        corners = np.sort(np.reshape(regions, (-1, 2, 2)), axis=1)
+        objects = objects.replace(ignore_boxes=corners.reshape(-1, 4) * np.array(image.scale * 2, np.float64))
+    return objects
