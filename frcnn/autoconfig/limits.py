@@ -12,7 +12,7 @@ from frcnn.config.input import Input
 from frcnn.data.loader.box_sets import training_box_set
 from frcnn.data.loader.tiles import tiles
 from frcnn.data.records import Record
-from frcnn.stages.anchor_bags import fill_bags
+from frcnn.stages.anchor_bags import AnchorBagLayer
 from frcnn.structures.padded import PaddedInstances
 
 BAG_IOU = 0.4  # a bag ends where the median object's anchors fall below this IoU
@@ -99,7 +99,7 @@ def _smaller_bags(config: Config, records: Sequence[Record]) -> Choice | None:
     anchors = grid_for_image(config.anchors, height, width).boxes
     boxes, labels = torch.tensor(sample.boxes[None]).float(), torch.tensor(sample.labels[None])
     gt, usable = PaddedInstances.ground_truth(boxes, labels), torch.ones(1, len(anchors), dtype=torch.bool)
-    ious = fill_bags(anchors, usable, gt, settings.bag_size, settings.box_weights).ious[0]
+    ious = AnchorBagLayer(bag_size=settings.bag_size).fill(anchors, usable, gt).ious[0]
     size = 5 * max(1, round(int((ious.median(dim=0).values >= BAG_IOU).sum()) / 5))
     if size >= settings.bag_size:
         return None

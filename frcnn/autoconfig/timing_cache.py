@@ -92,8 +92,7 @@ def _machine(runtime: Runtime) -> object:
     """Return what identifies the hardware. The host name matters where machines share a home folder."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cpu = platform.machine(), torch.backends.cpu.get_cpu_capability(), cores, torch.get_num_threads()
-    on_gpu = runtime.device.type == "cuda"
-    gpu_memory = torch.cuda.get_device_properties(runtime.device).total_memory if on_gpu else 0
+    gpu_memory = torch.cuda.mem_get_info(runtime.device)[1] if runtime.device.type == "cuda" else 0
     return platform.node(), cpu, str(runtime), gpu_memory  # `str` gives the device's name and the precision
 
 

@@ -8,13 +8,13 @@ import torch
 from frcnn.config import with_settings
 from frcnn.data.records import Record
 from frcnn.evaluation.metrics import score
-from frcnn.explain.errors import Threshold
+from frcnn.evaluation.thresholds import Threshold
 from frcnn.explain.funnel import Followed, collect_funnel, follow_objects
 from frcnn.inference.engine import Engine, detection_limit
 from frcnn.predict.drawing import draw_examples
 from frcnn.training.callbacks.events import Event
 from frcnn.training.job import Job
-from frcnn.training.memory import is_out_of_memory, release_memory
+from frcnn.utils.memory import is_out_of_memory, release_memory
 from frcnn.utils.progress import Progress
 
 
