@@ -29,7 +29,7 @@ class Config(Section):
     """Whether to [choose the settings](automatic.md) that you did not set, from the data and the machine."""
     auto_limits: bool = False
     """Whether the `proposal` limits that a shipped config sets may rise for
-    [crowded images](datasets.md#crowded-images). Limits that you set yourself never change."""
+    [crowded images](automatic.md#limits). Limits that you set yourself never change."""
     seed: Whole = 0
     """The seed of every random choice in a run."""
     device: str = "auto"
