@@ -1,4 +1,4 @@
-"""Resident memory over 2,000 small training steps."""
+"""Check that resident memory does not grow over 2,000 small training steps."""
 
 import sys
 import tempfile
