@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import torch
 
-from frcnn.autoconfig.anchors_and_limits import most_objects
+from frcnn.autoconfig.limits import most_objects
 from frcnn.autoconfig.planning import Timing
 from frcnn.config import Config, with_settings
 from frcnn.config.input import Input
