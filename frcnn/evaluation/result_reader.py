@@ -15,7 +15,7 @@ import numpy as np
 
 from frcnn.data.discovery.files import MAX_JSON_BYTES, number, read_text
 from frcnn.data.discovery.folder import fold, name, stem
-from frcnn.data.formats.coco import as_id, corners
+from frcnn.data.formats.coco_rows import as_id, corners
 from frcnn.data.problems import BadFile
 from frcnn.data.records import ImageId, Record, Split
 from frcnn.evaluation.categories import Category, labels_of

@@ -140,6 +140,8 @@ class Search:
         if new.get("input.tile"):  # a tile size on its own would bring a default zoom
             new["input.tile_zoom"] = more["input.tile_zoom"]
         changes, records, recording = start.changes | new, self.records, start.recording
+        if earlier := next((trial for trial in self.trials if trial.changes == changes), None):
+            return earlier
         config, words = self.subject.config_with(changes), " ".join(as_overrides(changes))
         if replay:
             results = recording.replay(config)

@@ -60,10 +60,11 @@ def test_a_large_split_is_tried_in_part_and_scored_whole(trained, data, tmp_path
 def test_nothing_is_advised_where_nothing_helps_and_both_splits_are_searched(
     trained, data, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(trial_settings, "size_ladders", lambda _: [[{"input.short_side": 32}]])
+    monkeypatch.setattr(trial_settings, "size_ladders", lambda _: [[{"input.short_side": 32}]] * 2)
     monkeypatch.setattr(trial_settings, "detection_choices", lambda *_: [[{"detection.max_detections": 300}]])
     report = explained(tmp_path, trained.path, *data)
     assert report["advice"] == [] and len(report["trials"]) >= 2
+    assert [each["overrides"] for each in report["trials"]].count(["input.short_side=32"]) == 1
 
     with (tmp_path / "suspect_labels.csv").open() as file:
         rows = list(csv.DictReader(file))

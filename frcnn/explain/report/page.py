@@ -86,7 +86,7 @@ def _anchor_crops(preference: Preference, classes: Sequence[str]) -> list[Crop]:
             f"{title}: IoU {choice.iou:.2f}, likelihood {choice.likelihood:.2f}",
             f"{name} in {record.id}",
         )
-        for title, choice in (("Highest IoU", by_iou), ("Model's choice", learnt))
+        for title, choice in (("Highest IoU", by_iou), ("Preferred", learnt))
     ]
 
 
