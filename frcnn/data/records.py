@@ -1,7 +1,7 @@
 """The types that hold a dataset in memory, whatever format it was read from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -52,6 +52,12 @@ class Record:
     def in_label_frame(self, boxes: np.ndarray) -> np.ndarray:
         """Return boxes on the upright image in the coordinates that the label file uses."""
         return self.from_label_frame.inverse().move_boxes(boxes)
+
+    def without_shapes(self) -> "Record":
+        """Return the record without its objects' polygons, corners and masks."""
+        if self.objects.shapes is None:
+            return self
+        return replace(self, objects=self.objects.replace(shapes=None))
 
     def learnt(self, with_difficult: bool) -> np.ndarray:
         """Return a mask `[N]` of the objects that are training targets."""

@@ -1,4 +1,5 @@
 import multiprocessing
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from frcnn.data.loader.batch_sampler import (
     group_by_canvas,
     training_batches,
 )
-from frcnn.data.loader.batches import load_batches, make_batch
+from frcnn.data.loader.batches import _without_shapes, load_batches, make_batch
 from frcnn.data.loader.transforms import TransformedSample, inference_samples, input_size, sample_objects
 from frcnn.structures.shapes import Corners, Mask, Polygons, shape_column
 from frcnn.utils.errors import UserError
@@ -88,10 +89,11 @@ def test_drawn_shapes_follow_their_boxes_through_every_augmentation(records, til
     assert checked > 30
 
 
-def test_box_training_does_not_move_drawn_shapes(records, monkeypatch):
+def test_box_training_neither_moves_nor_pickles_drawn_shapes(records, monkeypatch):
     monkeypatch.delattr(Polygons, "transformed")
     (spec,) = training_batches([with_shapes(each) for each in records], tiny_config(), range(1))
     assert make_batch(spec, False).gt.valid.sum() == 16
+    assert b"Polygons" in pickle.dumps(spec) and b"Polygons" not in pickle.dumps(_without_shapes(spec))
 
 
 def test_colour_jitter_changes_the_pixels_alone(records):

@@ -49,7 +49,7 @@ def load_batches(
         workers = 0  # a notebook's own functions and classes cannot be sent to a new process
     loader = DataLoader(
         _BatchDataset(config.difficult == "train", own, transform, num_classes),
-        sampler=chain([first], specs),
+        sampler=map(_without_shapes, chain([first], specs)),
         batch_size=None,
         num_workers=workers,
         pin_memory=device.type == "cuda",
@@ -91,7 +91,7 @@ def make_batch(
             (top, left), (height, width) = piece.corner, piece.size
             pixels = sample_pixels(piece, read(piece.record), device) if read else read_sample_pixels(piece)
             image[top : top + height, left : left + width] = pixels
-    objects = [sample_objects(sample, with_difficult, with_shapes=False) for sample in spec.samples]
+    objects = [sample_objects(sample.without_shapes(), with_difficult) for sample in spec.samples]
     return Batch(
         images,
         sizes=torch.tensor([sample.extent for sample in spec.samples]),
@@ -131,6 +131,16 @@ class _BatchDataset(Dataset[Batch | UserError]):
                 record = transformed(record, self.transform, [*seeds, 2], *settings)
             records.append(record)
         return draw._replace(records=records)
+
+
+def _without_shapes(spec: BatchSpec) -> BatchSpec:
+    """Return the spec without drawn shapes, which a batch does not hold and which are slow to pickle."""
+    return spec._replace(
+        samples=[sample.without_shapes() for sample in spec.samples],
+        draws=[
+            draw._replace(records=[each.without_shapes() for each in draw.records]) for draw in spec.draws
+        ],
+    )
 
 
 def _start_method() -> str:

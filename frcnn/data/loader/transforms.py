@@ -59,6 +59,11 @@ class TransformedSample(NamedTuple):
         """The transform from the image's pixels to the sample's, before any flip."""
         return GeometricTransform.crop_and_resize(self.window, self.size)
 
+    def without_shapes(self) -> "TransformedSample":
+        """Return the sample without drawn shapes, for a model that uses only boxes."""
+        others = tuple(piece.without_shapes() for piece in self.others)
+        return self._replace(record=self.record.without_shapes(), others=others)
+
     def to_image(self, objects: Instances) -> Instances:
         """Return objects that were found in this sample in the pixels of the whole image."""
         return objects.transformed(self.crop.inverse()).clipped(self.window)
@@ -202,25 +207,18 @@ def _flip_and_recolor(sample: TransformedSample, image: Tensor) -> Tensor:
     return image.permute(1, 2, 0)
 
 
-def sample_objects(sample: TransformedSample, with_difficult: bool, with_shapes: bool = True) -> Instances:
-    """Return the training objects in the pixels of the sample, from all images of its mosaic.
-
-    Every field of `Instances` is kept. `with_shapes=False` saves the work of moving the drawn shapes.
-    """
-    pieces = []
-    for piece in sample.pieces:
-        objects = piece.record.training_objects(with_difficult)
-        pieces.append(_piece_objects(piece, objects if with_shapes else objects.replace(shapes=None)))
-    objects = Instances.concatenate(pieces)
+def sample_objects(sample: TransformedSample, with_difficult: bool) -> Instances:
+    """Return the training objects in the pixels of the sample, from all images of its mosaic."""
+    objects = Instances.concatenate([_piece_objects(piece, with_difficult) for piece in sample.pieces])
     return objects.replace(
         boxes=objects.boxes.astype(np.float32), ignore_boxes=objects.ignore_boxes.astype(np.float32)
     )
 
 
-def _piece_objects(piece: TransformedSample, objects: Instances) -> Instances:
+def _piece_objects(piece: TransformedSample, with_difficult: bool) -> Instances:
     """Move an image's objects into its piece of a mosaic. Those that are mostly cut off become ignored."""
     (height, width), (top, left) = piece.size, piece.corner
-    whole = objects.transformed(piece.crop)
+    whole = piece.record.training_objects(with_difficult).transformed(piece.crop)
     cut = whole.clipped((0, 0, width, height))
     visible = _areas(cut.boxes) / np.maximum(_areas(whole.boxes), 1e-12)
     kept = visible >= MIN_VISIBLE
