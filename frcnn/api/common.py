@@ -1,4 +1,4 @@
-"""What the public functions share."""
+"""Helpers that several public functions share. Slow imports wait until they are needed."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -24,6 +24,7 @@ Figures = dict[str, Any]
 
 
 def open_model(run: AnyPath | None, overrides: Sequence[str], parts: Parts | None) -> "Opened[AnyEngine]":
+    """Open a run folder, a weights file or an ONNX file. None opens the newest run."""
     from frcnn.inference import opening
 
     return opening.open_model(optional_path(run), overrides, parts)
@@ -35,8 +36,11 @@ def opener_and_inputs(
     data: Data | None,
     progress: Progress,
 ) -> tuple[Callable[[], "Trained[SomeEngine]"], list[str]]:
-    """A function that opens the model with its data, and the words that tell this call from others."""
-    from frcnn.data.splits.holdout import record_checksum
+    """Return a function that opens the model with its data, and strings that identify the call's inputs.
+
+    The strings are the overrides and a checksum of `data`. Calls with other inputs write to other folders.
+    """
+    from frcnn.data.splits.checksums import record_checksum
     from frcnn.inference.trained import with_data
 
     opened = cache(lambda: with_data(open_it(), data, progress))
@@ -47,7 +51,7 @@ def opener_and_inputs(
 
 
 def json_writer(json: AnyPath | None, call: Outputs) -> Callable[[Figures], None]:
-    """Claims the file now, to write it after the work. The command's other outputs are not for it to take."""
+    """Check now that the `--json` file may be written, and return a function that writes it later."""
     if json is None:
         return lambda figures: None
     outputs = Outputs(f"{call.command} --json", call.inputs)
@@ -56,6 +60,7 @@ def json_writer(json: AnyPath | None, call: Outputs) -> Callable[[Figures], None
 
 
 def within_memory_for(split: "Split") -> AbstractContextManager[None]:
+    """Return a context that turns running out of memory into an error that mentions the largest image."""
     from frcnn.inference.memory import within_memory
 
     largest = max(split.records, key=lambda record: record.height * record.width)

@@ -1,4 +1,4 @@
-"""Scoring a run, or anyone's detections."""
+"""The public function that scores a model, or a file of detections from any tool."""
 
 import logging
 import re
@@ -16,7 +16,7 @@ from frcnn.api.common import (
     optional_path,
     within_memory_for,
 )
-from frcnn.config import ConfigSource, load_config
+from frcnn.config import ConfigSource, load_config, override_config
 from frcnn.data.samples import Data
 from frcnn.models.parts import Parts
 from frcnn.utils.errors import UserError
@@ -38,12 +38,25 @@ def evaluate(
     json: AnyPath | None = None,
     progress: Progress = silent,
 ) -> Figures:
-    """Score a run, write its result files, and return the dict that metrics.json holds.
+    """Score a model, write its result files, and return the dict that metrics.json holds.
 
-    With `detections`, score that results file or devkit folder. `run` may then be a config or a dataset.
+    Args:
+        run: A run folder, a weights file or an ONNX file. The default is the newest run. With `detections`,
+            it may also be a config or a dataset's path.
+        *overrides: Settings such as `"data.val=test"`. Weights outside their run folder need `data.root`.
+        data: Your own samples, instead of `data.root`.
+        parts: The parts of your own that the model was trained with.
+        detections: A COCO results file or a VOC results folder to score, instead of running a model.
+        category_ids: How that file numbers the classes: dataset, plus1, minus1, from0 or from1.
+        out: The folder for the result files and pictures. The default is `RUN/eval/SPLIT`.
+        json: A file to write the returned dict to as well.
+        progress: A function that is told how far the work has come.
+
+    Example:
+        ap = frcnn.evaluate("runs/helmets", "data.val=test")["ap"]
     """
     from frcnn.evaluation.metrics import score
-    from frcnn.evaluation.summary import metrics_table
+    from frcnn.evaluation.summary import log_scores
     from frcnn.explain.eval_files import EVAL_FILES, write_eval_files
     from frcnn.inference.engine import Engine, detect_records, detection_limit
     from frcnn.weights.exported import is_onnx
@@ -69,7 +82,6 @@ def evaluate(
     with within_memory_for(split):
         results = detect_records(engine, split.records, progress)
         metrics = score(split, results, classes, detection_limit(split.records, engine.config))
-        log.info("%s", metrics_table(metrics))
         if isinstance(engine, Engine) and engine.runtime.precision != "fp32" and metrics["ap"] is not None:
             exact = detect_records(engine._replace(runtime=engine.runtime.in_fp32()), split.records, progress)
             metrics["ap_in_fp32"] = score(split, exact, classes, metrics["max_detections"])["ap"]
@@ -82,6 +94,7 @@ def evaluate(
         write_eval_files(outputs, folder, metrics, split, results, classes, engine.config.eval.pictures)
     write_json(metrics)
     log.info("Result files and pictures are in %s", folder)
+    log_scores(metrics, dataset.format)
     return metrics
 
 
@@ -93,23 +106,24 @@ def _score_files(
     json: AnyPath | None,
     progress: Progress,
 ) -> Figures:
-    from frcnn.autoconfig.anchors_and_limits import with_limits_for
+    """Score a file of detections on the validation images of a run, a config or a dataset."""
+    from frcnn.autoconfig.limits import with_limits_for
     from frcnn.data.dataset import load_for_scoring
     from frcnn.evaluation.metrics import score
     from frcnn.evaluation.result_reader import read_results
-    from frcnn.evaluation.summary import metrics_table
+    from frcnn.evaluation.summary import log_scores
     from frcnn.inference.engine import detection_limit
     from frcnn.inference.trained import load_for_run
     from frcnn.weights.file import read_info
 
-    info = None
+    info, names_run = None, False
     if not isinstance(source, Mapping):
         source = as_path(source)
         run = RunFolder(source if source.is_dir() else source.parent)
         info = read_info(run.weights) if run.weights.exists() else None
         names_run = source.is_dir() or source.suffix in (".onnx", ".safetensors")
         source = run.config if names_run and (info or run.record.exists()) else source
-    config = load_config(source, overrides)
+    config = override_config(info.config, overrides) if info and names_run else load_config(source, overrides)
     given = source if isinstance(source, Path) else str(source)
     write_json = json_writer(json, Outputs("eval", [given, detections, str(category_ids), *overrides]))
 
@@ -123,6 +137,6 @@ def _score_files(
         log.info("%s", note)
     results = read_results(detections, split, dataset.classes, category_ids)
     metrics = score(split, results, dataset.classes, detection_limit(split.records, config))
-    log.info("%s", metrics_table(metrics))
     write_json(metrics)
+    log_scores(metrics, dataset.format)
     return metrics

@@ -1,4 +1,4 @@
-"""Training."""
+"""The public functions that train a model and plan a training."""
 
 import os
 import time
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from frcnn.api.common import AnyPath, Figures, as_path, json_writer, optional_path
 from frcnn.config import Config, ConfigSource, load_config, override_config
-from frcnn.config.loading import Layer, from_layers
+from frcnn.config.layers import Layer, from_layers
 from frcnn.data.samples import Data, Transform
 from frcnn.models.parts import Parts
 from frcnn.utils.errors import UserError
@@ -27,9 +27,22 @@ def train(
     callbacks: Sequence[object] = (),
     progress: Progress = silent,
 ) -> Path:
-    """Train from a config file, a shipped config's name, a dict or a dataset. Returns the run folder.
+    """Train a detector, score it, and return the path of its run folder.
 
-    Given a run folder, it trains that run's weights on in a new run or, with `resume`, resumes it.
+    Args:
+        config: A dataset's path, a YAML file, a shipped config's name or a dict of settings. Given a finished
+            run's folder, a new run continues from that run's weights.
+        *overrides: Settings such as `"train.epochs=9"`, and the paths of more datasets.
+        out: The run folder. The default is a new folder under `runs/`.
+        resume: Continue the run in `out` or `config` if there is one, or else the newest of this config.
+        data: Your own samples, instead of `data.root`.
+        transform: A function from a `Sample` to a `Sample`, which is applied to each training image.
+        parts: Your own backbone, head, losses or stages.
+        callbacks: Objects with any of the methods `on_step`, `on_validation` and `on_end`.
+        progress: A function that is told how far the work has come.
+
+    Example:
+        run = frcnn.train("datasets/helmets", "train.minutes=10")
     """
     started = time.monotonic()
     settings, folder, name = _settings(config, overrides, optional_path(out), resume)
@@ -46,7 +59,17 @@ def train(
 def plan(
     config: ConfigSource, *overrides: str, json: AnyPath | None = None, progress: Progress = silent
 ) -> Figures:
-    """What `train` would choose and why, with the time and memory to expect. No run is written."""
+    """Return the settings that `train` would choose, with their reasons and the time and memory to expect.
+
+    Args:
+        config: As for `train`.
+        *overrides: As for `train`.
+        json: A file to write the result to as well. No run folder is written.
+        progress: A function that is told how far the work has come.
+
+    Example:
+        minutes = plan("datasets/helmets")["minutes"]
+    """
     started = time.monotonic()
     settings, _, _ = _settings(config, overrides, None, resume=False)
     write_json = json_writer(json if os.environ.get("RANK", "0") == "0" else None, Outputs("train"))
@@ -61,7 +84,7 @@ def plan(
 def _settings(
     source: ConfigSource, overrides: Sequence[str], out: Path | None, resume: bool
 ) -> tuple[Config, Path | None, str]:
-    """The config, the run's folder if it is known, and the name for a new one."""
+    """Return the config, the run folder if it is known, and the name to give to a new folder."""
     if isinstance(source, Mapping):
         return load_config(source, overrides), out, "run"
     if isinstance(source, Data):
@@ -79,19 +102,21 @@ def _settings(
 
 
 def _continued(run: RunFolder, overrides: Sequence[str]) -> Config:
-    """The run's settings from its weights on, for as long again unless told, and in another order."""
+    """Return the config of a new run that continues a finished run, with its settings and the next seed."""
     if not run.metrics.exists():
         raise UserError(
-            f"{run.path} is a run that has not finished. Add --resume to go on with it, or start a new run "
+            f"{run.path} is a run that has not finished. Add --resume to continue it, or start a new run "
             f"from its weights with train.init_from={run.path}"
         )
-    before = load_config(run.config)
-    settings = before.model_dump(mode="json")
+
+    from frcnn.weights.migrations import read_run_config
+
+    settings = read_run_config(run).model_dump(mode="json")
     settings["seed"] += 1
     settings["train"] |= {"minutes": None, "replans": []}
     settings["eval"] |= {"every": None}
     if any(word.partition("=")[0].strip() == "data.root" for word in overrides):
-        settings["input"]["pixel_range"] = None  # which belongs to the data
+        settings["input"]["pixel_range"] = None  # It is fitted to the new data.
     start = {"train": {"init_from": str(find_weights(run.path))}}
     return override_config(
         from_layers([Layer(settings, False), Layer(start, True)], str(run.config)), overrides

@@ -1,8 +1,8 @@
-"""From `data.root` to a `Dataset`."""
+"""Loads the dataset at `data.root` for each of its uses: training, checking and scoring."""
 
 from collections.abc import Sequence
 
-from frcnn.config import Config, override_config
+from frcnn.config import Config, with_settings
 from frcnn.config.data import DataSection
 from frcnn.data.discovery.find_format import find_format
 from frcnn.data.discovery.folder import Folder
@@ -12,52 +12,51 @@ from frcnn.data.images.pixel_range import with_pixel_range
 from frcnn.data.labels.ambiguities import ambiguities, unused_images
 from frcnn.data.labels.reading import open_folder, read_splits
 from frcnn.data.labels.repairs import make_record
-from frcnn.data.problems import Problem, summarise
+from frcnn.data.problems import Problem, counted, full_list
 from frcnn.data.records import Dataset, Split
 from frcnn.data.splits.history import UNKNOWN, UNTRAINED, History
-from frcnn.data.splits.holdout import HeldOut
-from frcnn.data.splits.leaks import Division, Gated, gate_scoring, gate_training
+from frcnn.data.splits.leaks import DividedData, Division, divide_for_training, select_for_scoring
 from frcnn.data.splits.selection import choose_splits
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress, silent
 
 
 def load_for_training(config: Config, progress: Progress = silent, inherited: History = UNTRAINED) -> Dataset:
-    """The splits "train" and "val". Raises with every fatal problem at once.
+    """Return the splits "train" and "val", or raise a `UserError` that lists every fatal problem.
 
-    `inherited` is the history of `train.init_from`.
+    `inherited` is the history of the weights in `train.init_from`.
     """
-    return load_gated(config, progress, inherited).dataset
+    return load_and_divide(config, progress, inherited).dataset
 
 
-def load_gated(
+def load_and_divide(
     config: Config,
     progress: Progress,
     inherited: History,
     division: Division | None = None,
     given: Dataset | None = None,
-) -> Gated:
-    """`load_for_training`, with what a run records of it. A `given` dataset stands in for `data.root`."""
+) -> DividedData:
+    """Return the training data with its history and division. A `given` dataset replaces `data.root`."""
     if given is None:
-        gated = _read_train_and_val(config, progress, inherited, division, audit=False)
+        data = _read_train_and_val(config, progress, inherited, division, audit=False)
     else:
-        gated = _with_refusals(gate_training(given, config, progress, inherited, division), config.data)
-    _without_fatal_problems(gated.dataset)
-    return gated
+        data = _with_refusals(divide_for_training(given, config, progress, inherited, division), config.data)
+    _without_fatal_problems(data.dataset)
+    return data
 
 
 def load_for_audit(config: Config, progress: Progress = silent, inherited: History = UNTRAINED) -> Dataset:
-    """Every split that adds images. What `load_for_training` would raise is listed as fatal problems."""
+    """Return every split, unused ones too. What training would refuse is listed as fatal problems."""
     return _read_train_and_val(config, progress, inherited, None, audit=True).dataset
 
 
 def read_training_split(config: Config, classes: Sequence[str], progress: Progress) -> Split:
-    """As far as it can be read, and before any image is held out or left out."""
+    """Return the readable images of the training split, before any is held out or left out."""
     return _read(config, progress, audit=False, classes=classes)[0].splits["train"]
 
 
 def load_annotations(config: Config, progress: Progress = silent) -> Dataset:
-    """The split "train" alone, with nothing held out. An image is opened only where its size is unknown."""
+    """Return the whole training split. An image is opened only if its labels do not give its size."""
     folder = open_folder(config.data)
     format_name, sources = find_format(folder, config.data)
     chosen = {"train": choose_splits(folder, sources, config.data, need_train=True).train}
@@ -73,68 +72,77 @@ def load_for_scoring(
     *,
     open_images: bool = True,
     classes: Sequence[str] = (),
-    held_out: HeldOut | None = None,
     history: History = UNKNOWN,
     trained_with: DataSection | None = None,
 ) -> Dataset:
-    """The split "val" alone, less the images in `history`. Class indices start with `classes`, a model's.
+    """Return a dataset with only the split "val", without copies of the images that a model trained on.
 
-    A dataset without a validation split is scored on the images `held_out` by a run, or else whole.
-    `trained_with` is that run's `data` section.
+    A dataset that has no validation split is scored on the model's holdout if it has those images, and
+    otherwise on all its images.
+
+    Args:
+        config: The settings, whose `data` section says what to read.
+        progress: Reports the reading.
+        open_images: Whether to check every image file. Scoring a results file does not need that.
+        classes: The model's classes, which come first in the dataset's.
+        history: The images that the model has seen.
+        trained_with: The `data` section of the model's run, to tell whether the user chose another split.
     """
     folder = open_folder(config.data)
     format_name, sources = find_format(folder, config.data)
     choice = choose_splits(folder, sources, config.data, need_train=False)
-    newly_named = bool(config.data.val) and (trained_with is None or config.data.val != trained_with.val)
+    newly_named = bool(choice.val and config.data.val) and (
+        trained_with is None or config.data.val != trained_with.val
+    )
 
-    def load(chosen: list[SplitSource], held_out: HeldOut) -> Dataset:
+    def load(chosen: list[SplitSource], history: History) -> Dataset:
         dataset = read_splits(folder, format_name, {"val": chosen}, config, progress, open_images, classes)
         val = _without_fatal_problems(dataset).splits["val"]
         if not val.records:
             raise UserError(
-                f"The split '{val.name}' of {folder.root} has no images. Name another with data.val."
+                f"The split '{val.name}' of {folder.root} has no images. Choose another with data.val."
             )
         on_purpose = newly_named and (val.name == history.split or role(val.name) in ("train", "trainval"))
         allowed = on_purpose or config.eval.allow_training_images
-        return gate_scoring(dataset, history, held_out, allowed, progress)
+        return select_for_scoring(dataset, history, allowed, progress)
 
     if not choice.val:
-        return load(choice.train, held_out or {})
+        return load(choice.train, history)
     if " + ".join(source.name for source in choice.val) == history.replaced and not newly_named:
-        dataset = load(choose_splits(folder, sources, config.data, need_train=True).train, held_out or {})
+        dataset = load(choose_splits(folder, sources, config.data, need_train=True).train, history)
         if dataset.held_out:
             return dataset
-    return load(choice.val, {})
+    return load(choice.val, history._replace(held_out={}))
 
 
 def _read_train_and_val(
     config: Config, progress: Progress, inherited: History, division: Division | None, audit: bool
-) -> Gated:
+) -> DividedData:
     dataset, folder = _read(config, progress, audit)
     if not audit:
-        _without_fatal_problems(dataset)  # before every image is decoded
+        _without_fatal_problems(dataset)  # Stop now, before the slow decoding of every image.
     names = {use: set(split.name.split(" + ")) for use, split in dataset.splits.items()}
-    on_purpose = bool(config.data.val) and names["train"] <= names["val"]
-    gated = gate_training(dataset, config, progress, inherited, division, on_purpose)
-    gated = _with_refusals(gated, config.data)
-    # Images that the gate took out still count as read.
-    splits = {f"{use} as read": split for use, split in dataset.splits.items()} | gated.dataset.splits
-    found = list(ambiguities(gated.dataset._replace(splits=splits), folder))
-    return gated._replace(dataset=gated.dataset._replace(problems=gated.dataset.problems + found))
+    on_purpose = bool(config.data.val) and names["train"] <= names.get("val", set())
+    data = divide_for_training(dataset, config, progress, inherited, division, on_purpose)
+    data = _with_refusals(data, config.data)
+    # Images that were left out as copies must not be reported as unused.
+    splits = {f"{use} as read": split for use, split in dataset.splits.items()} | data.dataset.splits
+    found = list(ambiguities(data.dataset._replace(splits=splits), folder))
+    return data._replace(dataset=data.dataset._replace(problems=data.dataset.problems + found))
 
 
 def _read(
     config: Config, progress: Progress, audit: bool, classes: Sequence[str] = ()
 ) -> tuple[Dataset, Folder]:
-    """An audit adds the unused splits."""
+    """Return the splits as the labels give them, and their folder. An audit adds the unused splits."""
     folder = open_folder(config.data)
     format_name, sources = find_format(folder, config.data)
     choice = choose_splits(folder, sources, config.data, need_train=True)
-    has_images = bool(folder.images) or format_name in ("yolo", "labelme")  # which may have them elsewhere
+    has_images = bool(folder.images) or format_name in ("yolo", "labelme")  # These can keep images elsewhere.
     no_images = Problem(
-        folder.root, "holds annotations but no images", "Put the images under it.", fatal=True
+        folder.root, "holds annotations but no images", "Put the images in that folder.", fatal=True
     )
-    if not has_images and not audit:  # an audit goes on, to count the labels
+    if not has_images and not audit:  # An audit goes on, to count the labels.
         raise _refusal([no_images])
     chosen = {"train": choice.train} | ({"val": choice.val} if choice.val else {})
     if audit:
@@ -147,33 +155,33 @@ def _read(
         dataset.problems.append(no_images)
     if config.data.on_unlabelled == "background" and not (choice.unused or config.data.train):
         _add_negatives(dataset, folder, config.data)
-        dataset = with_pixel_range(dataset, override_config(config, dataset.overrides).input)
+        dataset = with_pixel_range(dataset, with_settings(config, dataset.settings).input)
     return dataset, folder
 
 
-def _with_refusals(gated: Gated, config: DataSection) -> Gated:
-    """Adds a fatal problem if there is nothing to learn or to score, unless others explain that."""
-    dataset = gated.dataset
+def _with_refusals(data: DividedData, config: DataSection) -> DividedData:
+    """Add a fatal problem if there is nothing to learn or to score, unless there is one already."""
+    dataset = data.dataset
     val = dataset.splits["val"]
     if any(problem.fatal for problem in dataset.problems):
-        return gated
+        return data
     if cause := _nothing_to_learn(dataset, config):
         fix = "Add labelled images."
     elif val.records:
-        return gated
+        return data
     elif dataset.held_out:
-        cause, fix = "One image cannot both train and validate", "Add images, or name data.val."
+        cause, fix = "One image cannot be used for both training and validation", "Add images."
     else:
         cause, fix = (
             f"the validation split '{val.name}' has no images",
-            "Add some, or name another with data.val.",
+            "Add images to it, or choose another split with data.val.",
         )
     problem = Problem(config.location, cause, fix, fatal=True)
-    return gated._replace(dataset=dataset._replace(problems=[*dataset.problems, problem]))
+    return data._replace(dataset=dataset._replace(problems=[*dataset.problems, problem]))
 
 
 def _add_negatives(dataset: Dataset, folder: Folder, config: DataSection) -> None:
-    """Images that no reader claimed, as in a folder of negatives, join the split that their path names."""
+    """Add the images that no label file mentions, as background, to the split that their path suggests."""
     for path in unused_images(dataset, folder):
         entry = ImageEntry(folder.relative(path), path, path, None, None)
         if record := make_record(entry, {}, config, True, dataset.problems):
@@ -182,6 +190,7 @@ def _add_negatives(dataset: Dataset, folder: Folder, config: DataSection) -> Non
 
 
 def _nothing_to_learn(dataset: Dataset, config: DataSection) -> str | None:
+    """Return the cause if the training split has no object to learn from."""
     train = dataset.splits["train"]
     if any(record.learnt(config.difficult == "train").any() for record in train.records):
         return None
@@ -196,6 +205,6 @@ def _without_fatal_problems(dataset: Dataset) -> Dataset:
 
 def _refusal(fatal: Sequence[Problem]) -> UserError:
     return UserError(
-        f"The dataset has {len(fatal)} problem{'s' * (len(fatal) > 1)} to settle first:\n"
-        f"{summarise(fatal, examples=30)}\n`frcnn check CONFIG --json FILE` lists every one."
+        f"The dataset has {counted(len(fatal), 'problem')} to fix first:\n"
+        f"{full_list(fatal, examples=30)}\n`frcnn check CONFIG --json FILE` lists every one."
     )

@@ -1,4 +1,4 @@
-"""The resume state on disk: written atomically, bounded in number, and checked before it is trusted."""
+"""Writes and reads checkpoints, which hold everything that is needed to resume a run."""
 
 import io
 import logging
@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 
 
 def save_checkpoint(folder: Path, state: dict[str, Any], keep: int) -> None:
+    """Write a checkpoint atomically, and delete all but the newest `keep` checkpoints."""
     folder.mkdir(exist_ok=True)
     for leftover in folder.glob(".*.partial"):
         leftover.unlink()
@@ -28,12 +29,12 @@ def save_checkpoint(folder: Path, state: dict[str, Any], keep: int) -> None:
 
 
 def checkpoint_files(folder: Path) -> list[Path]:
-    """Oldest first."""
+    """Return the checkpoints in the folder, oldest first."""
     return sorted(folder.glob("step-*.pt"))
 
 
 def load_newest_checkpoint(folder: Path) -> dict[str, Any] | None:
-    """The newest whole checkpoint. Damaged ones are set aside under another name."""
+    """Return the newest undamaged checkpoint, or None. Damaged ones are renamed to end in `.damaged`."""
     for path in reversed(checkpoint_files(folder)):
         try:
             with zipfile.ZipFile(path) as archive:  # torch.load does not check the checksums

@@ -1,4 +1,4 @@
-"""What a training is asked to do, and all that it works with."""
+"""The two records of a training: what the caller asked for, and everything that the loop works with."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -6,49 +6,52 @@ from typing import NamedTuple
 from frcnn.config import Config
 from frcnn.data.records import Dataset
 from frcnn.data.samples import Data, Transform
-from frcnn.data.splits.history import History
-from frcnn.data.splits.holdout import HeldOut
 from frcnn.models.parts import Parts
 from frcnn.training.budget import Budget
 from frcnn.training.trainer import Trainer
-from frcnn.weights.file import WeightsInfo
+from frcnn.utils.progress import Progress
+from frcnn.weights.metadata import WeightsInfo
 from frcnn.weights.run_folder import RunFolder
 
 
 class Request(NamedTuple):
+    """The arguments of a training."""
+
     config: Config
-    out: Path | None
-    name: str
-    resume: bool
-    data: Data | None  # in place of `data.root`
+    out: Path | None  # the run folder; None makes a new one under runs/
+    name: str  # of that new folder
+    data: Data | None  # used instead of `data.root`
     transform: Transform | None
     parts: Parts
+    progress: Progress
     started: float  # when the command began, by `budget.now`
 
-    def own(self) -> dict[str, str]:
-        """What was passed from Python, and must be passed again to resume."""
+    def python_objects(self) -> dict[str, str]:
+        """Return the names of the parts and the transform, which must be passed again to resume."""
         transform = getattr(self.transform, "__name__", type(self.transform).__name__)
         return self.parts.names() | ({"transform": transform} if self.transform else {})
 
 
 class Job(NamedTuple):
+    """A training that is ready for its next step."""
+
     run: RunFolder
+    run_id: str
     dataset: Dataset
     trainer: Trainer
     epoch_steps: int
-    held_out: HeldOut
-    history: History
+    training_scale: float  # as in `WeightsInfo`
     request: Request
     budget: Budget | None
 
     @property
     def validation_interval(self) -> int:
-        """In steps. 0 scores only the final weights."""
+        """The number of steps between validations. With 0, only the final weights are scored."""
         epochs = self.trainer.schedule.first_length / self.epoch_steps
         return self.epoch_steps * self.trainer.config.epochs_per_validation(epochs)
 
     def config_as_run(self) -> Config:
-        """The config that takes the same steps without looking at a clock."""
+        """Return a config that repeats this run, with a number of steps instead of a time budget."""
         config, schedule = self.trainer.config, self.trainer.schedule
         if self.budget is None:
             return config
@@ -56,14 +59,14 @@ class Job(NamedTuple):
         return config.model_copy(update={"train": config.train.model_copy(update=steps)})
 
     def weights_info(self) -> WeightsInfo:
-        """What the weights file says of the trainer's current step."""
+        """Return the description of the weights at the trainer's current step."""
         return WeightsInfo(
-            self.config_as_run(),
-            self.dataset.classes,
-            self.dataset.splits["train"].category_ids,
-            self.trainer.steps_done,
-            self.trainer.total_steps,
-            self.held_out,
-            self.history,
-            self.request.parts.names(),
+            config=self.config_as_run(),
+            classes=self.dataset.classes,
+            category_ids=self.dataset.splits["train"].category_ids,
+            step=self.trainer.steps_done,
+            total_steps=self.trainer.total_steps,
+            parts=self.request.parts.names(),
+            training_scale=self.training_scale,
+            run_id=self.run_id,
         )

@@ -1,4 +1,4 @@
-"""A whole training: from a config to a run folder."""
+"""Runs a training: starts or resumes the run, takes the steps, validates, and ends it."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -16,14 +16,17 @@ from frcnn.training import budget
 from frcnn.training.callbacks.dispatch import check_callbacks
 from frcnn.training.callbacks.runner import CallbackRunner
 from frcnn.training.distributed import join_process_group
-from frcnn.training.ending import ending
-from frcnn.training.faults import Interrupted, StopRequest, deferred_signals, resumable
+from frcnn.training.ending import log_ending
+from frcnn.training.faults import Interrupted, resumable
+from frcnn.training.fine_tuning import log_fine_tuning_result
 from frcnn.training.job import Job, Request
-from frcnn.training.preparation import dry_run, prepare
+from frcnn.training.new_run import dry_run, start_run
+from frcnn.training.resume_run import resume_run
 from frcnn.training.trial import working_runtime
 from frcnn.training.validation import detect_on_all_ranks
 from frcnn.utils.progress import Progress, silent
-from frcnn.weights.run_folder import RunFolder
+from frcnn.utils.signals import StopRequest, deferred_signals
+from frcnn.weights.run_folder import RunFolder, find_resumable
 
 log = logging.getLogger(__name__)
 
@@ -40,61 +43,61 @@ def train(
     parts: Parts | None = None,
     started: float | None = None,
 ) -> RunFolder:
-    """Train, score the final weights, and return the run. With `resume`, go on with the run if it exists."""
+    """Train, score the final weights, and return the run. `frcnn.train` describes the arguments."""
     callbacks = check_callbacks(callbacks)
-    request = Request(config, out, name, resume, data, transform, as_parts(parts), started or budget.now())
+    request = Request(config, out, name, data, transform, as_parts(parts), progress, started or budget.now())
     runtime = working_runtime(config)
     with join_process_group(runtime.device) as group, ExitStack() as stack:
-        job = prepare(request, runtime, group, progress, stack)
-        trainer, run = job.trainer, job.run
-        if group.on_rank_zero(run.metrics.exists):
-            log.info("%s has finished already. Its scores are in %s.", run.path, run.metrics.name)
-            _say_last_words(job)
-            return run
+        earlier = group.on_rank_zero(lambda: find_resumable(out, name) if resume else None)
+        if earlier is None:
+            job = start_run(request, runtime, group, stack)
+        elif resumed := resume_run(earlier, request, runtime, group, stack):
+            job = resumed
+        else:
+            log.info("%s has finished already. Its scores are in %s.", earlier.path, earlier.metrics.name)
+            return earlier
 
-        with resumable(run.path, group.size > 1), deferred_signals() as stop:
+        with resumable(job.run.path, group.size > 1), deferred_signals() as stop:
             processes = f", in {group.size} processes" * (group.size > 1)
-            log.info("Training %d steps on %s%s, into %s", trainer.total_steps, runtime, processes, run.path)
+            log.info("Training %d steps into %s%s.", job.trainer.total_steps, job.run.path, processes)
             with closing(CallbackRunner(job, callbacks, progress)) as runner:
                 scored = _run_steps(job, runner, stop, progress)
                 runner.save_final_weights()
                 if not scored:
                     _validate(job, runner, stop, progress)
                 runner.end()
-        _say_last_words(job)
-    return run
+        if group.is_rank_zero:
+            from_python = bool(request.python_objects()) or data is not None
+            log_fine_tuning_result(job.run)
+            log_ending(job.run, job.trainer.config, job.dataset.format, from_python)
+    return job.run
 
 
 def plan(config: Config, progress: Progress = silent, started: float | None = None) -> dict[str, Any]:
-    """What `train` would choose, and expect, for a new run."""
-    request = Request(config, None, "", False, None, None, Parts(), started or budget.now())
+    """Return the settings that `train` would choose for a new run, with the time and memory to expect."""
+    request = Request(config, None, "", None, None, Parts(), progress, started or budget.now())
     runtime = working_runtime(config)
     with join_process_group(runtime.device) as group:
-        return dry_run(request, runtime, group, progress)
-
-
-def _say_last_words(job: Job) -> None:
-    if job.trainer.group.is_rank_zero:
-        log.info("%s", ending(job.run, from_python=bool(job.request.own()) or job.request.data is not None))
+        return dry_run(request, runtime, group)
 
 
 def _run_steps(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Progress) -> bool:
-    """Until the last step, or until a callback stops the run. Returns whether that step has been scored."""
+    """Take steps until the end, or until a callback stops the run. Return whether the last was validated."""
     trainer, group, config = job.trainer, job.trainer.group, job.trainer.config
     accumulate, interval, drawn = config.train.accumulate, job.validation_interval, trainer.steps_done
 
     def steps_to_draw() -> Iterator[int]:
-        """Notes how far ahead the loader is."""
+        """Yield the steps for the loader to prepare, and count how far ahead of the trainer it is."""
         nonlocal drawn
         while drawn < trainer.total_steps:
             drawn += 1
             yield drawn - 1
 
     def validation_due(step: int) -> bool:
-        """During the run. The final weights are always scored."""
+        """Return whether to validate after this step. The caller validates after the last step."""
         return interval > 0 and step % interval == 0 and 0 < step < trainer.total_steps
 
-    # The command before this one may have ended within a validation that decides something.
+    # The previous command may have stopped during a validation that picks the best weights or stops early.
     repeats = (config.eval.keep_best or config.train.patience) and validation_due(trainer.steps_done)
     if repeats and _validate(job, runner, stop, progress):
         return True
@@ -134,7 +137,7 @@ def _run_steps(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Pr
 
 
 def _keep_to_budget(job: Job, allowed: budget.Budget, drawn: int) -> None:
-    """Rank 0's clock decides for all."""
+    """Change the run's length if the time budget requires it. The first process decides for all."""
     trainer, length = job.trainer, None
     start = max(drawn, trainer.schedule.plans[-1].start + 1)
     if trainer.group.is_rank_zero:
@@ -145,7 +148,7 @@ def _keep_to_budget(job: Job, allowed: budget.Budget, drawn: int) -> None:
 
 
 def _validate(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Progress) -> bool:
-    """Returns whether a callback stops the run. This step has been saved, so a signal need not wait."""
+    """Validate, and return whether a callback stops the run. The step is saved, so a signal acts at once."""
 
     def progress_or_stop(task: str, done: int, total: int, detail: str = "") -> None:
         if stop.signal:

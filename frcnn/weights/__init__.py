@@ -1,1 +1,1 @@
-"""Weights on disk: our own file, its migrations, torchvision's, and fine-tuning from either."""
+"""Reads and writes weights and run folders, migrates old ones, and starts a model from earlier weights."""

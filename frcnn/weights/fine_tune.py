@@ -1,4 +1,4 @@
-"""Starting from an earlier run's weights, on other classes or anchors."""
+"""Starts a model from an earlier model's settings and weights, even if the classes or anchors differ."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -6,38 +6,35 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from frcnn.config import Config
+from frcnn.config import Config, flatten
 from frcnn.config.anchors import Anchors
-from frcnn.config.loading import Layer, flatten, from_layers, layers_of
+from frcnn.config.layers import Layer, from_layers, layers_of
 from frcnn.models.build import OutputRows, output_layers
 from frcnn.models.detector import Detector
 from frcnn.utils.errors import UserError
 from frcnn.weights.file import read_weights
 
-SHIFTING = (
-    "model.norm_eps",
-    "model.normalise",
-    "roi_head.aligned",
-)  # these change what the same weights compute
-# The sections that shape the network. Anchors are in the pixels of the input, so its size goes with them.
+# With another value for one of these keys, the same weights compute something else.
+SHIFTING = ("model.norm_eps", "model.normalise", "roi_head.aligned")
+# The sections that shape the network. Anchors are measured in input pixels, so `input` is inherited too.
 INHERITED = ("model", "input", "anchors", "rpn", "roi_head", "retinanet")
 MATCHING = ("anchor_target", "free_anchor")
-Rows = dict[int, int]  # for a row of the new tensor, the row of the old one
+Rows = dict[int, int]  # maps a row of the new tensor to the row of the old tensor
 
 
 class Axis(NamedTuple):
-    """Anchor shapes, classes or values, of which an output layer has a row for each combination."""
+    """One axis of an output layer, which has a row for each combination of anchor shape, class and value."""
 
     kept: Rows
-    before: int  # its length
-    now: int
+    before: int  # the length of the axis in the old layer
+    now: int  # and in the new layer
 
 
 def inherit(config: Config, source: Config) -> Config:
-    """`config` with the architecture of `source`, except where the user stated their own."""
+    """Return `config` with the architecture of `source`. Keys that the user set keep their values."""
     everything, stated = layers_of(config)
     ours, theirs = flatten(everything.tree), source.model_dump(mode="json")
-    # A shipped config that names its detector, or a matching other than custom.yaml's, was chosen for that.
+    # A shipped config keeps its detector, and any matching except the default recipe's: the user chose it.
     detector = ours.get("model.detector", source.model.detector)
     sections = [*INHERITED] if detector == source.model.detector else ["model"]
     if detector == source.model.detector and ours.get("anchor_target.matching", "nearest") == "nearest":
@@ -49,28 +46,32 @@ def inherit(config: Config, source: Config) -> Config:
     if stated.tree.get("anchors", {}).keys() - {"auto"}:
         sections = [name for name in sections if name != "anchors"]
     theirs["model"]["detector"] = detector
-    del theirs["input"]["pixel_range"]  # which belongs to the data
+    del theirs["input"]["pixel_range"]  # It is fitted to the new data.
     taken = Layer({name: theirs[name] for name in sections}, stated=False)
     return from_layers([everything, taken, stated], "the settings inherited through train.init_from")
 
 
+def matching_classes(before: Sequence[str], now: Sequence[str]) -> Rows:
+    """Map each new label to the old label with the same name. Case matters only to break a tie."""
+    folded = {name.casefold(): old for old, name in enumerate(before)}
+    return {
+        new: before.index(name) if name in before else folded[name.casefold()]
+        for new, name in enumerate(now)
+        if name.casefold() in folded
+    }
+
+
 def start_from(weights: Path, model: Detector, config: Config, classes: Sequence[str]) -> str:
-    """Load every tensor and row that still applies, and return a sentence on what starts fresh."""
+    """Load every tensor and output row that still applies, and return a sentence on what starts fresh."""
     (info, saved), state = read_weights(weights), model.state_dict()
     was, now = (each.model.backbone for each in (info.config, config))
     if was.partition(".")[0] != now.partition(".")[0]:
         raise UserError(
             f"train.init_from: {weights} has the backbone {was}, not {now}. "
-            f"Set model.backbone={was}, or leave it out."
+            f"Set model.backbone={was}, or do not set it."
         )
 
-    known = {name.casefold(): old for old, name in enumerate(info.classes)}
-    known |= {name: old for old, name in enumerate(info.classes)}  # the very name wins over its other cases
-    labels = {
-        new: known.get(name, known.get(name.casefold(), 0))
-        for new, name in enumerate(classes)
-        if name.casefold() in known
-    }
+    labels = matching_classes(info.classes, classes)
     by_class = Axis(labels, len(info.classes), len(classes))
     by_shape = _matching_shapes(info.config.anchors, config.anchors)
     had = output_layers(info.config)
@@ -107,6 +108,7 @@ def start_from(weights: Path, model: Detector, config: Config, classes: Sequence
 
 
 def _kept_rows(before: OutputRows, now: OutputRows, shapes: Axis, classes: Axis) -> Rows:
+    """Return the rows of an output layer that the old layer can fill."""
     single = Axis({0: 0}, 1, 1)
     if now.background:
         kept = {0: 0} | {new + 1: old + 1 for new, old in classes.kept.items()}
@@ -126,7 +128,7 @@ def _kept_rows(before: OutputRows, now: OutputRows, shapes: Axis, classes: Axis)
 
 
 def _matching_shapes(before: Anchors, now: Anchors) -> Axis:
-    """An output of the shared head applies if it stands for the same shape on every level that both use."""
+    """Match the anchor shapes of two heads. A shape matches if it is equal on every level that both use."""
 
     def slots(anchors: Anchors) -> list[dict[int, tuple[float, float]]]:
         levels = dict(zip(anchors.strides, anchors.level_shapes(), strict=True))

@@ -1,4 +1,4 @@
-"""The folder that a training writes and the other commands read."""
+"""The run folder, which a training writes and the other commands read."""
 
 import logging
 import re
@@ -17,11 +17,13 @@ from frcnn.utils.text import printable
 
 RUNS = Path("runs")
 LOCK = ".lock"
-STAMP = re.compile(r"-\d{8}-\d{6}(-\d+)?$")  # after the name of a folder under RUNS
+STAMP = re.compile(r"-\d{8}-\d{6}(-\d+)?$")  # the date and time at the end of a new folder's name
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The paths of a run's files. docs/training.md says what each holds."""
+
     path: Path
 
     @property
@@ -34,7 +36,7 @@ class RunFolder:
 
     @classmethod
     def of(cls, weights: Path) -> Self:
-        """The folder that holds a weights file or a checkpoint."""
+        """Return the run folder that a weights file or a checkpoint lies in, if it lies in one."""
         above = cls(weights.absolute().parent.parent)
         return above if weights.absolute().parent == above.checkpoints else cls(weights.parent)
 
@@ -60,8 +62,13 @@ class RunFolder:
 
     @property
     def record(self) -> Path:
-        """What a resumed run is compared with, besides its config."""
+        """The file with the checksums and decisions that resuming needs."""
         return self.path / "run.json"
+
+    @property
+    def history(self) -> Path:
+        """The private file that says where the data is and which images were used."""
+        return self.path / "history.npz"
 
     @property
     def holdout(self) -> Path:
@@ -69,19 +76,22 @@ class RunFolder:
 
     @property
     def explosion(self) -> Path:
-        """Written if the loss explodes, so that a resumed run knows it too."""
+        """The file that tells a resumed run that the loss exploded earlier."""
         return self.path / "explosion.json"
 
     @contextmanager
     def claimed(self) -> Iterator[Self]:
-        """Hold the folder against other trainings, and copy the library's log into it."""
+        """Lock the folder against other trainings, and write the log to train.log, debug lines included."""
         with _locked(self.path / LOCK), _logging_to(self.log):
+            for leftover in self.path.glob(".*.partial"):  # from a training that was killed while writing
+                if leftover.is_file():
+                    leftover.unlink()
             yield self
 
     @classmethod
     @contextmanager
     def create(cls, out: Path | None, name: str) -> Iterator[Self]:
-        """Claim `out`, or a new folder under `runs/`."""
+        """Make and claim the folder `out`. Without `out`, make a new folder under `runs/`."""
         run = cls(out or _new_folder(name))
         run.path.mkdir(parents=True, exist_ok=True)
         with run.claimed():
@@ -90,21 +100,21 @@ class RunFolder:
 
 
 def require_free(out: Path | None) -> None:
-    """A folder is free when it is empty, or holds only what a start leaves before it writes its config."""
+    """Raise unless the folder is absent, is empty, or holds only what a failed start left behind."""
     if out is None or not out.exists():
         return
     run = RunFolder(out)
     if run.config.exists() and run.record.exists():
         raise UserError(
-            f"{out} already exists and holds a run. Add --resume to go on, or choose another --out."
+            f"{out} already exists and holds a run. Add --resume to continue it, or choose another --out."
         )
-    start_up = {run.log, run.record, run.holdout, out / LOCK} if (out / LOCK).exists() else set()
+    start_up = {run.log, run.record, run.history, run.holdout, out / LOCK} if (out / LOCK).exists() else set()
     if not out.is_dir() or any(path not in start_up and path.suffix != ".partial" for path in out.iterdir()):
         raise UserError(f"{out} already exists and is not an empty folder. Choose another --out.")
 
 
 def find_resumable(out: Path | None, name: str) -> RunFolder | None:
-    """The run in `out` or, without one, the newest that a config of this name started under `runs/`."""
+    """Return the run in `out`, if there is one. Without `out`, return the newest run of this name."""
     stamped = re.compile(re.escape(name) + STAMP.pattern)
     folders = [out] if out else sorted(path for path in RUNS.glob("*") if stamped.fullmatch(path.name))
     runs = [RunFolder(folder) for folder in folders]
@@ -112,22 +122,24 @@ def find_resumable(out: Path | None, name: str) -> RunFolder | None:
 
 
 def find_weights(path: Path | None) -> Path:
-    """The weights of a run folder, a weights file itself or, given None, the newest run's under `runs/`."""
+    """Return the weights file that `path` means: a run folder's, the file itself, or the newest run's."""
     if path is None:
         runs = [RunFolder(config.parent) for config in RUNS.glob("**/config.yaml")]
         trained = [run.weights for run in runs if run.weights.exists()]
         if not trained:
             raise UserError(
-                f"There is no trained run under {RUNS.absolute()}. Train one, or name a run folder."
+                f"There is no trained run under {RUNS.absolute()}. Train one, or give a run folder."
             )
         return max(trained, key=lambda weights: weights.stat().st_mtime)
     if not path.exists():
-        raise UserError(f"The run {path} does not exist.")
+        raise UserError(f"The run {path} does not exist. Give a run folder or a weights file.")
     if path.suffix in (".yaml", ".yml"):
-        raise UserError(f"{path} is a config. Name a run folder, or score a results file with --detections.")
+        raise UserError(f"{path} is a config. Give a run folder, or score a results file with --detections.")
     weights = RunFolder(path).weights if path.is_dir() else path
     if not weights.exists():
-        raise UserError(f"{path} has no {weights.name}: it is no run folder, or its run has saved none yet.")
+        raise UserError(
+            f"{path} has no {weights.name}. It is not a run folder, or its run has not saved weights yet."
+        )
     return weights
 
 
@@ -143,7 +155,7 @@ def _new_folder(name: str) -> Path:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """A lock that ends with its process. Forked loader workers, which may outlive it, do not inherit it."""
+    """Hold a lock that ends with this process, even if forked loader workers outlive it."""
     lock = FileLock(path, blocking=False, preserve_lock_file=True)
     try:
         held = lock.acquire()
@@ -160,7 +172,7 @@ class _LogFile(logging.FileHandler):
         return printable(super().format(record))
 
     def handleError(self, record: logging.LogRecord) -> None:
-        raise  # a full disk is an error of the run, not a traceback in passing
+        raise  # A full disk must stop the run. By default, logging would print a traceback and go on.
 
 
 @contextmanager

@@ -1,6 +1,6 @@
-"""A state dict of torchvision's `fasterrcnn_resnet50_fpn`, under frcnn's names and in its layouts.
+"""Converts a state dict of torchvision's `fasterrcnn_resnet50_fpn` to frcnn's names and tensor layouts.
 
-What else differs is in configs/torchvision.yaml.
+configs/torchvision.yaml has the settings that make frcnn compute what torchvision does.
 """
 
 import re
@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
-from frcnn.config import Config
+from frcnn.config import Config, with_settings
 from frcnn.config.loading import load_config, shipped_configs
 from frcnn.utils.errors import UserError
 
 COCO = FasterRCNN_ResNet50_FPN_Weights.COCO_V1
 WRAPPERS = ("model", "state_dict", "model_state_dict")  # where training scripts put the weights
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # mean and deviation
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # the mean and standard deviation
 CLASSIFIER = "roi_heads.box_predictor.cls_score.weight"
 
 
@@ -29,10 +29,13 @@ class Converted(NamedTuple):
 
 
 def read_torchvision(path: Path) -> Converted:
+    """Return the settings, class names and tensors that run the torchvision model in the file."""
     state = _state_dict(path)
-    # COCO's weights have frozen norms with eps 0. A norm that counts batches is PyTorch's own, with 1e-5.
+    # The COCO weights have frozen norms with eps 0. A norm that counts batches is BatchNorm2d, with eps 1e-5.
     counting = any(key.endswith("num_batches_tracked") for key in state)
-    config = load_config(shipped_configs()["torchvision"], ["model.norm_eps=1e-5"] * counting)
+    config = load_config(shipped_configs()["torchvision"])
+    if counting:
+        config = with_settings(config, {"model.norm_eps": 1e-5}, stated=True)
     try:
         tensors = _renamed(state)
     except (KeyError, RuntimeError, ValueError) as error:
@@ -63,21 +66,20 @@ def _state_dict(path: Path) -> dict[str, Tensor]:
 
 def _not_supported(path: Path) -> UserError:
     return UserError(
-        f"{path} is no state dict of torchvision's fasterrcnn_resnet50_fpn; the _v2 and MobileNet models "
-        "are not supported. Give one, a run folder, or a run's model.safetensors."
+        f"{path} is not a state dict of torchvision's fasterrcnn_resnet50_fpn. The _v2 and MobileNet models "
+        "are not supported. Give such a state dict, a run folder, or a run's model.safetensors."
     )
 
 
 def _renamed(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the tensors under frcnn's names, in the layouts that its layers use."""
     # Newer torchvision wraps these convolutions in a Sequential or two.
     state = {
         re.sub(r"(_blocks\.\d|head\.conv)(\.0)+\.", r"\1.", key): tensor for key, tensor in state.items()
     }
-    if {len(state["backbone.body.layer1.0.bn3.bias"]), len(state["roi_heads.box_head.fc7.bias"])} != {
-        256,
-        1024,
-    }:
-        raise ValueError("another width")
+    widths = len(state["backbone.body.layer1.0.bn3.bias"]), len(state["roi_heads.box_head.fc7.bias"])
+    if widths != (256, 1024):
+        raise ValueError("The layers do not have the widths of fasterrcnn_resnet50_fpn.")
     tensors = {key: tensor for key, tensor in state.items() if key.startswith("backbone.body.")}
     for key in [key for key in tensors if key.endswith("running_var")]:
         tensors[key.replace("running_var", "num_batches_tracked")] = torch.tensor(0)
@@ -95,7 +97,7 @@ def _renamed(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         layers[f"fpn.output.{stride}"] = f"backbone.fpn.layer_blocks.{level}"
     for kind in ("weight", "bias"):
         tensors |= {f"{ours}.{kind}": state[f"{theirs}.{kind}"] for ours, theirs in layers.items()}
-        # Each anchor shape's logit and deltas lie side by side, and the background has no box.
+        # In frcnn, each anchor shape's logit is next to its deltas, and the background class has no box.
         parts = (
             state[f"rpn.head.{name}.{kind}"].unflatten(0, (3, -1)) for name in ("cls_logits", "bbox_pred")
         )

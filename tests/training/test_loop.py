@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -97,8 +96,7 @@ def test_the_held_out_images_are_recorded_and_stay_the_same_when_the_dataset_gro
     write_voc(tmp_path / "other", tmp_path / "other", scenes(10, seed=9))
 
     def scored(*overrides):
-        copied = shutil.copy(run.weights, tmp_path / "best.safetensors")
-        return {each.id for each in open_run(copied, overrides, silent).dataset.splits["val"].records}
+        return {each.id for each in open_run(run.path, overrides, silent).dataset.splits["val"].records}
 
     assert scored() == held_out
     assert scored(f"data.root={tmp_path / 'other'}") == set(scenes(10)), "the same names, but other pictures"

@@ -140,7 +140,7 @@ def test_validation_labels_set_no_limit(tmp_path):
     write_devkit(tmp_path / "data", train=scenes(2), val=crowded)
     run = train(tiny_config(f"data.root={tmp_path / 'data'}", "train.steps=1"), tmp_path / "run")
     assert "max_detections: 100" in run.config.read_text()
-    assert "A validation image holds 150 objects" in run.log.read_text()
+    assert "150 objects" in run.log.read_text()
 
 
 def test_a_changed_setting_or_dataset_is_named_and_refused(stopped, data):
@@ -162,6 +162,12 @@ def test_a_changed_setting_or_dataset_is_named_and_refused(stopped, data):
     assert stopped.config.read_text() == config_before
 
 
+def test_a_setting_that_the_command_no_longer_gives_is_a_change_too(stopped, data):
+    without_ema = tiny_config(f"data.root={data}", *(each for each in RECIPE if "ema" not in each))
+    with pytest.raises(UserError, match=r"train\.ema: 0\.9 -> null"):
+        train(without_ema, stopped.path, resume=True)
+
+
 def test_checkpoints_are_written_by_time_too(data, tmp_path):
     run = train(config_for(data, "train.steps=3", "train.checkpoint_minutes=1e-9"), tmp_path / "run")
     assert run.log.read_text().count("Saved step") == 3
@@ -178,7 +184,7 @@ def test_a_full_disk_in_a_save_leaves_a_run_that_resumes(stopped, unbroken, data
     write_bytes = Path.write_bytes
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_bytes", half_then_full)
-        with pytest.raises(RunStopped, match="disk is full"):
+        with pytest.raises(RunStopped, match="is full"):
             train(config_for(data), stopped.path, resume=True)
     assert len(list(stopped.checkpoints.iterdir())) == 2
     assert_same_weights(train(config_for(data), stopped.path, resume=True), unbroken)

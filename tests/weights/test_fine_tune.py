@@ -5,12 +5,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+import frcnn
 from frcnn.config import load_config
 from frcnn.models.build import build_detector
 from frcnn.training.loop import train
 from frcnn.utils.errors import UserError
 from frcnn.weights.fine_tune import inherit, start_from
-from tests.helpers import random_batch, tiny_config, write
+from tests.helpers import random_batch, scenes, tiny_config, write, write_devkit
 
 
 def test_rows_follow_class_names_and_anchor_shapes_and_the_rest_is_listed(trained):
@@ -40,6 +41,27 @@ def test_a_run_that_starts_from_a_trained_one_is_good_at_once(trained, tmp_path)
     run = train(load_config(trained.config, overrides), tmp_path)
     assert json.loads(run.metrics.read_text())["ap50"] > 0.7
     assert "What starts fresh: nothing" in run.log.read_text()
+
+
+def test_fine_tuning_reports_the_scores_before_and_after_and_the_classes_it_loses(trained, tmp_path):
+    def renamed(made, names):
+        return {
+            image: (size, [(names[kind], box) for kind, box in objects if kind in names])
+            for image, (size, objects) in made.items()
+        }
+
+    learnt = renamed(scenes(4, seed=5, prefix="a"), {"red": "red", "green": "green"})
+    write_devkit(tmp_path / "data", train=learnt, val=renamed(scenes(3, seed=6), {"red": "red"}))
+    data = [f"data.root={tmp_path / 'data'}", "data.train=train", "data.val=val"]
+    before = frcnn.evaluate(trained.path, *data, out=tmp_path / "eval")
+    config = load_config(trained.config, [*data, f"train.init_from={trained.path}", "train.steps=2"])
+    run = train(config, tmp_path / "run")
+
+    said, after = run.log.read_text(), json.loads(run.metrics.read_text())
+    assert before["ap50"] > 0.5
+    assert f"AP50 {before['ap50']:.3f} before fine-tuning, and AP {after['ap']:.3f}" in said
+    assert "the new data does not have them: blue." in said
+    assert "no validation image holds them: green." in said
 
 
 def test_another_backbone_is_refused(trained, tmp_path):

@@ -1,20 +1,16 @@
-"""Weights remember what they trained on, and scoring leaves it out."""
+"""A run folder remembers what its weights trained on, and scoring leaves it out."""
 
 import json
 import shutil
 
 import pytest
 from PIL import Image
-from safetensors import safe_open
 
-from frcnn.evaluation.leaks import leak_metrics, leak_note
-from frcnn.inference.opening import open_weights
+from frcnn.evaluation.leaks import leak_note
 from frcnn.inference.trained import open_run
 from frcnn.training.loop import train
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import silent
-from frcnn.weights import file
-from frcnn.weights.file import read_info, read_weights, save_weights
 from tests.helpers import ROOT, paint, scenes, tiny_config, voc_xml, write, write_devkit, write_voc
 
 SCENES = scenes(10)
@@ -30,6 +26,10 @@ def scored(run, *overrides):
 
 def ids(split):
     return {each.id for each in split.records}
+
+
+def leak_metrics(split):
+    return {"trained_on": split.trained_on, "left_out": split.left_out}
 
 
 def export_again(folder, made):
@@ -78,9 +78,9 @@ def test_fine_tuning_holds_out_only_unseen_images_and_remembers_the_chain(first,
 
     write_voc(tmp_path / "other", tmp_path / "other", scenes(5, seed=3))
     third = one_step(tmp_path / "other", tmp_path / "third", f"train.init_from={second.weights}")
-    alone = shutil.move(third.weights, tmp_path / "copied.safetensors")
+    moved = shutil.move(third.path, tmp_path / "moved")
     shutil.rmtree(second.path)
-    assert ids(scored(alone, f"data.root={first.path.parent / 'data'}")) == held_out
+    assert ids(scored(moved, f"data.root={first.path.parent / 'data'}")) == held_out
 
 
 def test_fine_tuning_stops_if_the_earlier_weights_saw_all_validation_images(first, held_out, tmp_path):
@@ -96,17 +96,6 @@ def test_eval_scores_the_holdout_that_replaced_a_leaking_split(tmp_path):
     assert ids(scored(run.path)) == set(json.loads(run.holdout.read_text()))
 
 
-def test_a_history_too_long_for_the_metadata_is_kept_too(first, tmp_path, monkeypatch):
-    monkeypatch.setattr(file, "MAX_HISTORY", 10)
-    _, info, engine = open_weights(first.path, [])
-    save_weights(tmp_path / "long.safetensors", engine.model, info)
-    with safe_open(tmp_path / "long.safetensors", "pt") as saved:
-        assert "history" not in saved.metadata()
-    again, tensors = read_weights(tmp_path / "long.safetensors")
-    assert again.history.to_json() == info.history.to_json()
-    assert tensors.keys() == engine.model.state_dict().keys()
-
-
 @pytest.fixture
 def old(tmp_path):
     """The first release's run, with its data no longer where it was."""
@@ -117,7 +106,6 @@ def old(tmp_path):
 
 
 def test_format_1_weights_find_their_training_images_through_the_run_folder(old):
-    assert not read_info(old / "run/model.safetensors").history.complete
     split = scored(old / "run", f"data.root={old / 'data'}", "data.val=all")
     assert (len(split.records), split.trained_on) == (15, 12)
     for image in sorted((old / "data/images").glob("im1?.png")):

@@ -83,7 +83,8 @@ def test_fine_tuning_keeps_the_rows_of_coco_names_in_any_case(theirs, saved):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [({"conv.weight": torch.ones(1)}, "no state dict"), (re.compile(""), "not safe")]
+    ("content", "message"),
+    [({"conv.weight": torch.ones(1)}, "not a state dict"), (re.compile(""), "not safe")],
 )
 def test_another_file_is_refused(content, message, tmp_path):
     torch.save(content, tmp_path / "other.pth")

@@ -1,1 +1,1 @@
-"""Choosing the training and validation images, and keeping copies of one image out of both."""
+"""Chooses the training and validation images, and keeps copies of one image from being in both."""

@@ -1,36 +1,34 @@
-"""What weights remember of the images that they, and the weights they began from, trained on."""
+"""The record of which images a model, and the models that it was fine-tuned from, have seen."""
 
-import base64
-import json
-import zlib
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from frcnn.data.splits.signatures import NO_SIGNATURES, SIGNATURE
+from frcnn.data.splits.signatures import NO_SIGNATURES
 
 
 class History(NamedTuple):
-    trained: np.ndarray = NO_SIGNATURES
-    held_out: np.ndarray = NO_SIGNATURES  # by the last run
-    split: str = ""  # the name of the last run's training split
-    replaced: str = ""  # the name of a validation split that leaked so much that a holdout took its place
-    complete: bool = True  # False when some training images are not known
+    """The images behind some weights. Every field except `trained` describes the last run only."""
 
-    def extended(self, trained: np.ndarray) -> "History":
-        rows = dict.fromkeys(row.tobytes() for part in (self.trained, trained) for row in part)
-        return self._replace(trained=np.frombuffer(b"".join(rows), SIGNATURE))
+    trained: np.ndarray = NO_SIGNATURES  # the signatures of the training images of all runs in the chain
+    validation: np.ndarray = NO_SIGNATURES
+    held_out: Mapping[str, tuple[str, int]] = {}  # the `FileIdentities` of the run's holdout, if it had one
+    split: str = ""  # the name of the training split
+    replaced: str = ""  # the name of a validation split that repeated the training split and was not used
+    complete: bool = True  # False if some training images are not known
+    picked: bool = False  # The validation score selected these weights, so `trained` includes `validation`.
 
-    def to_json(self) -> str:
-        packed = (base64.b64encode(zlib.compress(part.tobytes())).decode() for part in self[:2])
-        return json.dumps(dict(zip(self._fields, [*packed, *self[2:]], strict=True)))
 
-    @classmethod
-    def from_json(cls, text: str) -> "History":
-        fields = json.loads(text)
-        for key in ("trained", "held_out"):
-            fields[key] = np.frombuffer(zlib.decompress(base64.b64decode(fields[key])), SIGNATURE)
-        return cls(**fields)
+def merged(signatures: np.ndarray, more: np.ndarray) -> np.ndarray:
+    """Return the signatures of both arrays. An image that is in both is kept once, as `more` has it."""
+    if not len(signatures):
+        return more
+    return np.concatenate([signatures[~np.isin(_keys(signatures), _keys(more))], more])
+
+
+def _keys(signatures: np.ndarray) -> np.ndarray:
+    return signatures["checksum"].astype(np.uint64) << 32 | signatures["luma"].sum((1, 2), dtype=np.uint64)
 
 
 UNTRAINED, UNKNOWN = History(), History(complete=False)

@@ -1,101 +1,128 @@
-"""Validating on a share of the training images, and knowing those files again."""
+"""Draws the training images to validate on, for a dataset that has no validation split."""
 
 import hashlib
+import math
 import re
-import zlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 
-from frcnn.data.discovery.files import checksum
-from frcnn.data.discovery.folder import name
 from frcnn.data.records import Record
-from frcnn.data.sample_records import SampleSource
-
-HeldOut = Mapping[str, tuple[str, int]]  # by image id, the file's name and checksum
-Group = Sequence[int]  # indices of records
-# Released run folders hold checksums of exactly these fields. With another field, they would not resume.
-CHECKSUMMED_FIELDS = ("boxes", "labels", "areas", "difficult", "crowd", "usable", "ignore_boxes")
+from frcnn.data.splits.groups import Group, Groups
 
 
-def draw_holdout(records: Sequence[Record], groups: Sequence[Group], share: float, seed: int) -> list[int]:
-    """A seeded share of the images, made of whole `groups`. The order of the files plays no part.
+class _Holdout:
+    """The images chosen so far, with a count of the images that hold each class."""
 
-    Where it can be avoided, no class loses its last training image, and the share is not all background.
-    A group with most of the images, such as a single video, gives its last frames if the others are too few.
-    So does each group, where every one holds the last images of a class.
+    def __init__(self, records: Sequence[Record], share: float) -> None:
+        self.classes = [set(record.objects.labels[record.objects.scored].tolist()) for record in records]
+        self.totals = self.images_by_class(range(len(records)))
+        self.target = min(max(1, round(share * len(records))), len(records) - 1)
+        self.share, self.chosen, self.held = share, set[int](), Counter[int]()
+
+    def images_by_class(self, group: Collection[int]) -> Counter[int]:
+        return Counter(label for index in group for label in self.classes[index])
+
+    def can_take(self, group: Group, balanced: bool = False) -> bool:
+        """Return whether training would keep enough of each class. `balanced` keeps closer to the share."""
+        for label, count in self.images_by_class(group).items():
+            total = self.totals[label]
+            most = min(total - 1, max(total // 2, math.ceil(self.share * total)))
+            if self.held[label] + count > (
+                min(most, math.ceil(1.5 * self.share * total)) if balanced else most
+            ):
+                return False
+        return group[0] not in self.chosen
+
+    def take(self, group: Collection[int]) -> None:
+        self.chosen.update(group)
+        self.held.update(self.images_by_class(group))
+
+    def fill(self, groups: Sequence[Group], balanced: bool = False) -> None:
+        """Take each group that brings the number of images closer to the target."""
+        for group in groups:
+            if len(self.chosen) + len(group) / 2 < self.target and self.can_take(group, balanced):
+                self.take(group)
+
+
+def draw_holdout(
+    records: Sequence[Record],
+    groups: Groups,
+    share: float,
+    seed: int,
+    excluded: Collection[int] = (),
+    required: Collection[int] = (),
+) -> list[int]:
+    """Return the indices of a seeded share of the images, with every class and whole groups where possible.
+
+    The images of an inseparable group are never divided, unless there is no other group. No `excluded` image
+    is held out, and every other `required` image is. The order of the files plays no part.
     """
-    count = min(max(1, round(share * len(records))), len(records) - 1)
-    classes = [set(record.objects.labels[record.objects.scored].tolist()) for record in records]
-    left = Counter(label for labels in classes for label in labels)
+    holdout = _Holdout(records, share)
+    units = [unit for unit in groups.inseparable if not any(index in excluded for index in unit)]
+    units = units or groups.inseparable
+    kept = {index for unit in units if any(index in required for index in unit) for index in unit}
+    free = {index for unit in units for index in unit} - kept
+    whole, parts = _candidates(records, groups, free, holdout, seed)
+    holdout.take(kept)
 
-    def labels_in(group: Group) -> Counter[int]:
-        return Counter(label for index in group for label in classes[index])
+    room = max(holdout.target, len(records) // 2)
+    for label in sorted(holdout.totals, key=lambda label: (holdout.totals[label], label)):
+        options = (
+            group
+            for candidates, balanced in ((whole, True), (whole, False), (parts, False))
+            for group in candidates
+            if any(label in holdout.classes[index] for index in group)
+            and len(holdout.chosen) + len(group) <= room
+            and holdout.can_take(group, balanced)
+        )
+        if not holdout.held[label] and holdout.totals[label] > 1:
+            holdout.take(next(options, []))
+    holdout.fill(whole, balanced=True)
+    holdout.fill(whole)
+    if 2 * sum(len(group) for group in whole if group[0] in holdout.chosen) < holdout.target - len(kept):
+        holdout.fill(parts)
 
-    def is_spare(group: Group) -> bool:
-        return all(left[label] > images for label, images in labels_in(group).items())
+    if not holdout.chosen:
+        smallest = min([*whole, *parts], key=lambda group: (not holdout.can_take(group), len(group)))
+        holdout.take(smallest[-holdout.target :] if len(smallest) == len(records) else smallest)
+    return sorted(holdout.chosen)
 
-    def last_frames(group: Group, count: int) -> Group:
-        return sorted(group, key=lambda index: _natural_order(records[index].path or ""))[-count:]
 
-    def draw(group: Group) -> bytes:
+def _candidates(
+    records: Sequence[Record], groups: Groups, free: set[int], holdout: _Holdout, seed: int
+) -> tuple[list[Group], list[Group]]:
+    """Return the groups to hold out whole, and the parts of larger groups to use if those are too few.
+
+    Both lists are in the order in which to try them, and hold only `free` images.
+    """
+    count, left = len(records), set(free)
+    sequence_size = {index: len(group) for group in groups.sequences for index in group}
+
+    def seeded(group: Group) -> bytes:
         return hashlib.sha256(ascii((seed, min(str(records[i].id) for i in group))).encode()).digest()
 
-    order = sorted((group for group in groups if 2 * len(group) <= len(records)), key=draw)
-    chosen: list[Group] = []
-    total = 0
-    for group in order:
-        if total + len(group) / 2 < count and is_spare(group):
-            chosen.append(group)
-            total += len(group)
-            left.subtract(labels_in(group))
-    largest = max(groups, key=len)
-    if 2 * total < count and 2 * len(largest) > len(records):
-        chosen.append(last_frames(largest, count - total))
-    if sum(map(bool, classes)) > 1 and not any(map(labels_in, chosen)):
-        with_objects = sorted(filter(labels_in, order), key=lambda group: (not is_spare(group), len(group)))
-        clips = [group for group in with_objects if len(group) > 1]
-        if clips and not is_spare(with_objects[0]):  # as with one clip for each class
-            chosen += [
-                last_frames(group, min(max(1, round(share * len(group))), len(group) - 1)) for group in clips
-            ]
-        else:
-            chosen[-1:] = with_objects[:1] or chosen[-1:]
-    return sorted(index for group in chosen or order[:1] for index in group)
+    # Names and looks are weak evidence of a video, so they keep only smaller groups together.
+    small = min(count / 2, max(2 * holdout.target, count / 3))
+    whole, parts = list[Group](), list[Group]()
+    for level, limit in ((groups.sequences, small), (groups.scenes, small), (groups.clips, count / 2)):
+        for group in level:
+            members = [index for index in group if index in left]
+            if members and len(members) <= limit and holdout.can_take(members):
+                # One numbering that covers most of a dataset says nothing about which images belong together.
+                cuts_sequence = len(group) < sequence_size[group[0]] <= count / 2
+                (parts if cuts_sequence else whole).append(members)
+                left.difference_update(members)
+
+    # The remaining clips give their last frames, so that few held-out frames have a neighbour in training.
+    from_end: dict[int, float] = {}
+    for clip in groups.clips:
+        if frames := sorted(left.intersection(clip), key=lambda i: _natural_order(records[i]), reverse=True):
+            from_end |= {index: rank / len(frames) for rank, index in enumerate(frames)}
+    ends = [unit for unit in groups.inseparable if unit[0] in left]
+    ends.sort(key=lambda unit: (min(from_end[index] for index in unit), seeded(unit)))
+    return sorted(whole, key=seeded), sorted(parts, key=seeded) + ends
 
 
-def remember(records: Sequence[Record]) -> HeldOut:
-    return {str(record.id): _identity(record) for record in records}
-
-
-def recognise(records: Sequence[Record], held_out: HeldOut) -> set[int]:
-    """Which records are the remembered files. Ids alone would not do: every export counts from 0."""
-    files = {tuple(file) for file in held_out.values()}
-    names = {file_name for file_name, _ in held_out.values()}
-
-    def is_held_out(record: Record) -> bool:
-        if record.source:
-            return tuple(held_out.get(str(record.id), ())) == _identity(record)
-        if record.path is None:
-            return str(record.id) in held_out
-        return name(record.path) in names and (name(record.path), checksum(record.path)) in files
-
-    return {index for index, record in enumerate(records) if is_held_out(record)}
-
-
-def record_checksum(record: Record) -> int:
-    """Of an image's file and its labels, as `run.json` keeps it."""
-    content = record.source.checksum if record.source else checksum(str(record.path))
-    frame = repr((content, record.height, record.width, record.orientation)).encode()
-    columns = [getattr(record.objects, name).tobytes() for name in CHECKSUMMED_FIELDS]
-    return zlib.crc32(b"".join([frame, *columns]))
-
-
-def _identity(record: Record) -> tuple[str, int]:
-    """A caller's Dataset may give other pixels each time, so its items go by their index and its length."""
-    if isinstance(record.source, SampleSource):
-        return "", len(record.source.samples)
-    return name(str(record.path)), checksum(str(record.path))
-
-
-def _natural_order(path: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)
+def _natural_order(record: Record) -> str:
+    """Return a key that sorts `2.jpg` before `10.jpg`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), record.path or str(record.id))

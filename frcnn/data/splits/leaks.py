@@ -1,221 +1,258 @@
-"""The gate that keeps the images that are scored apart from those that were trained on: docs/leaks.md."""
+"""Keeps copies of training images out of the scored images, and counts look-alikes. See docs/leaks.md."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection
 from typing import NamedTuple
 
 from frcnn.config import Config
-from frcnn.data.problems import Problem
+from frcnn.data.problems import Problem, counted
 from frcnn.data.records import Dataset, Record, Split
-from frcnn.data.splits.duplicates import Images, groups, matches, source_name
-from frcnn.data.splits.history import History
-from frcnn.data.splits.holdout import HeldOut, draw_holdout, recognise
-from frcnn.data.splits.signatures import NO_SIGNATURES, sign
+from frcnn.data.splits.checksums import identify, recognise
+from frcnn.data.splits.copies import copy_pairs
+from frcnn.data.splits.groups import find_groups
+from frcnn.data.splits.history import History, merged
+from frcnn.data.splits.holdout import draw_holdout
+from frcnn.data.splits.look_alikes import look_alike_pairs
+from frcnn.data.splits.names import source_name
+from frcnn.data.splits.signatures import SignedImages, sign
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 
-ALLOW = "eval.allow_training_images=true"
-WAYS_OUT = f"Name other images with data.val, or set {ALLOW} to get a score that is marked as too high."
+WAYS_OUT = (
+    "Choose other images with data.val, or set eval.allow_training_images=true to get a score that is "
+    "marked as optimistic."
+)
 NOT_TRAINED = "Left out of training, so that the score is on unseen images."
 NOT_SCORED = "Left out of validation, so that the score is on unseen images."
-IN_BOTH, COPY_OF = "is in both splits", "is a copy or a neighbouring frame of "
-MARKED = "Kept, and the score is marked as too high. For a true score, add images of other scenes."
+MARKED = "The score is marked as optimistic. For a true score, add other images."
 
 
 class Division(NamedTuple):
-    """How a run divided its training split, by image id. A resumed run keeps to it."""
+    """How a run divided its data, by image id. A resumed run keeps the same division."""
 
-    left_out: Collection[str]
-    held_out: Collection[str] | None
+    left_out: Collection[str]  # of training
+    held_out: Collection[str] | None  # None if the dataset's own validation split is used
+    scored: Collection[str] | None = None  # all the validation images of a run that began under older rules
 
 
-class Gated(NamedTuple):
+class DividedData(NamedTuple):
+    """A dataset that is ready for training, with what the run must record about it."""
+
     dataset: Dataset
-    history: History  # of the weights, once they have trained on it
+    history: History  # as it will be once the model has trained on the dataset
     division: Division
 
 
-class _Sides(NamedTuple):
-    train: Images
-    val: Images
-    held_out: bool
-    leaks: Mapping[int, Record]  # training images to leave out, each with the validation image it matches
-
-
-def gate_training(
+def divide_for_training(
     dataset: Dataset,
     config: Config,
     progress: Progress,
     inherited: History,
     division: Division | None = None,
     on_purpose: bool = False,
-) -> Gated:
-    """Holds images out where there is no "val", and takes leaks out. What cannot be settled is a problem."""
-    problems, given = list(dataset.problems), dataset.splits
-    root, allowed = config.data.location, on_purpose or config.eval.allow_training_images
+) -> DividedData:
+    """Return the dataset with a "train" and a "val" split that share no picture.
+
+    Args:
+        dataset: The splits as they were read. Without a "val" split, a holdout is drawn.
+        config: The run's settings.
+        progress: Reports the decoding of the images.
+        inherited: The history of the weights that the run starts from.
+        division: The division of a run that is being resumed, which is kept.
+        on_purpose: Whether the user chose the same split for training and validation.
+    """
+    given, problems, root = dataset.splits, list(dataset.problems), config.data.location
+    allowed, resumed = on_purpose or config.eval.allow_training_images, division is not None
     train, val = (
-        Images(records, sign(records, progress, problems))
+        SignedImages(records, sign(records, progress, problems))
         for records in (given["train"].records, given["val"].records if "val" in given else [])
     )
-    if division is not None:
-        sides = _as_before(train, val, division)
-    elif "val" not in given:
-        sides = _hold_out(train, config, inherited)
-    else:
-        sides = _Sides(train, val, False, {}) if allowed else _settle(train, val, config, inherited)
-    if sides.held_out and "val" in given:
-        cause = f"most of '{given['val'].name}' and '{given['train'].name}' are the same images, or copies"
-        problems.append(Problem(root, cause, "A holdout of the training split is scored in its place."))
+    copies: dict[int, int] = {}
+    if division is None:
+        settled = None if "val" not in given else {} if allowed else _copies_to_remove(train, val)
+        copies, chosen = settled or {}, _hold_out(train, config, inherited) if settled is None else None
+        division = Division(_ids(train, copies), None if chosen is None else _ids(train, chosen))
+    pairs = tuple((_name(train.records[i]), _name(val.records[j])) for i, j in sorted(copies.items()))
+    for image, twin in pairs:
+        cause = "is in both splits" if image == twin else f"is a copy of the validation image {twin}"
+        problems.append(Problem(image, cause, NOT_TRAINED))
 
-    kept = sides.train.without(sides.leaks)
-    for index, twin in sorted(sides.leaks.items()) if division is None else ():
-        image = _name(sides.train.records[index])
-        problems.append(
-            Problem(image, IN_BOTH if image == _name(twin) else COPY_OF + _name(twin), NOT_TRAINED)
+    is_holdout, val_split, replaced = division.held_out is not None, given.get("val", given["train"]), ""
+    if division.held_out is not None:
+        if "val" in given:
+            replaced = val_split.name
+            cause = f"most images of '{replaced}' are also in '{given['train'].name}', or are copies"
+            problems.append(Problem(root, cause, "A holdout of the training split is scored instead."))
+        chosen = _indices(train, division.held_out)
+        train, val, val_split = (
+            train.without(chosen),
+            train.subset(chosen),
+            given["train"]._replace(name="holdout"),
         )
-    history = inherited.extended(kept.signatures)
-    split = given["train"]._replace(name="holdout") if sides.held_out else given["val"]
-    seen = matches(sides.val, history.trained)
-    if seen and len(seen) == len(sides.val.records) and not allowed:
-        cause = f"every image of '{split.name}' is, or looks the same as, an image that"
-        if division is None and len(matches(sides.val, inherited.trained)) == len(seen):
+    train = train.without(_indices(train, division.left_out))
+    val = val.subset(_indices(val, division.scored or ()) or range(len(val.records)))
+
+    history = History(merged(inherited.trained, train.signatures), complete=inherited.complete)
+    seen = _seen(val, history)
+    if seen and len(seen) == len(val.records) and not allowed:
+        cause = f"every image of '{val_split.name}' is a copy of an image that"
+        if not resumed and len(_seen(val, inherited)) == len(seen):
             problems.append(
-                Problem(root, f"{cause} train.init_from trained on or was picked by", WAYS_OUT, fatal=True)
+                Problem(root, f"{cause} train.init_from trained on or was selected on", WAYS_OUT, True)
             )
         else:
             problems.append(Problem(root, f"{cause} is trained on", MARKED))
         allowed = True
-    split = _screened(split, sides.val, seen, history, allowed)
-    for index in () if allowed else sorted(seen):
-        problems.append(
-            Problem(_name(sides.val.records[index]), "matches an image that is trained on", NOT_SCORED)
-        )
-
-    splits = {
-        "train": given["train"]._replace(records=list(kept.records), left_out=len(sides.leaks)),
-        "val": split,
-    }
-    dataset = dataset._replace(
-        splits=given | splits,
-        held_out=sides.held_out,
-        problems=problems,
-        overrides=(*dataset.overrides, *[ALLOW] * bool(split.trained_on)),
-    )
-    held_out = sides.val if sides.held_out else sides.val.subset([])
-    division = Division(
-        [str(sides.train.records[index].id) for index in sorted(sides.leaks)],
-        [str(record.id) for record in held_out.records] if sides.held_out else None,
-    )
-    scored = held_out.without(() if allowed else seen).signatures
-    replaced = given["val"].name if sides.held_out and "val" in given else ""
-    history = history._replace(held_out=scored, split=given["train"].name, replaced=replaced)
-    return Gated(dataset, history, division)
-
-
-def gate_scoring(
-    dataset: Dataset, history: History, held_out: HeldOut, allowed: bool, progress: Progress
-) -> Dataset:
-    """The dataset without the images of "val" that the weights trained on, unless those are `allowed`.
-
-    Where "val" holds most of the images `held_out` by the run, it is the run's own data and is cut to them.
-    """
-    split = dataset.splits["val"]
-    own = recognise(split.records, held_out)
-    if len(own) < len(held_out) and len(history.held_out):  # the files have changed
-        own |= matches(Images(split.records, sign(split.records, progress)), history.held_out).keys()
-    if own and 2 * len(own) >= len(held_out):
-        split = split._replace(name="holdout", records=[split.records[index] for index in sorted(own)])
-        dataset = dataset._replace(held_out=True)
-    images = Images(split.records, sign(split.records, progress) if len(history.trained) else NO_SIGNATURES)
-    seen = matches(images, history.trained)
-    if len(seen) == len(images.records) and not allowed:
-        raise UserError(
-            f"The weights trained on all {len(seen)} images of '{split.name}', or on copies. {WAYS_OUT}"
-        )
-    return dataset._replace(splits={"val": _screened(split, images, seen, history, allowed)})
-
-
-def shared_images(problems: Iterable[Problem]) -> list[tuple[str, str]]:
-    """Each image that was left out of training, with the validation image that it matches."""
-    return [
-        (each.file, each.file if each.cause == IN_BOTH else each.cause.removeprefix(COPY_OF))
-        for each in problems
-        if each.action == NOT_TRAINED
+    dropped = set() if allowed else seen
+    problems += [
+        Problem(_name(val.records[i]), "is a copy of a training image", NOT_SCORED) for i in sorted(dropped)
     ]
 
+    val_split = _scored_split(val_split, val, history, seen, allowed)
+    train_split = given["train"]._replace(records=list(train.records), left_out=len(division.left_out))
+    dataset = dataset._replace(
+        splits=given | {"train": train_split, "val": val_split},
+        held_out=is_holdout,
+        problems=problems,
+        copies=pairs,
+        settings={
+            **dataset.settings,
+            **({"eval.allow_training_images": True} if val_split.trained_on else {}),
+        },
+    )
+    history = history._replace(
+        validation=val.without(dropped).signatures,
+        held_out=identify(val_split.records) if is_holdout else {},
+        split=train_split.name,
+        replaced=replaced,
+    )
+    return DividedData(dataset, history, division)
 
-def _screened(split: Split, images: Images, seen: Collection[int], history: History, allowed: bool) -> Split:
-    dropped = set() if allowed else set(seen)
-    trained_on = len(seen) - len(dropped)
+
+def select_for_scoring(dataset: Dataset, history: History, allowed: bool, progress: Progress) -> Dataset:
+    """Return the dataset with only the images of "val" that a model with this history may be scored on.
+
+    If "val" has at least half of the images that the run held out, it is the run's own training split, and
+    only those images are kept. Copies of training images are left out, unless they are `allowed`.
+    """
+    split = dataset.splits["val"]
+    own = recognise(split.records, history.held_out)
+    if len(own) < len(history.held_out) and len(history.validation):  # The files may have been saved again.
+        own.update(copy_pairs(sign(split.records, progress), history.validation)[:, 0].tolist())
+    if own and 2 * len(own) >= len(history.held_out):
+        split = split._replace(name="holdout", records=[split.records[index] for index in sorted(own)])
+        dataset = dataset._replace(held_out=True)
+    return dataset._replace(splits={"val": unseen_part(split, history, allowed, progress)})
+
+
+def unseen_part(split: Split, history: History, allowed: bool, progress: Progress) -> Split:
+    """Return the split without copies of the model's training images, unless they are `allowed`.
+
+    Raises:
+        UserError: No image is left.
+    """
+    if not len(history.trained):
+        return split if history.complete else split._replace(trained_on=None, similar_ids=None)
+    images = SignedImages(split.records, sign(split.records, progress))
+    seen = _seen(images, history)
+    if len(seen) == len(split.records) and not allowed:
+        if not history.picked:
+            images_text = f"all {counted(len(seen), 'image')} of '{split.name}'"
+            raise UserError(f"The model trained on {images_text}, or on copies of them. {WAYS_OUT}")
+        allowed = True  # A run's best weights can be scored as the run scored them, marked as optimistic.
+    return _scored_split(split, images, history, seen, allowed)
+
+
+def _seen(images: SignedImages, history: History) -> set[int]:
+    return set(copy_pairs(images.signatures, history.trained)[:, 0].tolist())
+
+
+def _scored_split(
+    split: Split, images: SignedImages, history: History, seen: set[int], allowed: bool
+) -> Split:
+    """Return the split with the images to score, and with the counts that `metrics.json` reports."""
+    kept, trained_on = (images, len(seen)) if allowed else (images.without(seen), 0)
+    alike = set(look_alike_pairs(kept.signatures, history.trained)[:, 0].tolist()) | (
+        seen if allowed else set()
+    )
     return split._replace(
-        records=[record for index, record in enumerate(images.records) if index not in dropped],
+        records=list(kept.records),
         trained_on=trained_on if trained_on or history.complete else None,
-        left_out=len(dropped),
+        left_out=len(seen) - trained_on,
+        similar_ids=frozenset(kept.records[i].id for i in alike) if alike or history.complete else None,
     )
 
 
-def _settle(train: Images, val: Images, config: Config, inherited: History) -> _Sides:
-    """Training gives way to validation, unless that takes most of it, as when a video was split at random."""
-    leaks = _leaks(train, val)
-    copies = sum(_name(train.records[index]) != _name(twin) for index, twin in leaks.items())
-    if not leaks or (max(1, copies) <= len(train.records) - len(leaks) and _keeps_classes(train, val, leaks)):
-        return _Sides(train, val, False, leaks)
-    unseen = val.without(matches(val, train.signatures))
-    if 2 * len(unseen.records) >= len(val.records) and not _leaks(train, unseen):
-        return _Sides(train, val, False, {})  # so validation gives way
-    sides = _hold_out(train, config, inherited)
-    is_clean = sides.val.records and not _leaks(sides.val, sides.train.without(sides.leaks))
-    return sides if is_clean else _Sides(train, val, False, {})
+def _copies_to_remove(train: SignedImages, val: SignedImages) -> dict[int, int] | None:
+    """Return the training images to leave out, each with its copy in `val`, or None if `val` is unusable."""
+    copies = _copies(train, val)
+    if not copies or _training_can_spare(train, val, copies):
+        return copies
+    unseen = val.without(copy_pairs(val.signatures, train.signatures)[:, 0].tolist())
+    if len(train.records) == 1 or (
+        2 * len(unseen.records) >= len(val.records) and not _copies(train, unseen)
+    ):
+        return {}  # The copies are left out of validation instead.
+    return None
 
 
-def _hold_out(images: Images, config: Config, inherited: History) -> _Sides:
-    if len(images.records) < 2:
-        return _Sides(images, images.subset([]), True, {})
-    seen = set(matches(images, inherited.trained))
-    sources = {source_name(images.records[index]) for index in seen} - {None}
-    seen |= {index for index, record in enumerate(images.records) if source_name(record) in sources}
-    every = groups(images)
-    unseen = [kept for group in every if (kept := [index for index in group if index not in seen])]
-    chosen = draw_holdout(images.records, unseen or every, config.data.holdout, config.seed)
-    train, val = images.without(chosen), images.subset(chosen)
-    leaks = _leaks(train, val)
-    return _Sides(
-        train,
-        val,
-        True,
-        leaks if 2 * len(leaks) <= len(train.records) and _keeps_classes(train, val, leaks) else {},
-    )
-
-
-def _keeps_classes(train: Images, val: Images, leaks: Collection[int]) -> bool:
-    """Whether training keeps each class that it had in two images or more, besides validation's own files."""
-    scored = {record.path for record in val.records if record.path}
-    own = [record for record in train.records if record.path not in scored]
-    before = Counter(label for record in own for label in set(record.objects.labels.tolist()))
-    kept = {label for record in train.without(leaks).records for label in record.objects.labels.tolist()}
-    return all(label in kept or images < 2 for label, images in before.items())
-
-
-def _as_before(train: Images, val: Images, division: Division) -> _Sides:
-    if division.held_out is not None:
-        ids = set(division.held_out)
-        chosen = [index for index, record in enumerate(train.records) if str(record.id) in ids]
-        train, val = train.without(chosen), train.subset(chosen)
-    ids = set(division.left_out)
-    leaks = {index: record for index, record in enumerate(train.records) if str(record.id) in ids}
-    return _Sides(train, val, division.held_out is not None, leaks)
-
-
-def _leaks(images: Images, others: Images) -> dict[int, Record]:
-    """The images that are among `others`, by their pixels, their source's name or their file."""
-    leaks = {index: others.records[twin] for index, twin in matches(images, others.signatures).items()}
-    # A signature holds only a sample of the boxes, so a pair may match in one direction alone.
-    leaks |= {index: others.records[twin] for twin, index in matches(others, images.signatures).items()}
+def _copies(train: SignedImages, val: SignedImages) -> dict[int, int]:
+    """Map each training image to a validation image that is a copy of it, by their pixels or their names."""
+    copies = {own: twin for twin, own in copy_pairs(val.signatures, train.signatures).tolist()}
     for key in (source_name, lambda record: record.path):
-        known = {key(record): record for record in others.records if key(record)}
-        leaks |= {index: known[key(each)] for index, each in enumerate(images.records) if key(each) in known}
-    return leaks
+        known = {key(record): index for index, record in enumerate(val.records) if key(record)}
+        copies |= {index: known[key(each)] for index, each in enumerate(train.records) if key(each) in known}
+    return copies
+
+
+def _training_can_spare(train: SignedImages, val: SignedImages, copies: Collection[int]) -> bool:
+    """Return whether training keeps half of its own images, and each class that at least two of them hold."""
+    val_files = {record.path for record in val.records if record.path}
+    own, kept = [each for each in train.records if each.path not in val_files], train.without(copies).records
+    before = Counter(label for record in own for label in set(record.objects.labels.tolist()))
+    after = {label for record in kept for label in record.objects.labels.tolist()}
+    return 2 * len(kept) >= max(1, len(own)) and all(label in after or before[label] < 2 for label in before)
+
+
+def _hold_out(images: SignedImages, config: Config, inherited: History) -> list[int]:
+    """Return the indices to hold out. They include the earlier run's holdout, and nothing it trained on."""
+    if len(images.records) < 2:
+        return []
+    groups = find_groups(images, config.data.group)
+    if config.data.group and len(groups.inseparable) == 1:
+        raise UserError(
+            f"data.group: '{config.data.group}' puts all images in one group, so none can be held out. "
+            "Make it match the part of the path that differs between groups."
+        )
+    earlier = set(copy_pairs(images.signatures, inherited.validation)[:, 0].tolist())
+    required = earlier if inherited.held_out and 2 * len(earlier) <= len(images.records) else set()
+    excluded = _seen(images, inherited)
+    return draw_holdout(images.records, groups, config.data.holdout, config.seed, excluded, required)
+
+
+def _ids(images: SignedImages, indices: Collection[int]) -> list[str]:
+    return [str(images.records[index].id) for index in sorted(indices)]
+
+
+def _indices(images: SignedImages, ids: Collection[str]) -> list[int]:
+    wanted = set(ids)
+    return [index for index, record in enumerate(images.records) if str(record.id) in wanted]
 
 
 def _name(record: Record) -> str:
     return record.path or str(record.id)
+
+
+def gate_scoring(dataset: Dataset, history: History, _: object, allowed: bool, progress: Progress) -> Dataset:
+    """Deleted once explain/comparison.py calls `unseen_part`."""
+    return dataset._replace(splits={"val": unseen_part(dataset.splits["val"], history, allowed, progress)})
+
+
+def shared_images(problems: Collection[Problem]) -> list[tuple[str, str]]:
+    """Deleted once labels/audit.py reads `Dataset.copies`."""
+    prefix = "is a copy of the validation image "
+    return [
+        (each.file, each.cause.removeprefix(prefix) if each.cause.startswith(prefix) else each.file)
+        for each in problems
+        if each.action == NOT_TRAINED
+    ]

@@ -1,21 +1,22 @@
-"""Near neighbours among many vectors, in about linear time, by a forest of random projection trees."""
+"""Searches among many images in about linear time: near vectors, and groups of linked images."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-EXACT, LEAF = 1024, 256  # up to this many vectors are searched in full, and a leaf holds at most this many
+EXACT = 1024  # Up to this many known vectors are searched in full. More go into random projection trees.
+TREES, LEAF = 6, 256
 NEIGHBOURS, CHUNK = 6, 4096
 
 
-def near_pairs(queries: np.ndarray, known: np.ndarray, radius: float, trees: int) -> np.ndarray:
-    """`[P, 2]` indices: each query with its nearest few known vectors within `radius`. Pairs may repeat."""
+def near_pairs(queries: np.ndarray, known: np.ndarray, radius: float) -> np.ndarray:
+    """Return `[P, 2]` indices that pair each query with its few nearest known vectors within `radius`."""
     rng = np.random.default_rng(0)
     everything = np.arange(len(queries)), np.arange(len(known))
     if len(known) <= EXACT:
         leaves = [everything]
     else:
-        leaves = [leaf for _ in range(trees) for leaf in _leaves(queries, known, *everything, rng)]
+        leaves = [leaf for _ in range(TREES) for leaf in _leaves(queries, known, *everything, rng)]
     pairs = [np.zeros((0, 2), int)]
     for all_rows, columns in leaves:
         there = known[columns]
@@ -27,13 +28,40 @@ def near_pairs(queries: np.ndarray, known: np.ndarray, radius: float, trees: int
             nearest = squares[close].argpartition(min(NEIGHBOURS, len(columns)) - 1)[:, :NEIGHBOURS]
             row, rank = np.nonzero(squares[close[:, None], nearest] <= radius**2)
             pairs.append(np.stack([rows[close[row]], columns[nearest[row, rank]]], axis=1))
-    return np.concatenate(pairs)
+    found = np.concatenate(pairs)
+    return found[np.unique(found @ [len(known), 1], return_index=True)[1]]
+
+
+def select_pairs(
+    pairs: np.ndarray, test: Callable[[np.ndarray, np.ndarray], np.ndarray], a: np.ndarray, b: np.ndarray
+) -> np.ndarray:
+    """Return the pairs `(i, j)` for which `test(a[i], b[j])` holds. They are tested in batches."""
+    batches = (pairs[first : first + CHUNK] for first in range(0, len(pairs), CHUNK))
+    return np.concatenate([pairs[:0], *(each[test(a[each[:, 0]], b[each[:, 1]])] for each in batches)])
+
+
+def linked_groups(count: int, links: Iterable[Sequence[int]]) -> list[list[int]]:
+    """Return the numbers below `count` in groups, so that the two ends of each link are in one group."""
+    roots = list(range(count))
+
+    def root(index: int) -> int:
+        while roots[index] != index:
+            roots[index] = roots[roots[index]]
+            index = roots[index]
+        return index
+
+    for one, other in links:
+        roots[root(one)] = root(other)
+    members: dict[int, list[int]] = {}
+    for index in range(count):
+        members.setdefault(root(index), []).append(index)
+    return list(members.values())
 
 
 def _leaves(
     queries: np.ndarray, known: np.ndarray, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Halves the known vectors along a direction in which they differ, and sends each query to its half."""
+    """Halve the known vectors along a direction in which they differ, and send each query to its half."""
     if len(columns) <= LEAF or not len(rows):
         yield rows, columns
         return

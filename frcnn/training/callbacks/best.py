@@ -1,13 +1,10 @@
-"""Keeping the weights that validate best, and stopping when no better ones come."""
+"""Keeps the weights with the best validation AP, and stops the run early when the AP stops rising."""
 
 import json
 import logging
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
-from frcnn.data.splits.history import History
-from frcnn.data.splits.signatures import sign
 from frcnn.training.callbacks.events import Event
 from frcnn.training.job import Job
 from frcnn.utils.atomic import write_atomically
@@ -17,10 +14,10 @@ log = logging.getLogger(__name__)
 
 
 class BestWeights:
-    """Its state is best.json, so a resumed run goes on from it."""
+    """The callback that writes best.safetensors. It keeps its state in best.json, for a resumed run."""
 
     def __init__(self, job: Job, thresholds: Callable[[], dict[str, Any]]) -> None:
-        """`thresholds` gives the latest validation's best by F1, as fields of `WeightsInfo`."""
+        """`thresholds` returns the best-F1 thresholds of the latest validation, as `WeightsInfo` fields."""
         self.thresholds = thresholds
         self.job, file = job, job.run.best_scores
         self.state: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {"validations": []}
@@ -42,15 +39,7 @@ class BestWeights:
             event.stop()
 
     def _save(self, picked: bool) -> None:
-        """The only weights that a run ever scored were not picked."""
-        info = self.job.weights_info()._replace(**self.thresholds())
-        if picked:
-            info = info._replace(history=self._history, picked_on=self.job.dataset.splits["val"].name)
-        save_weights(
-            self.job.run.best_weights, self.job.trainer.exported, info._replace(total_steps=info.step)
-        )
-
-    @cached_property
-    def _history(self) -> History:
-        """The images that pick weights count as trained on."""
-        return self.job.history.extended(sign(self.job.dataset.splits["val"].records))
+        """Save the current weights. They are not `picked` if the run validated only once."""
+        info = self.job.weights_info()
+        info = info._replace(total_steps=info.step, picked=picked, **self.thresholds())
+        save_weights(self.job.run.best_weights, self.job.trainer.exported, info)

@@ -1,4 +1,4 @@
-"""Saving the resume state and the weights."""
+"""Saves checkpoints and the latest weights during a run."""
 
 import logging
 import time
@@ -8,17 +8,21 @@ from typing import Any
 from frcnn.training.callbacks.events import Event
 from frcnn.training.checkpoints import save_checkpoint
 from frcnn.training.job import Job
-from frcnn.weights.file import save_weights, to_metadata
+from frcnn.weights.file import save_weights
+from frcnn.weights.metadata import to_metadata
 
 log = logging.getLogger(__name__)
 
 
 class Checkpointer:
+    """The callback that writes checkpoints/ and model.safetensors."""
+
     def __init__(self, job: Job, failed: Callable[[int], bool]) -> None:
-        """A step that `failed` is not saved, so that a failing run keeps its last good state."""
+        """`failed` says whether a step failed. Such a step is not saved, so the last good state is kept."""
         self.job, self.failed, self.saved_at = job, failed, time.monotonic()
 
     def is_due(self, step: int) -> bool:
+        """Return whether enough epochs or minutes have passed since the last checkpoint."""
         config = self.job.trainer.config.train
         overdue = time.monotonic() - self.saved_at >= 60 * config.checkpoint_minutes
         return overdue or step % (self.job.epoch_steps * config.checkpoint_epochs) == 0
@@ -37,7 +41,7 @@ class Checkpointer:
             self.saved_at = time.monotonic()
 
     def save_weights(self, final: bool, **thresholds: Any) -> None:
-        """Final weights count as finished, also when a callback cut the schedule short."""
+        """Write model.safetensors. `final` marks the training as finished, even if it was stopped early."""
         info = self.job.weights_info()
         if final:
             info = info._replace(total_steps=info.step, **thresholds)

@@ -1,0 +1,116 @@
+"""Reports on fine-tuning: the scores before and after, and the classes that were dropped or not validated."""
+
+import json
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from frcnn.config import Config
+from frcnn.data.records import Dataset
+from frcnn.evaluation.coco import coco_scores
+from frcnn.evaluation.summary import ap_text
+from frcnn.inference.engine import Engine, detect_records, detection_limit
+from frcnn.models.parts import Parts
+from frcnn.utils.errors import UserError
+from frcnn.utils.progress import Progress
+from frcnn.utils.runtime import Runtime
+from frcnn.weights.file import load_model, read_weights
+from frcnn.weights.fine_tune import matching_classes
+from frcnn.weights.metadata import WeightsInfo
+from frcnn.weights.migrations import read_record
+from frcnn.weights.run_folder import RunFolder, find_weights
+
+log = logging.getLogger(__name__)
+LISTED_CLASSES = 8
+
+
+def measure_earlier_model(
+    config: Config, dataset: Dataset, parts: Parts, runtime: Runtime, progress: Progress
+) -> dict[str, Any] | None:
+    """Return the entry `fine_tuning` of run.json, or None without `train.init_from`.
+
+    It lists the dropped and the new classes. `before` has the earlier model's scores on this run's validation
+    images, or None if that model knows none of the classes or cannot be built from the caller's parts.
+    """
+    if config.train.init_from is None:
+        return None
+    info, tensors = read_weights(find_weights(config.train.init_from))
+    kept, before = matching_classes(info.classes, dataset.classes), None
+    if kept:
+        with suppress(UserError):  # Starting from these weights will raise any error that matters.
+            before = _score(info, tensors, config, dataset, parts, runtime, progress)
+    return {
+        "before": before,
+        "dropped_classes": [name for label, name in enumerate(info.classes) if label not in kept.values()],
+        "new_classes": [name for label, name in enumerate(dataset.classes) if label not in kept],
+    }
+
+
+def _score(
+    info: WeightsInfo,
+    tensors: dict[str, Tensor],
+    config: Config,
+    dataset: Dataset,
+    parts: Parts,
+    runtime: Runtime,
+    progress: Progress,
+) -> dict[str, float | None]:
+    """Return the AP and AP50 of the earlier model, run with its own input size and thresholds."""
+    its_config = info.config.model_copy(update={"data": config.data, "eval": config.eval})
+    its_parts = Parts(**{key: getattr(parts, key, None) for key in info.parts})
+    model = load_model(tensors, its_config, len(info.classes), its_parts).to(runtime.device)
+    records = dataset.splits["val"].records
+    as_it_reads = [replace(record, pixel_range=its_config.input.fixed_range) for record in records]
+    found = detect_records(Engine(model, its_config, runtime.in_fp32()), as_it_reads, progress)
+    model.cpu().train()  # The new model shares the caller's parts with this one.
+
+    labels = np.full(len(info.classes), -1)
+    for new, old in matching_classes(info.classes, dataset.classes).items():
+        labels[old] = new
+    results = [each.replace(labels=labels[each.labels])[labels[each.labels] >= 0] for each in found]
+    scores = coco_scores(records, results, len(dataset.classes), detection_limit(records, its_config)).overall
+    return {"ap": scores["ap"], "ap50": scores["ap50"]}
+
+
+def log_dropped_classes(fine_tuning: dict[str, Any]) -> None:
+    """Warn about the classes that the earlier model detects and the new one will not."""
+    if dropped := fine_tuning["dropped_classes"]:
+        log.warning(
+            "The new model drops these classes of the earlier one, because the new data does not have them: "
+            "%s. To keep them, train on the earlier data too.",
+            _listed(dropped),
+        )
+
+
+def log_fine_tuning_result(run: RunFolder) -> None:
+    """Log the scores before and after, and the classes that were dropped or could not be validated."""
+    if not (fine_tuning := read_record(run)["fine_tuning"]):
+        return
+    metrics = json.loads(run.metrics.read_bytes())
+    if fine_tuning["before"]:
+        new = fine_tuning["new_classes"]
+        log.info(
+            "On the same validation images, the scores are %s before fine-tuning, and %s after it.%s",
+            ap_text(fine_tuning["before"]),
+            ap_text(metrics),
+            f" Before, the new classes scored 0: {_listed(new)}." if new else "",
+        )
+    else:
+        log.info("There is no score from before fine-tuning for these classes and validation images.")
+    log_dropped_classes(fine_tuning)
+    if unvalidated := [name for name, scores in metrics["per_class"].items() if not scores["objects"]]:
+        log.warning(
+            "These classes could not be validated, because no validation image holds them: %s. The model may "
+            "have become worse at them.",
+            _listed(unvalidated),
+        )
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - LISTED_CLASSES
+    return ", ".join(names[:LISTED_CLASSES]) + (f" and {more} more" if more > 0 else "")
