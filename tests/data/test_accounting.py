@@ -100,10 +100,12 @@ def test_two_jobs_that_label_the_same_photos_for_other_classes_are_merged(name, 
     assert "has no '" not in brief_summary(dataset.problems)
 
 
+@pytest.mark.parametrize("name", ["voc", "yolo"])
 @pytest.mark.parametrize("as_list", [False, True])
-def test_a_class_that_only_one_dataset_labels_is_reported(as_list, tmp_path, load):
-    voc(tmp_path / "old", only(TRAIN, "red"))
-    voc(tmp_path / "new", only(scenes(4, seed=3, prefix="n"), "green"))
+def test_a_class_that_only_one_dataset_labels_is_reported(name, as_list, tmp_path, load):
+    for place, made in (("old", only(TRAIN, "red")), ("new", only(scenes(4, seed=3, prefix="n"), "green"))):
+        WRITERS[name](tmp_path / place, made)
+        write(tmp_path / place / "data.yaml", "names: [red, green, blue]")
     dataset = load(*[f"data.root=[{tmp_path / 'old'},{tmp_path / 'new'}]"] * as_list)
     summary = brief_summary(dataset.problems)
     assert "'old' has no 'green'" in summary and "'new' has no 'red'" in summary
@@ -117,6 +119,9 @@ def test_label_studios_yolo_export_is_numbered_by_its_notes(tmp_path, load):
     assert as_scenes(load()) == TRAIN
     write(tmp_path / "data.yaml", "names: [blue, green, red]")
     with pytest.raises(UserError, match=r"'blue' in \S+data\.yaml, but 'red' in \S+notes\.json"):
+        load()
+    write(tmp_path / "notes.json", json.dumps({"categories": categories})[:-5])
+    with pytest.raises(UserError, match=r"notes\.json.*malformed JSON"):
         load()
 
 
@@ -158,6 +163,10 @@ def test_visdrone(tmp_path, load):
     dataset = load()
     assert (dataset.classes, as_scenes(dataset, "val")["v1"][1]) == (["car"], [("car", (10, 20, 50, 50))])
     assert dataset.splits["train"].records[0].objects.ignore_boxes.tolist() == [[1, 2, 9, 8]]
+    one = write(tmp_path / "VisDrone2019-DET-val/annotations/v1.txt", "10\t20\t40\t30\t1.0\t4\t0\t0")
+    write(tmp_path / "VisDrone2019-DET-train/annotations/im1.txt", one.read_text().replace("\t4\t", "\t44\t"))
+    with pytest.raises(UserError, match=r"(?s)1 problem.*im1\.txt: line 1 is not in VisDrone's format"):
+        load()
 
 
 def test_cvat_for_video(tmp_path, load):

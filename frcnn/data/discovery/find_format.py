@@ -1,14 +1,15 @@
 """Finding the formats of a folder's labels, and whether the folder holds one dataset or several."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 from frcnn.config.data import DataSection
-from frcnn.data.discovery.folder import Folder, ancestors, common_folder, suffix
+from frcnn.data.discovery.folder import Folder, ancestors, common_folder, parent, suffix
 from frcnn.data.formats.entries import ImageEntry, SplitSource
 from frcnn.data.formats.table import EXCHANGE, FORMATS, LABEL_SUFFIXES, PACKED, kind_of
+from frcnn.data.formats.yolo_yaml import dataset_yaml_files
 from frcnn.data.images.decoding import IMAGE_SUFFIXES
 from frcnn.data.problems import Problem, counted
 from frcnn.data.splits.selection import HOLDOUT, splits_named
@@ -30,9 +31,11 @@ def find_format(folder: Folder, config: DataSection) -> tuple[str, list[SplitSou
 
     Label files that will not be read are reported in `folder.notes`.
     """
-    kinds = {path: kind for path in folder.files(*LABEL_SUFFIXES) if (kind := kind_of(path))}
-    roots = folder.roots if len(folder.roots) > 1 else _datasets_in_subfolders(folder, kinds, config)
-    found = list(_in_roots(folder, roots, kinds, config) if roots else _in_folder(folder, "", kinds, config))
+    kinds = _kinds_of_files(folder)
+    if len(folder.roots) == 1:
+        folder.roots = _datasets_in_subfolders(folder, kinds, config) or folder.roots
+    is_single = len(folder.roots) == 1
+    found = list(_in_folder(folder, "", kinds, config) if is_single else _in_roots(folder, kinds, config))
     if not found:
         raise _nothing_found(folder, kinds, config)
     for kind, files in _by_kind(kinds).items():
@@ -55,27 +58,44 @@ def labelled_entries(sources: Sequence[SplitSource]) -> list[ImageEntry]:
     return [entry for entry in entries if entry.image and entry.labels is not None]
 
 
+def _kinds_of_files(folder: Folder) -> Kinds:
+    """Return the format of each label file.
+
+    The text formats differ only in their columns, so a damaged file of one can look like another. All text
+    labels in a folder therefore get the format that most of them have, whose reader then reports the damage.
+    """
+    kinds = {path: kind for path in folder.files(*LABEL_SUFFIXES) if (kind := kind_of(path))}
+    texts = [path for path in folder.files(".txt") if kinds.get(path) in FORMATS and folder.images_for(path)]
+    votes: dict[str, Counter[str]] = defaultdict(Counter)
+    for path in texts:
+        votes[parent(path)][kinds[path]] += 1
+    return kinds | {path: votes[parent(path)].most_common(1)[0][0] for path in texts}
+
+
 def _datasets_in_subfolders(folder: Folder, kinds: Kinds, config: DataSection) -> dict[str, str]:
-    """Return the subfolders that hold the labels, by name, if their formats differ and each has images."""
+    """Return the subfolders that hold the labels, by name, if they are separate datasets.
+
+    They are if each has images, and either their formats differ or they have YOLO YAML files of their own.
+    """
     labels = {path: kind for path, kind in kinds.items() if kind in FORMATS and config.format in (None, kind)}
-    if len(set(labels.values())) < 2:
+    formats = set(labels.values())
+    yaml_files = dataset_yaml_files(folder) if formats == {"yolo"} else []
+    if len(formats) < 2 and len(set(map(parent, yaml_files))) < 2:
         return {}
-    top = common_folder(labels)
+    top = common_folder([*labels, *yaml_files])
     names = sorted({path.removeprefix(f"{top}/").partition("/")[0] for path in labels})
     roots = {each: f"{top}/{each}" for each in names}
     with_images = {above for place in folder.image_folders for above in ancestors(f"{place}/")}
     return roots if with_images.issuperset(roots.values()) else {}
 
 
-def _in_roots(
-    folder: Folder, roots: Mapping[str, str], kinds: Kinds, config: DataSection
-) -> Iterator[FoundSplits]:
+def _in_roots(folder: Folder, kinds: Kinds, config: DataSection) -> Iterator[FoundSplits]:
     """Yield the splits of each root. A root with labels but no images uses the images of the other roots."""
-    paths: dict[str, list[str]] = {root: [] for root in roots.values()}
+    paths: dict[str, list[str]] = {root: [] for root in folder.roots.values()}
     for path in folder.paths:
         if root := next(filter(paths.__contains__, ancestors(path)), None):
             paths[root].append(path)
-    for origin, root in roots.items():
+    for origin, root in folder.roots.items():
         part = folder.part(root, paths[root])
         own = {path: kinds[path] for path in part.paths if path in kinds}
         with_images = part if part.images else folder.part(root, part.paths + folder.images)

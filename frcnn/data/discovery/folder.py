@@ -67,7 +67,7 @@ class Folder:
 
     def __init__(self, root: str, paths: Iterable[str]) -> None:
         self.root, self.paths = root, list(paths)
-        self.roots = {name(root): root}  # the entries of data.root, by the names used in data.train
+        self.roots = {name(root): root}  # the folder of each dataset, by the name that data.train uses
         self.hidden: set[str] = set()  # label files that exist but must not be read
         self.prelabelled: set[str] = set()  # images whose only labels are hidden predictions
         self.notes: list[Problem] = []  # problems that belong to no single split

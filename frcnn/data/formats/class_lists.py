@@ -96,7 +96,11 @@ def _label_studio_names(folder: Folder, lists: dict[str, list[str]]) -> dict[str
             continue
         try:
             names = {int(row["id"]): str(row["name"]).strip() for row in read_json(path)["categories"]}
-        except (BadFile, KeyError, TypeError, ValueError):
+        except BadFile as error:
+            if '"categories"' in peek(path):
+                raise UserError(f"{path}, which gives the class numbers: {error}") from error
+            continue
+        except (KeyError, TypeError, ValueError):  # an unrelated file of the same name
             continue
         beside, order = lists[parent(path)], list(names.values())
         listed = {other: list(read_class_list(other).values()) for other in beside}

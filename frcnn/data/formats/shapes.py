@@ -11,6 +11,7 @@ import numpy as np
 
 from frcnn.data.discovery.files import number
 from frcnn.data.formats.entries import Label
+from frcnn.data.labels.class_names import spelling
 from frcnn.data.problems import BadFile, Problem, counted
 from frcnn.data.records import Box
 from frcnn.structures.shapes import Corners, Polygons
@@ -72,7 +73,7 @@ def join_parts(labels: Iterable[tuple[Label, Hashable]], place: str, problems: l
     objects: dict[Hashable, list[Label]] = defaultdict(list)
     for index, (label, group) in enumerate(labels):
         is_part = group is not None and isinstance(label.shape, Polygons)
-        objects[(label.name, group) if is_part else index].append(label)
+        objects[(spelling(label.name), group) if is_part else index].append(label)
     joined = []
     for first, *others in objects.values():
         if others:

@@ -16,10 +16,14 @@ CLASSES = (
     *("awning-tricycle", "bus", "motor", "others"),
 )
 LINE_FORM = "A line is 'left,top,width,height,score,category,truncation,occlusion', with a category up to 11."
-LINE = re.compile(
-    r"[ \t]*,[ \t]*".join([*[r"(-?\d+(?:\.\d+)?)"] * 4, "([01])", r"(1[01]|\d)", "-?[012]", "-?[012]"]) + ",?"
-)
-SIGNATURE = re.compile(rf"\A\s*{LINE.pattern}[ \t]*$", re.MULTILINE)
+# The box, the score, the category, the truncation and the occlusion.
+COLUMNS = [
+    *[r"(-?\d+(?:\.\d+)?)"] * 4,
+    *(rf"{whole}(?:\.0+)?" for whole in ("([01])", r"(1[01]|\d)", "-?[012]", "-?[012]")),
+]
+LINE = re.compile(r"[ \t,;]+".join(COLUMNS) + "[,;]?")
+# Only commas count here, because eight values with spaces between them can be a YOLO pose.
+SIGNATURE = re.compile(r"\A\s*" + r" *, *".join(COLUMNS) + r",?[ \t]*$", re.MULTILINE)
 
 
 def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:

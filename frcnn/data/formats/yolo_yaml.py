@@ -20,13 +20,18 @@ ROBOFLOW_PATH = re.compile(r"\.\./(train|valid|test)/images/?")  # Roboflow mean
 MAX_YAML_BYTES = 4 << 20
 
 
+def dataset_yaml_files(folder: Folder) -> list[str]:
+    """Return the outermost YAML files that give class names. Files called data.yaml are preferred."""
+    paths = [path for path in folder.files(".yaml", ".yml") if NAMES_KEY.search(peek(path))]
+    depth = min((path.count("/") for path in paths), default=0)
+    top = [path for path in paths if path.count("/") == depth]
+    return [path for path in top if fold(stem(path)) == "data"] or top
+
+
 def read_yaml(folder: Folder) -> tuple[str, dict[str, Any]]:
     """Return the path and the content of the dataset's YAML file. Both are empty if there is none."""
-    paths = [path for path in folder.files(".yaml", ".yml") if NAMES_KEY.search(peek(path))]
-    if not paths:
+    if not (chosen := dataset_yaml_files(folder)):
         return "", {}
-    top = [path for path in paths if path.count("/") == min(other.count("/") for other in paths)]
-    chosen = [path for path in top if fold(stem(path)) == "data"] or top
     if len(chosen) > 1:
         raise UserError(
             f"{' and '.join(chosen)} each describe a YOLO dataset. Point data.root at one dataset, or name "

@@ -60,14 +60,12 @@ def missing_labels(
     entries: Sequence[ImageEntry], split: str, config: DataSection, is_training: bool
 ) -> Iterator[Problem]:
     """Yield a problem if most images of a split have no label file, as the files were then probably lost."""
-    if config.on_unlabelled == "skip":
-        entries = [entry for entry in entries if entry.labels is not None]
+    if config.on_unlabelled:
+        return
+    entries = [entry for entry in entries if entry.image]
     unlabelled = [entry for entry in entries if entry.labels is None]
-    if (
-        not config.on_unlabelled
-        and len(unlabelled) > len(entries) / 2
-        and (is_training or unlabelled[0].normalised)
-    ):
+    # Scoring leaves unlabelled images out, except in YOLO, which would score them as background.
+    if len(unlabelled) > len(entries) / 2 and (is_training or unlabelled[0].normalised):
         cause = f"{len(unlabelled)} of the {len(entries)} images of '{split}' have no label file"
         action = (
             "Add the label files. Or set data.on_unlabelled=background if those images hold no objects, "

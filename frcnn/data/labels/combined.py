@@ -61,8 +61,8 @@ def unshared_classes(
 ) -> Iterator[Problem]:
     """Yield a problem if one dataset labels a class that another dataset does not.
 
-    The datasets are the entries of `data.root`. The subfolders of a single root are compared too, but as they
-    are often single videos or sites, they are reported only if their classes do not overlap.
+    The datasets are those in `folder.roots`. The subfolders of a single dataset are compared too. They are
+    often single videos or sites, so they are reported only if their classes do not overlap.
     """
     names = {root: name for name, root in folder.roots.items()}
     top = common_folder({each.job for each in labelled})
@@ -81,7 +81,7 @@ def unshared_classes(
     missing = {name: [repr(classes[label]) for label in sorted(every - own)] for name, own in found.items()}
     lacks = [f"'{name}' has no {_some(own, ' or ', 'other class')}" for name, own in missing.items() if own]
     action = "Where such objects are visible, they count as background. Label them, or set data.drop."
-    yield Problem(folder.root, _some(lacks, "; ", "other dataset"), action)
+    yield Problem(" + ".join(folder.roots), _some(lacks, "; ", "other dataset"), action)
 
 
 def _some(items: list[str], separator: str, noun: str) -> str:

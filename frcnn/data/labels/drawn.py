@@ -29,7 +29,7 @@ def keep_objects(found: Annotations) -> None:
             if label.kind != "box":
                 notes.append((label.kind, "The detector learns the upright box around each.", True))
             if label.ignored:
-                notes.append(("ignored region", IGNORED, False))
+                notes.append(("ignored region", IGNORED, True))
             if not label.name:
                 action = f"Their class is called '{UNNAMED}'. To change that, set data.rename or data.drop."
                 notes.append(("unnamed shape", action, False))
