@@ -1,9 +1,9 @@
-"""AP and latency of a run in PyTorch, and of its exports in each runtime. docs/export.md has the figures."""
+"""Measure the AP and the latency of a run in PyTorch, and of its exports in each runtime."""
 
 import argparse
 from pathlib import Path
 
-from frcnn.export.images import some
+from frcnn.export.images import seeded_sample
 from frcnn.export.measuring import measure_in_turns, precision_table
 from frcnn.inference.engine import AnyEngine
 from frcnn.inference.opening import open_model
@@ -16,14 +16,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("exports", type=Path, nargs="+", metavar="FILE.onnx")
-    parser.add_argument("--images", type=int, default=200, help="the most that are scored")
+    parser.add_argument("--images", type=int, default=200, help="the largest number of images to score")
     args = parser.parse_args()
-    _, engine, dataset = open_run(args.run, ["device=cpu"], silent)
-    engines: dict[str, AnyEngine] = {"PyTorch": engine}
+    trained = open_run(args.run, ["device=cpu"], silent)
+    dataset = trained.dataset
+    engines: dict[str, AnyEngine] = {"PyTorch": trained.engine}
     for file in args.exports:
         for runtime in usable_runtimes("auto"):
             engines[f"{file.name}, {RUNTIMES[runtime]}"] = open_model(file, [f"runtime={runtime}"]).engine
-    records = some(dataset.splits["val"].records, args.images)
+    records = seeded_sample(dataset.splits["val"].records, args.images)
     measured = measure_in_turns(engines, records, len(dataset.classes), silent)
     print(precision_table(measured, f"{len(records)} images"))
 

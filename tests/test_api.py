@@ -1,6 +1,7 @@
 import inspect
 import json
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from PIL import Image
 
 import frcnn
+from frcnn.weights.file import load_model, read_weights, save_weights
 from tests.helpers import TINY, paint, scenes, write, write_images
 
 SCENE = (64, 96), [("red", (8, 10, 32, 40)), ("blue", (56, 20, 80, 50))]
@@ -65,6 +67,39 @@ def test_a_prediction_draws_and_saves_itself(trained, tmp_path):
     for file, message in ((photo, "would be replaced"), (write(tmp_path / "a.txt", ""), "as an image")):
         with pytest.raises(frcnn.UserError, match=message):
             found.save(file)
+
+
+def test_a_prediction_counts_and_selects_its_detections(trained):
+    found = frcnn.load(trained.path, "detection.score_threshold=0")(paint(*SCENE))
+    boxes, scores, labels, names = found
+    count = (scores > 0.5).sum()
+    assert len(found) == len(boxes) > count > 0
+    for index in (scores > 0.5, slice(count), list(range(count))):
+        np.testing.assert_equal(
+            tuple(found[index]), (boxes[:count], scores[:count], labels[:count], names[:count])
+        )
+    assert (found[-1].boxes.tolist(), len(found[[]])) == (boxes[-1:].tolist(), 0)
+    assert found[:count].plot(0).tobytes() == found.plot(0.5).tobytes()
+
+
+def test_predictions_can_be_saved_from_several_threads(trained, tmp_path):
+    found = frcnn.load(trained.path)([paint(*scene) for scene in scenes(12).values()])
+    with ThreadPoolExecutor(6) as pool:
+        files = list(pool.map(lambda each, number: each.save(tmp_path / f"{number}.png"), found, range(12)))
+        list(pool.map(lambda each: each.save(tmp_path / "latest.png"), found))
+    drawn = [each.plot().tobytes() for each in found]
+    assert [Image.open(file).tobytes() for file in files] == drawn
+    assert Image.open(tmp_path / "latest.png").tobytes() in drawn
+
+
+def test_drawings_start_at_the_threshold_that_the_run_recorded(trained, tmp_path):
+    (info, tensors), weights = read_weights(trained.weights), tmp_path / "model.safetensors"
+    save_weights(weights, load_model(tensors, info.config, 3), info._replace(threshold=0.001))
+    paint(*SCENE).save(photo := tmp_path / "photo.png")
+    found = frcnn.load(weights, "detection.score_threshold=0")(photo)
+    assert found.plot().tobytes() == found.plot(0.001).tobytes() != found.plot(0.5).tobytes()
+    out = frcnn.predict(weights, photo, "detection.score_threshold=0", out=tmp_path / "out")
+    assert (out / "photo.png.jpg").read_bytes() == found.save(tmp_path / "own.jpg", 0.001).read_bytes()
 
 
 @pytest.mark.parametrize("allocate", [np.empty, torch.empty])

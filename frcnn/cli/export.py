@@ -10,11 +10,19 @@ from frcnn.utils.progress import Progress
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("--out", type=Path, metavar="FILE", help="default: beside the weights, as .onnx")
     parser.add_argument(
-        "--batched", action="store_true", help="take any number of images of one size at once"
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="the file to write (default: model.onnx in the run folder). A name that ends in .safetensors "
+        "gets a copy of the weights that is safe to share",
     )
-    parser.add_argument("--size", metavar="WxH", help="take this image size alone, as TensorRT prefers")
+    parser.add_argument(
+        "--batched", action="store_true", help="make the model take a batch of images of one size"
+    )
+    parser.add_argument(
+        "--size", metavar="WxH", help="make the model take only this image size, as TensorRT prefers"
+    )
     parser.add_argument("--precision", help="fp32 (the default), fp16 or int8")
 
 

@@ -1,4 +1,4 @@
-"""Detect objects in images, folders or videos, and write drawings and detections.json, or pre-labels."""
+"""Detect objects in images and videos. Write drawings and detections.json, or pre-labels to correct."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -17,21 +17,26 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="INPUT",
         help="an image, a video, a folder of them, or a key=value setting",
     )
-    parser.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder in runs/predict/")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="the folder for the results (default: a new one in runs/predict/)",
+    )
     parser.add_argument(
         "--draw-from",
         type=float,
         metavar="SCORE",
-        help="the lowest score drawn (default: its class's threshold, or 0.5)",
+        help="the lowest score to draw (default: the run's best threshold by F1)",
     )
     parser.add_argument(
-        "--format", help="write a dataset to correct: coco, yolo, voc, cvat, labelstudio or labelme"
+        "--format", help="write pre-labels in this format: coco, yolo, voc, cvat, labelstudio or labelme"
     )
     parser.add_argument(
         "--threshold",
         type=float,
         metavar="SCORE",
-        help="the lowest score in it (default: the run's best by F1)",
+        help="the lowest score of a pre-label (default: the run's best threshold by F1)",
     )
 
 

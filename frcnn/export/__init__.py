@@ -1,1 +1,1 @@
-"""The detector as an ONNX graph."""
+"""Exporting a whole detector as an ONNX graph, and checking that graph against PyTorch."""

@@ -1,4 +1,4 @@
-"""Holding an exported graph to PyTorch's detections, in each runtime."""
+"""Checking that an exported graph gives the same detections as PyTorch, in each installed runtime."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 import onnx
 
-from frcnn.config import Config, override_config
+from frcnn.config import Config, with_settings
 from frcnn.evaluation.results import overlaps
-from frcnn.export.frame import Form
 from frcnn.export.graph import scoring_above
+from frcnn.export.processing import InputForm
 from frcnn.inference.engine import Engine, detect_image
 from frcnn.inference.exported import ExportedModel
 from frcnn.inference.runtimes import RUNTIMES, usable_runtimes
@@ -18,10 +18,12 @@ from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 
-SHAPES = ((1.0, 1.0), (0.45, 0.8), (1.7, 1.15))  # of the input size: kept, enlarged and reduced
+# The heights and widths of the generated images, as multiples of the input size. The graph must keep the
+# size of the first, enlarge the second and shrink the third.
+SHAPES = ((1.0, 1.0), (0.45, 0.8), (1.7, 1.15))
 MAX_PIXEL_ERROR, MAX_SCORE_ERROR = 0.05, 1e-3
-MIN_AGREEING = 0.9  # rounding may part two near-equal scores at a top-k or in NMS
-BEST, MIN_FOUND_AGAIN = 3, 0.5  # in lower precision, of each image's best detections
+MIN_AGREEING = 0.9  # not all, because rounding can reorder near-equal scores in a top-k or in NMS
+BEST, MIN_FOUND_AGAIN = 3, 0.5  # fp16 and int8 must find this share of each image's `BEST` detections
 
 
 class Agreement(NamedTuple):
@@ -33,38 +35,52 @@ class Agreement(NamedTuple):
 def check_export(
     graph: onnx.ModelProto,
     engine: Engine,
-    form: Form,
+    form: InputForm,
     photos: Sequence[np.ndarray],
     exact: bool,
     progress: Progress,
 ) -> str:
-    """At a score threshold of 0, so that there is much to compare. Each of `photos` is at most one tile.
+    """Compare the graph with PyTorch at a score threshold of 0, and return one line for each runtime.
 
-    A graph that is not `exact` need only find PyTorch's best detections again.
+    Args:
+        graph: The exported model.
+        engine: The PyTorch model that it was made from.
+        form: The form of the graph's input.
+        photos: Real images to compare on, each no larger than one tile. Generated images are added.
+        exact: Whether boxes and scores must agree closely. Otherwise the graph need only find the objects
+            that PyTorch is most sure of, which suits fp16 and int8.
+        progress: Reports which runtime is being checked.
+
+    Raises:
+        UserError: A runtime cannot run the graph, or gives other detections.
     """
-    config = override_config(engine.config, ["detection.score_threshold=0"])
+    config = with_settings(engine.config, {"detection.score_threshold": 0})
     generated = _generated(config) if exact or not photos else []
     images = [cv2.resize(each, form.size[::-1]) if form.size else each for each in (*photos, *generated)]
-    # A batch's second image differs from its first, so that mixing them up shows.
+    # The second image of a batch is the first one mirrored, so that a graph that mixes them up is caught.
     batches = [np.stack([each, each[:, ::-1]][: 1 + form.batched]) for each in images]
     with scoring_above(engine.model, 0):
         expected = [detect_image(engine, pixels) for batch in batches for pixels in batch]
-    if not any(len(each.scores) for each in expected):
-        raise UserError("The model detects nothing even at a score of 0, so the export cannot be checked.")
+    if not any(map(len, expected)):
+        raise UserError(
+            "The model detects nothing even at a score threshold of 0, so the export cannot be checked. "
+            "Check that its training succeeded, with frcnn eval."
+        )
 
-    kinds = [f"{len(photos)} of the run's images"] * bool(photos) + [
-        f"{len(generated)} generated images"
-    ] * bool(generated)
+    counts = {"of the run's images": len(photos), "generated images": len(generated)}
+    checked_on = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
     lines, runtimes = [], usable_runtimes(config.runtime)
     for done, runtime in enumerate(runtimes):
         progress("Checking", done, len(runtimes), RUNTIMES[runtime])
         got = _detect(graph, config, runtime, batches)
         if any((np.diff(each.scores) > 0).any() for each in got):
             raise _refusal(runtime, config, "does not give the best detections first")
-        agreeing, total, text = (_same_detections if exact else _same_objects)(expected, got)
-        if agreeing < (MIN_AGREEING if exact else MIN_FOUND_AGAIN) * total:
-            raise _refusal(runtime, config, f"gives only {agreeing} of PyTorch's {total} detections")
-        lines.append(f"{RUNTIMES[runtime]} matches PyTorch on {' and '.join(kinds)}: {text}.")
+        found = (_same_detections if exact else _same_objects)(expected, got)
+        if found.agreeing < (MIN_AGREEING if exact else MIN_FOUND_AGAIN) * found.total:
+            raise _refusal(
+                runtime, config, f"gives only {found.agreeing} of PyTorch's {found.total} detections"
+            )
+        lines.append(f"{RUNTIMES[runtime]} matches PyTorch on {checked_on}: {found.text}.")
     progress("Checking", len(runtimes), len(runtimes))
     return "\n".join(lines)
 
@@ -82,18 +98,22 @@ def _detect(
 
 def _refusal(runtime: str, config: Config, fault: str) -> UserError:
     others = [
-        f" To check in {RUNTIMES[each]} alone, add runtime={each}." for each in RUNTIMES if each != runtime
+        f" To check only in {RUNTIMES[each]}, add runtime={each}." for each in RUNTIMES if each != runtime
     ]
     return UserError(
-        f"{RUNTIMES[runtime]} {fault}. Nothing was written. The likely cause is an operation in "
+        f"{RUNTIMES[runtime]} {fault}. Nothing was written. The likely cause is an operation in the backbone "
         f"{config.model.backbone}.{''.join(others)}"
     )
 
 
 def _same_detections(expected: Sequence[Instances], got: Sequence[Instances]) -> Agreement:
-    """One image that fails makes all fail, as its size may be the cause."""
+    """Count the detections whose box and score agree.
+
+    If one image has too few, only its counts are returned. The check then fails, because the graph may be
+    wrong for all images of that size.
+    """
     errors = [_errors(*pair) for pair in zip(expected, got, strict=True)]
-    totals = [max(len(a.scores), len(b.scores)) for a, b in zip(expected, got, strict=True)]
+    totals = [max(len(a), len(b)) for a, b in zip(expected, got, strict=True)]
     for own, total in zip(errors, totals, strict=True):
         if len(own) < MIN_AGREEING * total:
             return Agreement(len(own), total, "")
@@ -103,16 +123,17 @@ def _same_detections(expected: Sequence[Instances], got: Sequence[Instances]) ->
 
 
 def _same_objects(expected: Sequence[Instances], got: Sequence[Instances]) -> Agreement:
+    """Count how many of the best expected detections overlap a detection of the same class."""
     found = [
         ((overlaps(a.boxes[:BEST], b.boxes) > 0.5) & (a.labels[:BEST, None] == b.labels)).any(axis=1)
         for a, b in zip(expected, got, strict=True)
     ]
     agreeing, total = int(np.concatenate(found).sum()), sum(map(len, found))
-    return Agreement(agreeing, total, f"{agreeing} of its best {total} detections are found again")
+    return Agreement(agreeing, total, f"{agreeing} of PyTorch's best {total} detections are found again")
 
 
 def _errors(expected: Instances, got: Instances) -> np.ndarray:
-    """`[A, 2]`: the errors in pixels and in score of the expected detections that were found."""
+    """Return the error in pixels and the error in score, `[A, 2]`, of each expected detection that agrees."""
     errors = []
     for box, score, label in zip(expected.boxes, expected.scores, expected.labels, strict=True):
         pairs = np.stack([abs(got.boxes - box).max(axis=1), abs(got.scores - score)], axis=1)
@@ -122,16 +143,14 @@ def _errors(expected: Instances, got: Instances) -> np.ndarray:
 
 
 def _generated(config: Config) -> list[np.ndarray]:
-    side, rng = (
-        config.input.short_side if config.input.tile is None else config.input.tile / 1.7,
-        np.random.default_rng(0),
-    )
+    """Return one generated image for each of `SHAPES`. With tiles, each fits into one tile."""
+    side = config.input.short_side if config.input.tile is None else config.input.tile / np.max(SHAPES)
+    rng = np.random.default_rng(0)
     return [_blotches(round(height * side), round(width * side), rng) for height, width in SHAPES]
 
 
 def _blotches(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
-    """Detail at several scales. A flat area would give many anchors the same score."""
+    """Return random detail at several scales, because a flat area would give many anchors the same score."""
     layers = [cv2.resize(rng.random((cells, cells, 3)), (width, height)) for cells in (5, 16, 60)]
-    return (np.mean(layers, axis=0) * 640 - 192).clip(0, 235).astype(np.uint8) + rng.integers(
-        20, size=(height, width, 3), dtype=np.uint8
-    )
+    blotches = (np.mean(layers, axis=0) * 640 - 192).clip(0, 235).astype(np.uint8)
+    return blotches + rng.integers(20, size=blotches.shape, dtype=np.uint8)

@@ -1,4 +1,4 @@
-"""From opened weights to a checked ONNX file's content."""
+"""The steps of an export: lower the precision, build the graph, check it, and measure it."""
 
 import logging
 from collections.abc import Sequence
@@ -11,11 +11,11 @@ from frcnn.data.own_data import for_scoring
 from frcnn.data.records import Dataset, Record
 from frcnn.data.samples import Data
 from frcnn.export.check import check_export
-from frcnn.export.frame import Form
 from frcnn.export.graph import to_onnx
-from frcnn.export.images import at_size, calibration_batches, photos_to_check, some
-from frcnn.export.measuring import Measured, measure_in_turns
+from frcnn.export.images import at_size, calibration_batches, photos_to_check, seeded_sample
+from frcnn.export.measuring import measure_in_turns, precision_table
 from frcnn.export.precision import in_fp16, in_int8
+from frcnn.export.processing import InputForm
 from frcnn.inference.engine import AnyEngine, Engine, ExportedEngine
 from frcnn.inference.exported import ExportedModel
 from frcnn.inference.opening import Opened
@@ -26,81 +26,98 @@ from frcnn.models.detector import Detector
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 from frcnn.weights.exported import export_metadata
+from frcnn.weights.history import find_history
 
 log = logging.getLogger(__name__)
-MOST_SCORED = 200  # images
+MAX_SCORED_IMAGES = 200
 
 
 class Exported(NamedTuple):
-    content: bytes
-    agreement: str
-    measured: dict[str, Measured]  # in lower precision, PyTorch in fp32 and then each runtime
-    measured_on: str
+    content: bytes  # of the ONNX file
+    report: str  # the result of the check and, for fp16 and int8, a table of AP and latency
 
 
 def export_onnx(
-    opened: Opened[Engine], form: Form, precision: str, data: Data | None, progress: Progress
+    opened: Opened[Engine], form: InputForm, precision: str, data: Data | None, progress: Progress
 ) -> Exported:
-    """Raises if a runtime does not agree with PyTorch."""
-    (weights, info, engine), config = opened, opened.engine.config
-    runtimes = usable_runtimes(config.runtime)
+    """Return the content of the ONNX file. Raise a `UserError` if a runtime does not agree with PyTorch."""
+    engine, config = opened.engine, opened.engine.config
+    usable_runtimes(config.runtime)  # a missing runtime is reported before the slow steps
     if form.size and config.input.tile and max(form.size) > config.input.tile:
         side = config.input.tile
-        raise UserError(f"The graph of a tiled run takes one tile. Give --size {side}x{side}.")
-    dataset = _dataset(opened, data, precision == "int8", progress)
+        raise UserError(f"With input.tile, the graph takes one tile at a time. Give --size {side}x{side}.")
+    dataset = _find_dataset(opened, data, precision == "int8", progress)
     records = dataset.splits["val"].records if dataset else []
-    model = _lowered(opened, precision, data, records, progress)
+    model: Detector = engine.model
+    if precision == "fp16":
+        model = in_fp16(model)
+    elif precision == "int8":
+        batches = calibration_batches(_training_records(opened, data, records, progress), config, progress)
+        model = in_int8(model, batches, output_layers(config))
 
-    log.info("Exporting, which takes about a minute.")
+    log.info("Exporting the model. This takes about a minute.")
     graph = to_onnx(model, config, form)
-    onnx.helper.set_model_props(graph, export_metadata(weights, info._replace(config=config), precision))
-    agreement = check_export(
+    metadata = export_metadata(opened.weights, opened.info._replace(config=config), precision)
+    onnx.helper.set_model_props(graph, metadata)
+    report = check_export(
         graph, engine, form, photos_to_check(records, config), precision == "fp32", progress
     )
-    if precision == "fp32" or dataset is None:
-        return Exported(graph.SerializeToString(), agreement, {}, "")
-
-    engines: dict[str, AnyEngine] = {"PyTorch, fp32": engine}
-    for runtime in runtimes:
-        exported = ExportedModel(graph, config, runtime)
-        engines[f"{RUNTIMES[runtime]}, {precision}"] = ExportedEngine(exported, config, engine.runtime)
-    scored = some(records, MOST_SCORED)
-    where = f"{len(scored)} of the {len(records)} images of '{dataset.splits['val'].name}'"
-    if form.size and not config.input.tile:
-        scored, where = [at_size(record, *form.size) for record in scored], f"{where}, resized"
-    measured = measure_in_turns(engines, scored, len(dataset.classes), progress)
-    return Exported(graph.SerializeToString(), agreement, measured, where)
+    if precision != "fp32" and dataset is not None:
+        report += "\n" + _compare_precisions(graph, engine, form, precision, dataset, progress)
+    return Exported(graph.SerializeToString(), report)
 
 
-def _dataset(
+def _find_dataset(
     opened: Opened[Engine], data: Data | None, is_needed: bool, progress: Progress
 ) -> Dataset | None:
-    """Weights are often exported far from their data."""
+    """Return the run's dataset. Unless it `is_needed`, return None if it is not on this machine."""
     try:
         return scoring_data(opened, data, progress)
     except UserError as error:
         if is_needed:
             raise UserError(f"int8 is calibrated and scored on the run's images. {error}") from error
-        log.info("Going on without the run's images. %s", str(error).splitlines()[0])
+        log.info("The run's images are not available, so the export is checked on generated images only.")
+        log.debug("%s", error)
         return None
 
 
-def _lowered(
-    opened: Opened[Engine], precision: str, data: Data | None, scored: Sequence[Record], progress: Progress
-) -> Detector:
-    (model, config, _), info = opened.engine, opened.info
-    if precision != "int8":
-        return in_fp16(model) if precision == "fp16" else model
+def _training_records(
+    opened: Opened[Engine], data: Data | None, scored: Sequence[Record], progress: Progress
+) -> list[Record]:
+    """Return the images to calibrate int8 on: the training images, without any that are `scored`."""
+    config, info = opened.engine.config, opened.info
     if data is None:
-        paths = {record.path for record in scored}
+        scored_paths = {record.path for record in scored}
         split = read_training_split(config, info.classes, progress)
-        records = [record for record in split.records if record.path and record.path not in paths]
+        records = [record for record in split.records if record.path and record.path not in scored_paths]
     else:
         classes = dict(zip(info.classes, info.category_ids, strict=True))
-        own = for_scoring(data._replace(val=None), classes, config, progress).splits["val"].records
-        records = [record for record in own if str(record.id) not in info.held_out]
+        given = for_scoring(data._replace(val=None), classes, config, progress).splits["val"].records
+        held_out = find_history(info, progress=progress).held_out
+        records = [record for record in given if str(record.id) not in held_out]
     if not records:
         raise UserError(
             f"{config.data.location} has no training images to calibrate int8 with. Set data.root."
         )
-    return in_int8(model, calibration_batches(records, config, progress), output_layers(config))
+    return records
+
+
+def _compare_precisions(
+    graph: onnx.ModelProto,
+    engine: Engine,
+    form: InputForm,
+    precision: str,
+    dataset: Dataset,
+    progress: Progress,
+) -> str:
+    """Return a table of the AP and the latency in PyTorch with fp32, and of the graph in each runtime."""
+    config, split = engine.config, dataset.splits["val"]
+    engines: dict[str, AnyEngine] = {"PyTorch, fp32": engine}
+    for runtime in usable_runtimes(config.runtime):
+        exported = ExportedModel(graph, config, runtime)
+        engines[f"{RUNTIMES[runtime]}, {precision}"] = ExportedEngine(exported, config, engine.runtime)
+    scored = seeded_sample(split.records, MAX_SCORED_IMAGES)
+    images = f"{len(scored)} of the {len(split.records)} images of '{split.name}'"
+    if form.size and not config.input.tile:
+        scored, images = [at_size(record, *form.size) for record in scored], f"{images}, resized"
+    return precision_table(measure_in_turns(engines, scored, len(dataset.classes), progress), images)

@@ -1,4 +1,4 @@
-"""The whole detector as one ONNX graph: from RGB images to detections in their pixels."""
+"""Building the ONNX graph of a whole detector, from RGB images to detections in their pixels."""
 
 import logging
 import warnings
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
 import onnx
 import torch
@@ -14,25 +15,50 @@ from torch import Tensor, nn
 
 from frcnn.config import Config
 from frcnn.data.loader.transforms import input_size
-from frcnn.export.frame import INPUTS, OUTPUTS, Form, put_in_frame
 from frcnn.export.operators import OPSET, translations
+from frcnn.export.processing import NETWORK_INPUTS, NETWORK_PREFIX, InputForm, add_pre_and_postprocessing
 from frcnn.models.detector import Detector
+from frcnn.stages.detection import DetectionLayer
 from frcnn.utils.errors import UserError
+from frcnn.utils.reasons import first_line
 
 
-def to_onnx(model: Detector, config: Config, form: Form) -> onnx.ModelProto:
+def to_onnx(model: Detector, config: Config, form: InputForm) -> onnx.ModelProto:
+    """Return the detector as an ONNX model that holds nothing about the machine it was made on."""
     graph = _traced(model, config, form)
-    put_in_frame(graph.graph, config, form)
-    if form.size:  # the sizes and the resizing's weights become constants
+    add_pre_and_postprocessing(graph.graph, config, form)
+    if form.size:  # the sizes and the weights for resizing can then be computed in advance
         graph = _folded(graph)
+    remove_annotations(graph)
     onnx.checker.check_model(graph)
     return graph
 
 
+def remove_annotations(part: Any) -> None:
+    """Remove the doc strings and the metadata from an ONNX model or a part of one, at every depth.
+
+    PyTorch's exporter puts stack traces there, which hold paths of the exporting machine.
+    """
+    for field in part.DESCRIPTOR.fields:
+        if field.name in ("doc_string", "metadata_props"):
+            part.ClearField(field.name)
+        elif field.message_type is not None:
+            value = getattr(part, field.name)
+            is_list = not hasattr(value, "DESCRIPTOR")
+            for child in value if is_list else [value] * part.HasField(field.name):
+                remove_annotations(child)
+
+
 @contextmanager
 def scoring_above(model: Detector, threshold: float | Tensor) -> Iterator[None]:
+    """Give the model another score threshold for the duration of the block."""
     usual = model.detection_layer
-    model.detection_layer = replace(usual, score_threshold=threshold)
+    if isinstance(usual, DetectionLayer):
+        model.detection_layer = replace(usual, score_threshold=threshold)
+    else:  # a user's own function gets only the candidates above the threshold
+        model.detection_layer = lambda found, sizes: usual(
+            found.replace(valid=found.valid & (found.scores > threshold)), sizes
+        )
     try:
         yield
     finally:
@@ -40,23 +66,23 @@ def scoring_above(model: Detector, threshold: float | Tensor) -> Iterator[None]:
 
 
 class _Network(nn.Module):
-    """`detect`, with the score threshold as an input so that it can be changed later.
+    """The module that is traced. The score threshold is an input, so that it can be changed after export.
 
-    The images come in `[B, rows, pad_multiple, columns, pad_multiple, 3]`. That tells the tracer that their
-    sides divide evenly, which spares it most of its algebra.
+    The images have the shape `[B, rows, pad_multiple, columns, pad_multiple, 3]`. That shape tells the tracer
+    that their sides are multiples of `pad_multiple`, which saves it most of its symbolic arithmetic.
     """
 
     def __init__(self, model: Detector) -> None:
         super().__init__()
         self.model = deepcopy(model)
 
-    def forward(self, blocks: Tensor, sizes: Tensor, threshold: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, blocks: Tensor, sizes: Tensor, threshold: Tensor) -> dict[str, Tensor]:
         with scoring_above(self.model, threshold):
-            found = self.model.detect(blocks.flatten(3, 4).flatten(1, 2), sizes)
-        return found.boxes, found.scores, found.labels, found.valid
+            return self.model.detect(blocks.flatten(3, 4).flatten(1, 2), sizes).tensors()
 
 
-def _traced(model: Detector, config: Config, form: Form) -> onnx.ModelProto:
+def _traced(model: Detector, config: Config, form: InputForm) -> onnx.ModelProto:
+    """Return the network alone as ONNX, with one output for each field of its detections."""
     size = input_size(*form.size, config.input) if form.size else (440, 700)
     count, block = 2 if form.batched else 1, config.input.pad_multiple
     rows, columns = (max(-(-side // block), 1 if form.size else 2) for side in size)
@@ -67,25 +93,27 @@ def _traced(model: Detector, config: Config, form: Form) -> onnx.ModelProto:
     )
     any_count = {0: torch.export.Dim.DYNAMIC} if form.batched else {}
     any_size = {} if form.size else {1: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}
+    network = _Network(model).eval()
+    with torch.no_grad():
+        field_names = list(network(*example))
     try:
         with _quiet():
             program = torch.onnx.export(
-                _Network(model).eval(),
+                network,
                 example,
-                input_names=INPUTS,
-                output_names=OUTPUTS,
+                input_names=NETWORK_INPUTS,
+                output_names=[NETWORK_PREFIX + name for name in field_names],
                 dynamic_shapes=(any_count | any_size or None, any_count or None, None),
                 custom_translation_table=translations(),
                 opset_version=OPSET,
                 dynamo=True,
-                optimize=False,  # which would double the time, for fusions that each runtime makes itself
+                optimize=False,  # it would double the time, and each runtime fuses operations itself
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        reason = str(error.__cause__ or error).strip().splitlines()[0][:200]
         way_out = "Train" if form.size else "Export for one size, as with --size 640x480, or train"
         raise UserError(
-            f"PyTorch cannot export {config.model.backbone} ({reason}). "
+            f"PyTorch cannot export {config.model.backbone} ({first_line(error.__cause__ or error)}). "
             f"{way_out} with a convolutional backbone, such as a ResNet."
         ) from error
     assert program is not None
@@ -93,7 +121,7 @@ def _traced(model: Detector, config: Config, form: Form) -> onnx.ModelProto:
 
 
 def _folded(graph: onnx.ModelProto) -> onnx.ModelProto:
-    """With all that follows from constants computed, but for weights that are stored in lower precision."""
+    """Return the graph with its constant expressions computed. Weights that are stored in int8 stay so."""
     model = ir.serde.deserialize_model(graph)
     with _quiet():
         optimizer.inline(model)
@@ -110,7 +138,7 @@ def _folded(graph: onnx.ModelProto) -> onnx.ModelProto:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporter logs and warns about its own internals."""
+    """Silence the logs and warnings that PyTorch's exporter gives about its own internals."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

@@ -1,4 +1,4 @@
-"""AP and latency of several forms of one model, on the same images."""
+"""Measuring the AP and the latency of several versions of one model, on the same images."""
 
 import statistics
 import time
@@ -17,13 +17,16 @@ from frcnn.utils.tables import table
 class Measured(NamedTuple):
     ap: float | None
     ap50: float | None
-    seconds: float  # the median for one decoded image
+    seconds: float  # the median time for one image, without decoding it
 
 
 def measure_in_turns(
     engines: Mapping[str, AnyEngine], records: Sequence[Record], num_classes: int, progress: Progress
 ) -> dict[str, Measured]:
-    """They take turns image by image, so that a drift in the machine's speed falls on all alike."""
+    """Return the AP and the latency of each engine.
+
+    The engines take turns on each image, so that changes in the machine's speed affect all of them equally.
+    """
     results: dict[str, list[Instances]] = {name: [] for name in engines}
     seconds: dict[str, list[float]] = {name: [] for name in engines}
     for done, record in enumerate(records, start=1):
@@ -44,13 +47,13 @@ def measure_in_turns(
 
 
 def precision_table(measured: Mapping[str, Measured], images: str) -> str:
-    """The first row is what the others are compared with."""
-    usual, *others = measured.values()
+    """Return the measurements as a table that compares each row with the first. `images` names the data."""
+    baseline, *others = measured.values()
     rows = [
-        [name, ap, ap50, f"{1000 * seconds:.0f}", f"{usual.seconds / seconds:.2f}×"]
-        for name, (ap, ap50, seconds) in measured.items()
+        [name, each.ap, each.ap50, f"{1000 * each.seconds:.0f}", f"{baseline.seconds / each.seconds:.2f}×"]
+        for name, each in measured.items()
     ]
-    loss = 100 * max((usual.ap or 0) - (each.ap or 0) for each in others)
-    verdict = f" The export loses {loss:.1f} points of AP." * (loss >= 1)
+    drop = 100 * max((baseline.ap or 0) - (each.ap or 0) for each in others)
+    verdict = f" The export loses {drop:.1f} points of AP." * (drop >= 1)
     header = ["", "AP", "AP50", "ms per image", "speed"]
     return f"{table(header, rows)}\nMeasured on {images}, on this CPU.{verdict}"

@@ -1,4 +1,4 @@
-"""frcnn's own operators in ONNX, from those that ONNX Runtime, OpenVINO and TensorRT all have."""
+"""frcnn's custom operators, written with ONNX operators that ONNX Runtime, OpenVINO and TensorRT share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,15 +7,16 @@ import torch
 from onnx import TensorProto
 from onnxscript import opset18
 
-import frcnn.export.precision  # noqa: F401, as it defines two of them
+import frcnn.export.precision  # noqa: F401, because importing it registers two of the operators
 from frcnn.ops.nms import ALL
 
 op: Any = opset18
 OPSET = 18
-LOWEST = -1e30  # below every score, and finite
+LOWEST = -1e30  # a finite value below every score
 
 
 def translations() -> dict[Callable[..., Any], Callable[..., Any]]:
+    """Return the ONNX translation of each custom operator, for `torch.onnx.export`."""
     own = torch.ops.frcnn
     return {
         own.nms.default: _nms,
@@ -25,7 +26,10 @@ def translations() -> dict[Callable[..., Any], Callable[..., Any]]:
 
 
 def _nms(boxes: Any, scores: Any, groups: Any, valid: Any, iou_threshold: float, needed: int = ALL) -> Any:
-    """Each group moves to its own cell of a square, so that one pass over an image's boxes does for all."""
+    """Return the mask of the boxes that NMS keeps.
+
+    Each group of boxes is shifted to its own cell of a square grid, so that one NMS call handles all groups.
+    """
     zero, one = op.Constant(value_float=0.0), op.Constant(value_float=1.0)
     boxes = op.Where(op.Unsqueeze(valid, _ints(2)), boxes, zero)
     groups = op.Unsqueeze(op.Cast(groups, to=TensorProto.FLOAT), _ints(2))
@@ -40,7 +44,7 @@ def _nms(boxes: Any, scores: Any, groups: Any, valid: Any, iou_threshold: float,
         op.Constant(value_floats=[iou_threshold]),
         op.Constant(value_floats=[LOWEST]),
     )
-    places = op.Gather(kept, _ints(0, 2), axis=1)  # the image and the box
+    places = op.Gather(kept, _ints(0, 2), axis=1)  # the indices of the image and of the box
     marks = op.Cast(valid, to=TensorProto.FLOAT)
     return op.Greater(op.ScatterND(op.Mul(marks, zero), places, op.GatherND(marks, places)), zero)
 

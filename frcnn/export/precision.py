@@ -1,7 +1,6 @@
-"""A copy of a model whose convolutions and linear layers work in fp16 or int8.
+"""Making a copy of a model whose convolutions and linear layers work in fp16 or int8.
 
-Norms, activations and all arithmetic on boxes stay in fp32. The copy runs in PyTorch too, and so is the
-reference for its own export.
+Norms, activations and all arithmetic on boxes stay in fp32. The copy also runs in PyTorch.
 """
 
 from collections.abc import Callable, Collection, Iterable
@@ -19,8 +18,10 @@ from frcnn.models.folding import FoldedConv
 from frcnn.structures.batch import Batch
 
 Layer = nn.Conv2d | nn.Linear
-MIN_INPUTS = 32  # a narrower layer, such as the first or a depthwise one, gains no time and loses the most
-MAX_WEIGHT = 63  # 7 bits: a CPU without VNNI adds two products in 16 bits, and 8 would overflow them
+# A layer with fewer input channels, such as the first, is no faster in int8 and loses the most accuracy.
+MIN_INPUTS = 32
+# Weights get 7 bits. A CPU without VNNI adds two products in 16 bits, which 8-bit weights could overflow.
+MAX_WEIGHT = 63
 
 
 @torch.library.custom_op("frcnn::round_to_uint8", mutates_args=())
@@ -44,13 +45,14 @@ def _(weight: Tensor, scales: Tensor, zero_points: Tensor, axis: int) -> Tensor:
 
 
 class Range(NamedTuple):
-    """Of each channel."""
+    """The lowest and the highest value that was seen in each channel."""
 
     low: Tensor
     high: Tensor
 
 
 def in_fp16(model: Detector) -> Detector:
+    """Return a copy of `model` whose convolutions and linear layers compute in fp16."""
     lowered = deepcopy(model)
     for layer in _layers(lowered).values():
         _run_as(layer, HalfLayer(layer))
@@ -58,7 +60,7 @@ def in_fp16(model: Detector) -> Detector:
 
 
 def in_int8(model: Detector, batches: Iterable[Batch], exact: Collection[str]) -> Detector:
-    """The ranges are those seen in `batches`. The layers named in `exact` stay in fp32."""
+    """Return a copy of `model` in int8, calibrated on `batches`. The layers named in `exact` stay in fp32."""
     lowered = deepcopy(model)
     layers = [
         layer
@@ -71,21 +73,20 @@ def in_int8(model: Detector, batches: Iterable[Batch], exact: Collection[str]) -
 
 
 class HalfLayer(nn.Module):
+    """A convolution or a linear layer that computes in fp16. Its input and its output are fp32."""
+
     def __init__(self, layer: Layer) -> None:
         super().__init__()
         weight, bias = _weight_and_bias(layer)
-        self.weight, self.bias, self.function = (
-            nn.Buffer(weight.half()),
-            nn.Buffer(bias.half()),
-            _function(layer),
-        )
+        self.weight, self.bias = nn.Buffer(weight.half()), nn.Buffer(bias.half())
+        self.function = _function(layer)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.function(x.half(), self.weight, self.bias).float()
 
 
 class Rounding(nn.Module):
-    """To 256 levels, of which 0 is one."""
+    """Rounds activations to 256 levels that cover the range `seen`. One of the levels is exactly 0."""
 
     def __init__(self, seen: Range) -> None:
         super().__init__()
@@ -98,17 +99,15 @@ class Rounding(nn.Module):
 
 
 class Int8Weight(nn.Module):
-    """With a scale for each output channel."""
+    """A weight that is stored in int8, with one scale for each output channel."""
 
     def __init__(self, weight: Tensor, axis: int) -> None:
         super().__init__()
         by_output = weight.movedim(axis, -1)
         scales = by_output.abs().flatten(0, -2).amax(0).clamp(min=1e-12) / MAX_WEIGHT
         self.values = nn.Buffer((by_output / scales).round().to(torch.int8).movedim(-1, axis).contiguous())
-        self.scales, self.zero_points = (
-            nn.Buffer(scales),
-            nn.Buffer(torch.zeros_like(scales, dtype=torch.int8)),
-        )
+        self.scales = nn.Buffer(scales)
+        self.zero_points = nn.Buffer(torch.zeros_like(scales, dtype=torch.int8))
         self.axis = axis
 
     def forward(self) -> Tensor:
@@ -116,10 +115,10 @@ class Int8Weight(nn.Module):
 
 
 class Int8Product(nn.Module):
-    """A linear layer or a 1×1 convolution, as a matrix product with a result in floats.
+    """A linear layer or a 1×1 convolution, computed as an int8 matrix product with a float result.
 
-    A few input channels may be far larger than the rest. As in SmoothQuant (Xiao et al., 2023), each is
-    scaled down, and its weights up, until the two share the unevenness.
+    A few input channels may have far larger values than the rest. As in SmoothQuant (Xiao et al., 2023), each
+    channel is scaled down and its weights are scaled up, until both have the same range.
     """
 
     def __init__(self, layer: Layer, inputs: Range) -> None:
@@ -129,10 +128,8 @@ class Int8Product(nn.Module):
         factors = (weight.abs().amax(1).clamp(min=1e-5) / sizes.clamp(min=sizes.max() / 100 + 1e-6)).sqrt()
         self.factors, self.bias = nn.Buffer(factors), nn.Buffer(bias)
         self.rounding = Rounding(Range(inputs.low * factors, inputs.high * factors))
-        self.weight, self.is_conv = (
-            Int8Weight(weight / factors[:, None], axis=1),
-            isinstance(layer, nn.Conv2d),
-        )
+        self.weight = Int8Weight(weight / factors[:, None], axis=1)
+        self.is_conv = isinstance(layer, nn.Conv2d)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.permute(0, 2, 3, 1) if self.is_conv else x
@@ -143,7 +140,7 @@ class Int8Product(nn.Module):
 
 
 class Int8Conv(nn.Module):
-    """ONNX Runtime convolves in int8 only when the result is rounded too."""
+    """A convolution in int8. Its output is rounded too, because ONNX Runtime otherwise computes in floats."""
 
     def __init__(self, layer: Layer, inputs: Range, outputs: Range) -> None:
         super().__init__()
@@ -156,7 +153,7 @@ class Int8Conv(nn.Module):
 
 
 def _layers(model: Detector) -> dict[str, Any]:
-    """The plain ones. A subclass of another library's may compute anything."""
+    """Return the convolutions and linear layers by name, without subclasses from other libraries."""
     return {
         name: layer
         for name, layer in model.named_modules()
@@ -166,17 +163,16 @@ def _layers(model: Detector) -> dict[str, Any]:
 
 
 def _run_as(layer: Layer, replacement: nn.Module) -> None:
-    """The layer stays in place, as its parent may read its attributes."""
+    """Make `layer` run `replacement`. It stays in place, because its parent may read its attributes."""
     layer.add_module("lowered", replacement)
     vars(layer)["forward"] = replacement.forward
 
 
 def _is_product(layer: Layer) -> bool:
-    return isinstance(layer, nn.Linear) or (layer.kernel_size, layer.stride, layer.padding) == (
-        (1, 1),
-        (1, 1),
-        (0, 0),
-    )
+    """Return whether the layer is a plain matrix product: a linear layer or a 1×1 convolution."""
+    if isinstance(layer, nn.Linear):
+        return True
+    return layer.kernel_size == layer.stride == (1, 1) and layer.padding == (0, 0)
 
 
 def _function(layer: Layer) -> Callable[..., Tensor]:
@@ -190,13 +186,12 @@ def _function(layer: Layer) -> Callable[..., Tensor]:
 @torch.no_grad()
 def _weight_and_bias(layer: Layer) -> tuple[Tensor, Tensor]:
     weight, bias = layer.folded() if isinstance(layer, FoldedConv) else (layer.weight, layer.bias)
-    return weight.detach().contiguous(), weight.new_zeros(
-        len(weight)
-    ) if bias is None else bias.detach().clone()
+    bias = weight.new_zeros(len(weight)) if bias is None else bias.detach().clone()
+    return weight.detach().contiguous(), bias
 
 
 def _ranges(model: Detector, layers: Iterable[Layer], batches: Iterable[Batch]) -> dict[Layer, list[Range]]:
-    """Of the inputs and the outputs of each layer that runs."""
+    """Run the model on `batches`, and return the input range and the output range of each layer that ran."""
     ranges: dict[Layer, list[Range]] = {}
 
     def note(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:

@@ -1,1 +1,1 @@
-"""Using trained weights."""
+"""Running trained weights or an exported model on images."""

@@ -1,4 +1,4 @@
-"""Running a model over images: a dataset's for validation, and loose ones for predict."""
+"""Running a model over images: over the records of a dataset for scoring, and over arrays for `predict`."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,11 +24,11 @@ from frcnn.structures.padded import PaddedInstances
 from frcnn.utils.progress import Progress, silent
 from frcnn.utils.runtime import Runtime
 
-PIXELS_AT_ONCE = 50_000_000  # of the images that are decoded side by side, or wait for one batch
+PIXELS_AT_ONCE = 50_000_000  # the most pixels that are decoded in parallel, or that wait for one batch
 
 
 class Engine(NamedTuple):
-    """A model with the settings and the device that it runs with. Validation and predict share it."""
+    """A PyTorch model, with the settings and the device that it runs with."""
 
     model: Detector
     config: Config
@@ -36,19 +36,21 @@ class Engine(NamedTuple):
 
 
 class ExportedEngine(NamedTuple):
+    """An exported model, with the settings that it runs with."""
+
     model: ExportedModel
     config: Config
     runtime: Runtime
 
 
 AnyEngine = Engine | ExportedEngine
-Found = tuple[TransformedSample, Instances]
+Found = tuple[TransformedSample, Instances]  # an image or a tile, with its detections
 
 
 def detect_records(
     engine: AnyEngine, records: Sequence[Record], progress: Progress = silent
 ) -> list[Instances]:
-    """One result for each record, in the same order."""
+    """Return the detections of each record, in the same order."""
     specs = inference_specs(inference_samples(records, engine.config.input), engine.config, engine.runtime)
     found = _detect(engine, _counted(specs, "Detecting", progress), _reader(engine, specs))
     results = results_by_image(found, engine.config)
@@ -58,7 +60,7 @@ def detect_records(
 def detect_images(
     engine: AnyEngine, images: Sequence[np.ndarray], progress: Progress = silent
 ) -> list[Instances]:
-    """Each image is `[H, W, 3]` uint8 RGB. The progress is through their tiles."""
+    """Return the detections of each `[H, W, 3]` uint8 RGB image. `progress` counts any tiles."""
     records = [Record(i, None, len(each), each.shape[1], 1, NO_OBJECTS) for i, each in enumerate(images)]
     samples = inference_samples(records, engine.config.input)
     specs = inference_specs(samples, engine.config, engine.runtime)
@@ -68,6 +70,7 @@ def detect_images(
 
 
 def detect_image(engine: AnyEngine, pixels: np.ndarray, progress: Progress = silent) -> Instances:
+    """Return the detections of one `[H, W, 3]` uint8 RGB image."""
     return detect_images(engine, [pixels], progress)[0]
 
 
@@ -86,11 +89,16 @@ def _detect(
 
 
 def batch_size(config: Config, runtime: Runtime) -> int:
+    """Return the number of images or tiles that the model gets at once."""
     return config.eval.batch_size or (8 if runtime.device.type == "cuda" else 1)
 
 
 def decoding_threads(config: Config, runtime: Runtime, most_pixels: int) -> int:
-    """Fewer for large images, as each thread holds several. Beside many tiles, decoding takes no time."""
+    """Return the number of threads for decoding images of up to `most_pixels` pixels.
+
+    Each thread holds several images in memory, so large images get fewer threads. Tiled images get none,
+    because detecting in their tiles takes far longer than decoding them.
+    """
     room = 0 if config.input.tile else PIXELS_AT_ONCE // max(1, most_pixels)
     return min(room, loader_workers(config.data, runtime.device))
 
@@ -98,13 +106,14 @@ def decoding_threads(config: Config, runtime: Runtime, most_pixels: int) -> int:
 def inference_specs(
     samples: Sequence[TransformedSample], config: Config, runtime: Runtime
 ) -> list[BatchSpec]:
+    """Return the samples grouped into batches for inference."""
     return group_by_canvas(samples, config.input, batch_size(config, runtime))
 
 
 def inference_batches(
     engine: Engine, samples: Sequence[TransformedSample], progress: Progress
 ) -> Iterator[tuple[BatchSpec, Batch]]:
-    """The samples' batches. The model is in evaluation mode while they last."""
+    """Yield the samples in batches. The model stays in evaluation mode until the iteration ends."""
     specs = inference_specs(samples, engine.config, engine.runtime)
     return _batches(engine, _counted(specs, "Detecting", progress), _reader(engine, specs))
 
@@ -125,7 +134,10 @@ def _batches(
 
 
 def _reader(engine: AnyEngine, specs: Sequence[BatchSpec]) -> Callable[[Record], np.ndarray]:
-    """To be called once for each of the samples, in their order. An image's tiles share one decoding."""
+    """Return a function that gives the pixels for the next sample of `specs` each time it is called.
+
+    Images are decoded ahead in threads, and only once for all of their tiles.
+    """
     records = [sample.record for spec in specs for sample in spec.samples]
     runs = [list(run) for _, run in groupby(records, key=id)]
     most_pixels = max((each.height * each.width for each in records), default=0)
@@ -136,6 +148,7 @@ def _reader(engine: AnyEngine, specs: Sequence[BatchSpec]) -> Callable[[Record],
 
 
 def _counted(specs: Sequence[BatchSpec], task: str, progress: Progress) -> Iterator[BatchSpec]:
+    """Yield the batches, and report the number of samples that are done after each."""
     done, total = 0, sum(len(spec.samples) for spec in specs)
     for spec in specs:
         yield spec
@@ -150,6 +163,7 @@ def to_results(spec: BatchSpec, detections: PaddedInstances) -> Iterator[Found]:
 
 
 def results_by_image(found: Iterable[Found], config: Config) -> dict[ImageId, Instances]:
+    """Return the detections of each image by its id, with the detections of its tiles merged."""
     by_image = defaultdict(list)
     for sample, result in found:
         by_image[sample.record.id].append((sample, result))
@@ -160,6 +174,6 @@ def results_by_image(found: Iterable[Found], config: Config) -> dict[ImageId, In
 
 
 def detection_limit(records: Iterable[Record], config: Config) -> int:
-    """The most detections that one of the images can get. The limit holds for each tile."""
+    """Return the most detections that any of the images can get. `max_detections` applies to each tile."""
     most_tiles = max(len(tiles(record.height, record.width, config.input)) for record in records)
     return config.detection.max_detections * most_tiles

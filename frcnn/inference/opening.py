@@ -1,82 +1,85 @@
-"""Opening trained weights on this machine."""
+"""Opening trained weights or an exported file, ready to detect on this machine."""
 
 import logging
 from collections.abc import Sequence
-from operator import attrgetter
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
-from frcnn.config import Config, override_config
+from frcnn.config import Config, as_overrides, override_config, with_settings
 from frcnn.inference.engine import AnyEngine, Engine, ExportedEngine
 from frcnn.inference.exported import ExportedModel, check_settings, fixed_size
 from frcnn.inference.runtimes import usable_runtimes
+from frcnn.inference.settings import LIMIT_CEILINGS, default_tiling, limits_for_tiles, resolve_config  # noqa: F401
 from frcnn.models.parts import Parts, as_parts
 from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError, did_you_mean
 from frcnn.utils.runtime import Runtime, choose_runtime
 from frcnn.weights.exported import is_onnx, read_export
-from frcnn.weights.file import WeightsInfo, load_model, read_weights
+from frcnn.weights.file import load_model, read_weights
+from frcnn.weights.metadata import WeightsInfo
 from frcnn.weights.run_folder import RunFolder, find_weights
 
 log = logging.getLogger(__name__)
 SomeEngine = TypeVar("SomeEngine", bound=AnyEngine, covariant=True)
-# Past these, NMS and the head grow too slow.
-LIMIT_CEILINGS = {
-    "proposal.pre_nms_test": 24000,
-    "proposal.post_nms_test": 8000,
-    "detection.max_detections": 8000,
-}
+DEFAULT_THRESHOLD = 0.5  # the lowest score of a confident detection, for weights that record no threshold
 
 
 class Opened(NamedTuple, Generic[SomeEngine]):
+    """A model that is ready to run, with its file and what that file records."""
+
     weights: Path
     info: WeightsInfo
     engine: SomeEngine
 
     @property
-    def class_thresholds(self) -> np.ndarray:
-        """For each class, from `detection.class_thresholds`. NaN where it has none."""
-        given = self.engine.config.detection.class_thresholds or {}
-        if isinstance(given, str):
-            return np.array(self.info.class_thresholds)
-        return np.array([given.get(name, np.nan) for name in self.info.classes])
+    def threshold(self) -> float:
+        """The score threshold with the best F1 in the run's last validation, or 0.5 if none is recorded."""
+        return DEFAULT_THRESHOLD if self.info.threshold is None else self.info.threshold
 
-    def kept(self, result: Instances, otherwise: float = 0) -> Instances:
-        """The detections that reach their class's threshold or, where it has none, `otherwise`."""
-        return result[result.scores >= np.nan_to_num(self.class_thresholds, nan=otherwise)[result.labels]]
+    @property
+    def confident_scores(self) -> np.ndarray:
+        """For each class, its value in `detection.class_thresholds` if it has one, or else `threshold`."""
+        return self._class_thresholds(default=self.threshold)
+
+    def apply_class_thresholds(self, detections: Instances, default: float = 0) -> Instances:
+        """Return the detections that reach their class's threshold, or `default` for a class without one."""
+        return detections[detections.scores >= self._class_thresholds(default)[detections.labels]]
+
+    def describe_threshold(self, given: float | None = None) -> str:
+        """Return a phrase that says which scores count as confident. `given` is a threshold from the user."""
+        phrase = f"a score of at least {self.threshold if given is None else given:.3g}"
+        if given is None and self.info.threshold is None:
+            phrase += " (the run records no best threshold)"
+        elif given is None:
+            phrase += " (the run's best threshold by F1)"
+        has_own = self.engine.config.detection.class_thresholds
+        return f"{phrase}, unless their class has its own threshold" if has_own else phrase
+
+    def _class_thresholds(self, default: float) -> np.ndarray:
+        given = self.engine.config.detection.class_thresholds or {}
+        if isinstance(given, str):  # "best"
+            return np.array(self.info.class_thresholds)
+        return np.array([given.get(name, default) for name in self.info.classes])
 
 
 def open_model(path: Path | None, overrides: Sequence[str], parts: Parts | None = None) -> Opened[AnyEngine]:
-    """As `open_weights`, or an exported file."""
+    """Open an exported .onnx file, or anything that `open_weights` opens."""
     if path and is_onnx(path):
         return _open_export(find_weights(path), overrides)
     opened = open_weights(path, overrides, parts)
     if (runtime := opened.engine.config.runtime) != opened.info.config.runtime:
         raise UserError(
-            f"runtime={runtime} is for an exported file. Write one with frcnn export, and name it."
+            f"runtime={runtime} applies only to an exported file. Write one with frcnn export, and give that "
+            "file instead of the run."
         )
     return opened
 
 
-def _open_export(file: Path, overrides: Sequence[str]) -> Opened[ExportedEngine]:
-    info, graph, precision = read_export(file)
-    config = override_config(info.config, overrides)
-    check_settings(info.config, config, fixed_size(graph) is not None, file)
-    _check_class_thresholds(config, info, file)
-    model = ExportedModel(graph, config, usable_runtimes(config.runtime)[0])
-    log.info("Using %s, in %s with %s on the CPU", file, precision, model.runtime)
-    if raised := _limits_for_tiles(info.config, config):
-        log.warning(
-            "The limits are those of a smaller image. For this tile, export with %s", " ".join(raised)
-        )
-    return Opened(file, info, ExportedEngine(model, config, Runtime(torch.device("cpu"), precision)))
-
-
 def open_weights(path: Path | None, overrides: Sequence[str], parts: Parts | None = None) -> Opened[Engine]:
-    """`path` is a run folder, a weights file, or None for the newest run."""
+    """Open a run folder or a weights file in PyTorch. A `path` of None means the newest run."""
     weights = find_weights(path)
     run, (info, tensors) = RunFolder(weights.parent), read_weights(weights)
     as_parts(parts).require(info.parts, weights)
@@ -85,38 +88,59 @@ def open_weights(path: Path | None, overrides: Sequence[str], parts: Parts | Non
     )
     if info.step < info.total_steps:
         log.warning(
-            "Its training is unfinished: these weights are from step %d of %d.", info.step, info.total_steps
+            "These weights are from step %d of %d, so their training is unfinished.",
+            info.step,
+            info.total_steps,
         )
-    if info.picked_on:
-        log.info(
-            "These weights were picked by their score on '%s', so its images count as trained on.",
-            info.picked_on,
+    if info.picked:
+        log.debug(
+            "These weights were selected by their validation score, so scores on those images are optimistic."
         )
-    config, raised = resolve_config(info.config, overrides)
+    config, raised = resolve_config(info.config, overrides, default_tiling(info, overrides))
     if raised:
-        log.info("Raised the limits with the tiles' area: %s", ", ".join(raised))
-    if ignored := config.ignored_keys(info.config):
-        log.warning(
-            "%s with %s matching has no use for %s, which will change nothing.",
-            config.model.detector,
-            config.anchor_target.matching,
-            ", ".join(ignored),
+        log.debug(
+            "A tile is larger than a training image, so these were raised: %s", " ".join(as_overrides(raised))
         )
-    for section in ("model", "anchors", "roi_head"):
-        now, then = (
-            getattr(each, section).model_dump(exclude={"norm_eps"}) for each in (config, info.config)
-        )
-        if now != then:
-            log.warning("The weights came with other '%s' settings, so expect low scores.", section)
-    if config.anchor_delta_weights != info.config.anchor_delta_weights:
-        raise UserError("The matching is part of the weights. Remove that override, or train again with it.")
+    _check_overrides(info.config, config)
     _check_class_thresholds(config, info, weights)
     runtime = choose_runtime(config)
-    return Opened(
-        weights,
-        info,
-        Engine(load_model(tensors, config, len(info.classes), parts).to(runtime.device), config, runtime),
-    )
+    model = load_model(tensors, config, len(info.classes), parts).to(runtime.device)
+    return Opened(weights, info, Engine(model, config, runtime))
+
+
+def _open_export(file: Path, overrides: Sequence[str]) -> Opened[ExportedEngine]:
+    info, graph, precision = read_export(file)
+    config = override_config(info.config, overrides)
+    check_settings(info.config, config, fixed_size(graph) is not None, file)
+    config = with_settings(config, default_tiling(info, overrides))
+    _check_class_thresholds(config, info, file)
+    model = ExportedModel(graph, config, usable_runtimes(config.runtime)[0])
+    log.info("Using %s, in %s with %s on the CPU", file, precision, model.runtime)
+    if raised := limits_for_tiles(info.config, config):
+        log.warning(
+            "The file's limits on detections suit images smaller than these tiles, so a crowded tile may "
+            "lose objects. To avoid that, export again with: %s",
+            " ".join(as_overrides(raised)),
+        )
+    return Opened(file, info, ExportedEngine(model, config, Runtime(torch.device("cpu"), precision)))
+
+
+def _check_overrides(trained: Config, config: Config) -> None:
+    """Warn about overrides that have no effect or do not suit the weights, and refuse impossible ones."""
+    if ignored := config.ignored_keys(trained):
+        log.warning(
+            "These settings have no effect on %s with %s matching: %s",
+            *(config.model.detector, config.anchor_target.matching, ", ".join(ignored)),
+        )
+    for section in ("model", "anchors", "roi_head"):
+        now, then = (getattr(each, section).model_dump(exclude={"norm_eps"}) for each in (config, trained))
+        if now != then:
+            log.warning("The weights were trained with other '%s' settings, so expect low scores.", section)
+    if config.anchor_delta_weights != trained.anchor_delta_weights:
+        raise UserError(
+            "anchor_target.matching cannot be changed after training, because it sets how boxes are encoded. "
+            "Remove that override, or train again with it."
+        )
 
 
 def _check_class_thresholds(config: Config, info: WeightsInfo, weights: Path) -> None:
@@ -125,32 +149,8 @@ def _check_class_thresholds(config: Config, info: WeightsInfo, weights: Path) ->
         if info.class_thresholds is None:
             raise UserError(
                 f"detection.class_thresholds=best: {weights} records no thresholds. "
-                "`frcnn explain` finds them, and its report has the setting to copy."
+                "Run `frcnn explain` to find them, and copy the setting from its report."
             )
     elif unknown := [name for name in given if name not in info.classes]:
-        hint = did_you_mean(unknown[0], info.classes) or f" It has {', '.join(info.classes)}."
+        hint = did_you_mean(unknown[0], info.classes) or f" Its classes are {', '.join(info.classes)}."
         raise UserError(f"detection.class_thresholds: the model has no class '{unknown[0]}'.{hint}")
-
-
-def resolve_config(trained: Config, overrides: Sequence[str]) -> tuple[Config, list[str]]:
-    """What weights are run with, and the limits that were raised for that."""
-    config = override_config(_on_any_machine(trained), overrides)
-    raised = _limits_for_tiles(trained, config)
-    return (override_config(config, [*raised, *overrides]) if raised else config), raised
-
-
-def _limits_for_tiles(trained: Config, now: Config) -> list[str]:
-    """A tile that is larger than what the model was trained on holds more objects."""
-    growth = (now.input.usual_side / trained.input.usual_side) ** 2 if now.input.tile else 1
-    raised = []
-    for key, ceiling in LIMIT_CEILINGS.items():
-        before = attrgetter(key)(trained)
-        if attrgetter(key)(now) == before < (wanted := min(round(before * growth), ceiling)):
-            raised.append(f"{key}={wanted}")
-    return raised
-
-
-def _on_any_machine(config: Config) -> Config:
-    """A run that named its GPU still opens where there is none, and gives the same boxes on every machine."""
-    anywhere = ["device=auto"] * config.device.startswith(("cuda", "mps"))
-    return override_config(config, [*anywhere, "precision=fp32"])

@@ -1,4 +1,4 @@
-"""The programs that run an ONNX graph, each on the CPU and with as many threads as PyTorch has."""
+"""Running an ONNX graph in ONNX Runtime or OpenVINO, on the CPU and with as many threads as PyTorch uses."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -12,12 +12,12 @@ import torch
 
 from frcnn.utils.errors import UserError
 
-Session = Callable[[np.ndarray], Sequence[np.ndarray]]  # from the one input to the outputs
-RUNTIMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}  # by package
+Session = Callable[[np.ndarray], Sequence[np.ndarray]]  # takes the graph's input, and returns its outputs
+RUNTIMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}  # by package name
 
 
 def usable_runtimes(wanted: str) -> list[str]:
-    """The one that is `wanted` or, for `auto`, all that are installed."""
+    """Return the `wanted` runtime, or every installed one for "auto". Raise if there is none."""
     candidates = list(RUNTIMES) if wanted == "auto" else [wanted]
     if not (installed := list(filter(find_spec, candidates))):
         raise UserError(f"{RUNTIMES[candidates[0]]} is not installed. Run: pip install {candidates[0]}")
@@ -25,11 +25,12 @@ def usable_runtimes(wanted: str) -> list[str]:
 
 
 def start_session(graph: bytes, runtime: str) -> Session:
+    """Load a serialised graph into a runtime, and return a function that runs it."""
     return _openvino(graph) if runtime == "openvino" else _onnxruntime(graph)
 
 
 def _onnxruntime(graph: bytes) -> Session:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it sends usage reports to Microsoft
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # stops usage reports to Microsoft
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -41,8 +42,12 @@ def _onnxruntime(graph: bytes) -> Session:
 
 @cache
 def _openvino_core() -> Any:
-    """Each core installs its own signal stack. Once two are freed out of turn, any signal is a segfault."""
-    with patch.dict(os.environ, CI="true"):  # without which the import sends a usage report to Intel
+    """Return the one OpenVINO core of this process.
+
+    Each core installs its own signal stack. If two cores are freed in the wrong order, the next signal
+    crashes the process.
+    """
+    with patch.dict(os.environ, CI="true"):  # stops the import from sending a usage report to Intel
         import openvino
 
     return openvino.Core()
@@ -50,7 +55,7 @@ def _openvino_core() -> Any:
 
 def _openvino(graph: bytes) -> Session:
     core = _openvino_core()
-    # Left to itself, OpenVINO computes in half precision wherever the CPU has that.
+    # Without this hint, OpenVINO computes in half precision on any CPU that supports it.
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
     compiled = core.compile_model(core.read_model(graph), "CPU", settings)
     return lambda images: compiled(images).to_tuple()

@@ -1,4 +1,8 @@
-"""Merging the detections of an image's tiles. docs/inference.md explains the rule."""
+"""Merging the detections from the tiles of one image. docs/inference.md explains the rule.
+
+An object that several tiles see gives a group of detections. The one with the best score is kept, with all of
+its fields, and its box is extended wherever the edge of its tile cut the object.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -11,39 +15,50 @@ from frcnn.data.loader.transforms import TransformedSample
 from frcnn.evaluation.results import overlaps
 from frcnn.structures.instances import Instances
 
-SAME_IOU = 0.5
-CONFIDENT = 0.5  # of the best score among the pieces that saw a side
-OUTWARD = np.array([-1, -1, 1, 1])
-MARGIN = 1 / 8  # of the overlap: the room for error in a box's centre, and in its side at a tile's edge
+SAME_OBJECT_IOU = 0.5  # measured only in the area that both tiles see
+MIN_SCORE_SHARE = 0.5  # of the best score, for a detection to set a side of the merged box
+MARGIN_SHARE = 1 / 8  # of the tiles' overlap: the error allowed in a box's centre, and at a tile's edge
+OUTWARD = np.array([-1, -1, 1, 1])  # multiplying a box by this makes each of its sides grow outward
 
 
 def merge_tiles(
     samples: Sequence[TransformedSample], results: Sequence[Instances], config: Input
 ) -> Instances:
-    """`results` are in the image's pixels, one for each of its `samples`."""
+    """Return the detections of a whole image, in order of falling score.
+
+    Args:
+        samples: The tiles of the image.
+        results: The detections of each tile, already in the pixels of the whole image.
+        config: The settings that the tiles were cut with.
+    """
     if len(samples) == 1:
         return results[0]
-    kept = [
-        result[centred_in(result.boxes, sample.core, MARGIN * config.overlap)]
+    margin = MARGIN_SHARE * config.overlap
+    by_tile = [
+        result[centred_in(result.boxes, sample.core, margin)]
         for sample, result in zip(samples, results, strict=True)
     ]
     windows = np.array([sample.window for sample in samples], float)
-    found = Instances.concatenate(kept)
-    boxes, scores = found.boxes, found.scores
-    best = _best_of_group(scores, _duplicates(kept, windows))
-    own = windows.repeat([len(result.scores) for result in kept], axis=0)
-    joined = _joined(boxes * OUTWARD, scores, own * OUTWARD, best, MARGIN * config.overlap) * OUTWARD
-    order = np.argsort(-scores, kind="stable")
-    return found.replace(boxes=joined)[order[best[order] == order]]
+    found = Instances.concatenate(by_tile)
+    best = _best_of_group(found.scores, _same_object_pairs(by_tile, windows))
+    own_windows = windows.repeat([len(each) for each in by_tile], axis=0)
+    found = found.replace(boxes=_extended_boxes(found, own_windows, best, margin))
+    order = np.argsort(-found.scores, kind="stable")
+    return found[order[best[order] == order]]
 
 
-def _joined(
-    sides: np.ndarray, scores: np.ndarray, edges: np.ndarray, best: np.ndarray, margin: float
-) -> np.ndarray:
-    """The boxes, with the best of each group made whole. `sides` and their tiles' `edges` grow outward.
+def _extended_boxes(found: Instances, windows: np.ndarray, best: np.ndarray, margin: float) -> np.ndarray:
+    """Return the boxes, with each one that its tile cut replaced by the box of its whole group.
 
-    A side is cut where it meets its tile's edge and the object goes on. Each side of the whole comes from
-    the confident pieces that saw it, so that a faint and loose one stretches nothing.
+    A side is cut if it lies at the edge of its tile, and another detection of the group reaches further. Each
+    side of the group's box comes from the confident detections that saw that side, so that a loose detection
+    with a low score cannot stretch the box.
+
+    Args:
+        found: The N detections of all tiles.
+        windows: `[N, 4]`, the tile of each detection.
+        best: `[N]`, the index of the best detection in each detection's group.
+        margin: How near to its tile's edge a side must be to count as cut, in pixels.
     """
 
     def group_maximum(values: np.ndarray) -> np.ndarray:
@@ -51,31 +66,37 @@ def _joined(
         np.maximum.at(highest, best, values)
         return highest[best]
 
-    cut = (edges - sides <= margin) & (group_maximum(sides) > edges)
-    say = np.where(cut, 0, scores[:, None])
-    whole = group_maximum(np.where(say >= CONFIDENT * group_maximum(say), sides, -np.inf))
-    return np.where(cut.any(axis=1, keepdims=True), whole, sides)
+    sides, edges = found.boxes * OUTWARD, windows * OUTWARD
+    is_cut = (edges - sides <= margin) & (group_maximum(sides) > edges)
+    side_scores = np.where(is_cut, 0, found.scores[:, None])
+    is_confident = side_scores >= MIN_SCORE_SHARE * group_maximum(side_scores)
+    whole = group_maximum(np.where(is_confident, sides, -np.inf))
+    return np.where(is_cut.any(axis=1, keepdims=True), whole, sides) * OUTWARD
 
 
-def _duplicates(results: Sequence[Instances], windows: np.ndarray) -> Iterator[tuple[int, int]]:
-    """One-to-one pairs from two tiles that agree in the strip that both see, the most confident first."""
-    starts = list(accumulate((len(result.scores) for result in results), initial=0))
-    for i, first in enumerate(results):
+def _same_object_pairs(by_tile: Sequence[Instances], windows: np.ndarray) -> Iterator[tuple[int, int]]:
+    """Yield the pairs of detections from two tiles that show one object, as indices into all detections.
+
+    Between two tiles, a detection is in at most one pair. Pairs with a high IoU and high scores go first.
+    """
+    starts = list(accumulate(map(len, by_tile), initial=0))
+    for i, first in enumerate(by_tile):
         low, high = np.maximum(windows[i, :2], windows[:i, :2]), np.minimum(windows[i, 2:], windows[:i, 2:])
         for j in np.flatnonzero((low < high).all(axis=1)).tolist():
-            second, strip = results[j], (np.tile(low[j], 2), np.tile(high[j], 2))
-            ious = overlaps(first.boxes.clip(*strip), second.boxes.clip(*strip))
+            second, shared_area = by_tile[j], (*low[j], *high[j])
+            ious = overlaps(first.clipped(shared_area).boxes, second.clipped(shared_area).boxes)
             ious *= first.labels[:, None] == second.labels
             merit = ious * first.scores[:, None] * second.scores
+            candidates = np.argwhere(ious > SAME_OBJECT_IOU).tolist()
             paired: set[int] = set()
-            for a, b in sorted(np.argwhere(ious > SAME_IOU).tolist(), key=lambda at: -merit[at[0], at[1]]):
+            for a, b in sorted(candidates, key=lambda at: -merit[at[0], at[1]]):
                 if paired.isdisjoint(pair := (starts[i] + a, starts[j] + b)):
                     paired.update(pair)
                     yield pair
 
 
 def _best_of_group(scores: np.ndarray, pairs: Iterator[tuple[int, int]]) -> np.ndarray:
-    """For each detection, the best-scoring one that a chain of pairs joins it to."""
+    """Return, for each detection, the index of the best detection that a chain of pairs links to it."""
     parent = list(range(len(scores)))
 
     def root(index: int) -> int:

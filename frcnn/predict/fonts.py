@@ -1,4 +1,4 @@
-"""A font for users' text, in whatever script, so that no letter is drawn as an empty box."""
+"""Choosing a font for a user's text in any script, so that no letter is drawn as an empty box."""
 
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -9,29 +9,37 @@ import matplotlib
 from matplotlib.ft2font import FT2Font
 from PIL import ImageFont
 
-USUAL = str(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"))  # Pillow's own has few letters
+# Matplotlib ships this font, which has many more letters than Pillow's default font.
+DEFAULT_FONT = str(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"))
 
 
 def legible(text: str, size: int, stand_in: str) -> tuple[str, ImageFont.FreeTypeFont]:
-    """One line, and a font that has all its letters. Without one, `stand_in` replaces each unknown run."""
+    """Return `text` as one line, and an installed font of `size` pixels that has all of its letters.
+
+    If there is no such font, each run of letters that the default font lacks is replaced by `stand_in`.
+    """
     text = " ".join(text.split())
-    if path := _font_with(frozenset(text).union("0123456789")):  # which makes one entry serve every score
+    # With every digit added, captions that differ only in their score share one entry of the cache.
+    if path := _font_with(frozenset(text).union("0123456789")):
         return text, _font(path, size)
-    runs = groupby(text, lambda letter: _has(USUAL, letter))
-    return "".join("".join(run) if known else stand_in for known, run in runs), _font(USUAL, size)
+    runs = groupby(text, lambda letter: _has(DEFAULT_FONT, letter))
+    return "".join("".join(run) if known else stand_in for known, run in runs), _font(DEFAULT_FONT, size)
 
 
 @lru_cache(maxsize=4096)
 def _font_with(letters: frozenset[str]) -> str | None:
-    def serves(path: str) -> bool:
+    def has_all(path: str) -> bool:
         return all(_has(path, letter) for letter in letters)
 
-    return USUAL if serves(USUAL) else next(filter(serves, _installed_fonts()), None)
+    return DEFAULT_FONT if has_all(DEFAULT_FONT) else next(filter(has_all, _installed_fonts()), None)
 
 
 def _installed_fonts() -> list[str]:
-    """Upright ones of normal weight first. The Last Resort font has a box for every letter."""
-    from matplotlib.font_manager import fontManager  # slow the first time, and seldom needed
+    """Return the paths of the installed fonts, with upright fonts of normal weight first.
+
+    The Last Resort font is left out, because it claims every letter but draws each as a box.
+    """
+    from matplotlib.font_manager import fontManager  # this import is slow, and is seldom needed
 
     fonts = sorted(fontManager.ttflist, key=lambda font: (font.style != "normal", font.weight != 400))
     return list(dict.fromkeys(font.fname for font in fonts if "lastresort" not in font.fname.lower()))
@@ -43,7 +51,7 @@ def _has(path: str, letter: str) -> bool:
 
 @cache
 def _code_points(path: str) -> frozenset[int]:
-    with suppress(OSError, RuntimeError):  # a font that was removed, or is damaged
+    with suppress(OSError, RuntimeError):  # the font file may be missing or damaged
         if (font := FT2Font(path)).scalable:
             return frozenset(font.get_charmap())
     return frozenset()

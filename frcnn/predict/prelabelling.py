@@ -1,4 +1,4 @@
-"""From images to a dataset of detections, for a labelling tool to import."""
+"""Writing pre-labels: a model's detections as a dataset, which a person corrects in a labelling tool."""
 
 import filecmp
 import logging
@@ -10,160 +10,226 @@ from pathlib import Path
 from typing import NamedTuple
 
 from frcnn.data.discovery.folder import fold
-from frcnn.data.formats.entries import Format, Prelabelled
+from frcnn.data.formats.entries import Files, Format, Prelabelled
 from frcnn.data.formats.table import FORMATS
-from frcnn.data.images.decoding import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from frcnn.data.images.decoding import IMAGE_SUFFIXES
 from frcnn.inference.engine import AnyEngine
 from frcnn.inference.opening import Opened
-from frcnn.predict.ranking import USUAL_THRESHOLD, rank_images, ranking_csv
+from frcnn.predict.media import Media
+from frcnn.predict.ranking import RankedImage, rank_by_uncertainty, rank_images, ranking_csv
 from frcnn.predict.stream import detect_files, threads_for
 from frcnn.structures.instances import Instances
 from frcnn.utils.atomic import atomically
 from frcnn.utils.errors import UserError
+from frcnn.utils.ledger import LEDGER, LEDGER_LOCK
 from frcnn.utils.outputs import PRELABEL, RANKING, Outputs, numbered, written_by
 from frcnn.utils.progress import Progress
 from frcnn.utils.text import CONTROL_CODES, printable
 
 log = logging.getLogger(__name__)
+PARTIAL = "partial"  # the subfolder for the dataset of an interrupted call
+MIN_SIDE = 1.02  # in pixels; a thinner box could be empty once it is rounded and written as VOC
+RESERVED_STEMS = ("classes", "labels")  # the label file of an image with such a name would be a class list
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
+    """Where and how a dataset of pre-labels is written."""
+
     format: Format
     folder: Path
     outputs: Outputs
     classes: list[str]
 
+    def label_files(self, images: Sequence[Prelabelled]) -> Files:
+        """Yield the relative path and the text of each label file for a dataset of `images`."""
+        assert self.format.write is not None
+        return self.format.write(images, self.classes)
+
 
 def claim_dataset(
-    format_name: str, folder: Path, inputs: Sequence[Path], files: Mapping[Path, Path], classes: Sequence[str]
-) -> Target:
-    """Refuses before the work if a file for the whole dataset, such as its class list, is the user's."""
+    format_name: str, folder: Path, inputs: Sequence[Path], media: Sequence[Media], classes: Sequence[str]
+) -> Destination:
+    """Check, before any work, that the pre-labels can be written to `folder` without losing a user's file."""
     chosen = FORMATS.get(re.sub(r"[\s_-]", "", format_name).lower())
     if chosen is None or chosen.write is None:
         choices = ", ".join(each.name for each in FORMATS.values() if each.write)
-        raise UserError(f"--format is one of {choices}, and not '{format_name}'.")
-    if video := next((file for file in files if file.suffix.lower() in VIDEO_SUFFIXES), None):
-        if all(file.suffix.lower() in VIDEO_SUFFIXES for file in files):
-            raise UserError(
-                f"--format labels images, and {video} is a video. Save its frames as images first."
-            )
-        log.warning("--format labels images, so videos such as %s are left out.", video)
-    inside = [file for file in files if file.parent.resolve().is_relative_to(folder.resolve())]
-    if any(
-        not file.parent.resolve().is_relative_to((folder / chosen.image_folder).resolve()) for file in inside
-    ):
+        raise UserError(f"--format must be one of {choices}, not '{format_name}'.")
+    if videos := [file.path for file in media if file.is_video]:
+        advice = "--format labels only images. Save the frames as images first."
+        if len(videos) == len(media):
+            raise UserError(f"{videos[0]} is a video, and {advice}")
+        log.warning("Videos skipped: %d, such as %s. %s", len(videos), videos[0], advice)
+    image_folder = folder / chosen.image_folder
+    if any(_is_inside(file.path, folder) and not _is_inside(file.path, image_folder) for file in media):
         raise UserError(
-            f"{folder} holds the images, and {chosen.name} has them in {folder / chosen.image_folder}. "
+            f"{folder} holds input images, but the {chosen.name} format needs them in {image_folder}. "
             "Move them there, or choose another --out."
         )
-    # A later model may replace what is uncorrected, but other classes would change what a kept label means.
+    # The weights are not among the inputs, so that a later model may replace uncorrected labels. The classes
+    # are, because other classes would change the meaning of the labels that are kept.
     names = [printable(each).replace("\n", " ") for each in classes]
-    outputs = Outputs(PRELABEL, [*inputs, chosen.name, ascii(names)])
-    shared = [name for name, text in chosen.write([], names) if not _holds(folder / name, text)]
-    outputs.claim_folder(folder, [*shared, RANKING])
-    return Target(chosen, folder, outputs, names)
+    destination = Destination(chosen, folder, Outputs(PRELABEL, [*inputs, chosen.name, ascii(names)]), names)
+    shared = [name for name, text in destination.label_files([]) if not _has_text(folder / name, text)]
+    destination.outputs.claim_folder(folder, [*shared, RANKING])
+    return destination
 
 
 def write_prelabels(
     opened: Opened[AnyEngine],
-    target: Target,
+    destination: Destination,
     inputs: Sequence[Path],
-    files: Mapping[Path, Path],
+    media: Sequence[Media],
     threshold: float | None,
     progress: Progress,
 ) -> int:
-    """Returns how many files could not be read."""
-    (chosen, folder, outputs, classes), engine = target, opened.engine
-    assert chosen.write is not None
-    why = (
-        "as asked"
-        if threshold is not None
-        else "the run's best by F1"
-        if opened.info.threshold
-        else "as the run records none"
-    )
-    threshold = opened.info.threshold or USUAL_THRESHOLD if threshold is None else threshold
-    why += ", for a class without a threshold of its own" * bool(engine.config.detection.class_thresholds)
+    """Detect objects in the images of `media`, and write the dataset. Return how many could not be read.
 
-    wanted = {file: name for file, name in files.items() if file.suffix.lower() not in VIDEO_SUFFIXES}
-    results: dict[Path, Instances] = {}
+    Nothing is written until every image is done. After an interruption, the images that are done become a
+    dataset of their own in the subfolder `partial`.
+    """
+    files = [file for file in media if not file.is_video]
+    paths = [file.path for file in files]
+    min_score = opened.threshold if threshold is None else threshold
+    detections: dict[Path, Instances] = {}
     images: dict[Path, Prelabelled] = {}
-    taken: set[str] = set()
-    outputs.write(folder / RANKING, ranking_csv([]))  # first, so that no dataset takes the copies for its own
-    seen_files = detect_files(engine, list(wanted), threads_for(engine, list(wanted)), progress)
-    outcomes = zip(wanted.items(), seen_files, strict=True)
-    for done, ((file, relative), seen) in enumerate(outcomes, start=1):
-        try:
-            if isinstance(seen, UserError):
-                raise seen
-            pixels, results[file] = seen
-            found = opened.kept(results[file], threshold)
-            objects = [
-                (classes[label], (round(x1, 2), round(y1, 2), round(x2, 2), round(y2, 2)), round(score, 4))
-                for (x1, y1, x2, y2), score, label in zip(
-                    found.boxes.tolist(), found.scores.tolist(), found.labels.tolist(), strict=True
-                )
-                if min(x2 - x1, y2 - y1) > 1.02
-            ]
-            placed = _place(file, relative, folder / chosen.image_folder, taken)
-            images[file] = Prelabelled(placed, pixels.shape[0], pixels.shape[1], objects)
-        except UserError as error:
-            log.warning("%s", error)
-        progress("Predicting", done, len(wanted))
-    if not images:
-        return len(wanted)
+    try:
+        outcomes = detect_files(opened.engine, paths, threads_for(opened.engine, paths), progress)
+        for done, (file, outcome) in enumerate(zip(files, outcomes, strict=True), start=1):
+            if isinstance(outcome, UserError):
+                log.warning("%s", outcome)
+            else:
+                detections[file.path] = outcome.detections
+                kept = opened.apply_class_thresholds(outcome.detections, default=min_score)
+                kept = kept[(kept.boxes[:, 2:] - kept.boxes[:, :2]).min(axis=1) > MIN_SIDE]
+                height, width = outcome.pixels.shape[:2]
+                images[file.path] = Prelabelled(file.name.as_posix(), height, width, kept)
+            progress("Predicting", done, len(files))
+        if not images:
+            return len(files)
+        placed = _with_final_names(images, destination)
+        corrected = _corrected_label_files(placed, destination)
+        ranking = rank_images(detections, inputs, opened, progress, corrected.values())
+    except BaseException:
+        if images:
+            ranking = rank_by_uncertainty({path: detections[path] for path in images}, opened.threshold)
+            _write_partial_dataset(destination, images, ranking, len(files))
+        raise
 
-    shared = dict(chosen.write([], classes))
-    own_file = {
-        name: file
-        for file, image in images.items()
-        for name, _ in chosen.write([image], classes)
-        if name not in shared
-    }
-    # Unlike in `may_write`, an empty file is a label too: it says that the image has no objects.
-    places = {(folder / name).parent for name in own_file}
-    ours = {place / name for place in places for name, same in written_by(PRELABEL, place).items() if same}
-    kept = {name for name in own_file if os.path.lexists(folder / name) and folder / name not in ours}
-    ranking = rank_images(results, inputs, opened.info, progress, [own_file[name] for name in kept])
-    outputs.write(folder / RANKING, ranking_csv(ranking))
-    for name, text in chosen.write([images[each.file] for each in ranking], classes):
-        if name not in kept and not (name in shared and _holds(folder / name, text)):
-            outputs.write(folder / name, text)
-    if kept:
+    _write_dataset(destination, placed, ranking, keep=corrected)
+    _remove_partial_datasets(destination.folder)
+    if corrected:
         log.warning(
-            "%d label files, such as %s, are yours or were corrected, and stay.", len(kept), min(kept)
+            "Label files kept because you wrote or edited them: %d, such as %s.",
+            len(corrected),
+            min(corrected),
         )
-    log.info(
-        "Images: %d. Boxes: %d, from a score of %.3g (%s). The %s dataset is %s\n"
-        "%s lists the images that are most worth labelling first.",
-        *(len(images), sum(len(image.objects) for image in images.values()), threshold, why),
-        *(chosen.name, folder, RANKING),
-    )
-    return len(wanted) - len(images)
+    boxes = sum(len(image.objects) for image in images.values())
+    log.info("Images: %d. Boxes: %d, with %s.", len(images), boxes, opened.describe_threshold(threshold))
+    log.info("%s lists the images in the order in which to label them.", RANKING)
+    log.info("The %s dataset is in %s", destination.format.name, destination.folder)
+    return len(files) - len(images)
 
 
-def _place(file: Path, name: Path, home: Path, taken: set[str]) -> str:
-    """Copies an image into `home`, unless it is there. No two share a stem, as their labels would."""
-    if file.parent.resolve().is_relative_to(home.resolve()):
-        name = file.parent.resolve().relative_to(home.resolve()) / file.name
-    safe = CONTROL_CODES.sub("_", name.as_posix()).replace("\\", "_") + ".jpg" * (
-        file.suffix.lower() not in IMAGE_SUFFIXES
-    )
-    for path in numbered(home / safe):
-        is_free = fold(str(path.with_suffix(""))) not in taken and fold(path.stem) not in (
-            "classes",
-            "labels",
-        )
-        if is_free and (not path.exists() or filecmp.cmp(path, file, shallow=False)):
-            break
-    taken.add(fold(str(path.with_suffix(""))))
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomically(path) as scratch:
-            shutil.copyfile(file, scratch)
-    return path.relative_to(home).as_posix()
+def _write_dataset(
+    destination: Destination,
+    images: Mapping[Path, Prelabelled],
+    ranking: Sequence[RankedImage],
+    keep: Mapping[str, Path],
+) -> None:
+    """Write the ranking and all label files except those in `keep`, and copy the images."""
+    folder, image_folder = destination.folder, Path(destination.format.image_folder)
+    # The ranking comes first, because it marks the folder as pre-labels. It names the copies of the images,
+    # so that the folder can be shared without the paths of the originals.
+    rows = [each._replace(file=image_folder / images[each.file].name) for each in ranking]
+    destination.outputs.write(folder / RANKING, ranking_csv(rows))
+    shared = dict(destination.label_files([]))
+    for name, text in destination.label_files([images[each.file] for each in ranking]):
+        if name not in keep and not (name in shared and _has_text(folder / name, text)):
+            destination.outputs.write(folder / name, text)
+    for source, image in images.items():
+        if not (copy := folder / image_folder / image.name).exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with atomically(copy) as scratch:
+                shutil.copyfile(source, scratch)
 
 
-def _holds(file: Path, text: str) -> bool:
-    """Also as an editor saves it again."""
+def _write_partial_dataset(
+    destination: Destination, images: Mapping[Path, Prelabelled], ranking: Sequence[RankedImage], total: int
+) -> None:
+    folder = next(path for path in numbered(destination.folder / PARTIAL) if not os.path.lexists(path))
+    log.warning("Only %d of the %d images were done. Their pre-labels are in %s", len(images), total, folder)
+    partial = destination._replace(folder=folder)
+    _write_dataset(partial, _with_final_names(images, partial), ranking, keep={})
+
+
+def _remove_partial_datasets(finished: Path) -> None:
+    """Remove each partial dataset that the `finished` one makes needless, unless the user has changed it."""
+    for folder in finished.glob(f"{PARTIAL}*"):
+        if folder.is_symlink() or RANKING not in written_by(PRELABEL, folder):
+            continue
+        files = {
+            each for each in folder.rglob("*") if not each.is_dir() and each.name not in (LEDGER, LEDGER_LOCK)
+        }
+        others = {file: finished / file.relative_to(folder) for file in files - _unedited(files)}
+        if all(twin.is_file() and filecmp.cmp(file, twin, shallow=False) for file, twin in others.items()):
+            shutil.rmtree(folder)
+
+
+def _with_final_names(
+    images: Mapping[Path, Prelabelled], destination: Destination
+) -> dict[Path, Prelabelled]:
+    """Return the images with the names that they get in the dataset's image folder.
+
+    An image that is already in that folder keeps its name. Two images never get the same stem, because they
+    would then share a label file.
+    """
+    image_folder = destination.folder / destination.format.image_folder
+    placed: dict[Path, Prelabelled] = {}
+    taken: set[str] = set()
+    for source, image in images.items():
+        name = image.name
+        if _is_inside(source, image_folder):
+            name = (source.parent.resolve().relative_to(image_folder.resolve()) / source.name).as_posix()
+        name = CONTROL_CODES.sub("_", name).replace("\\", "_")
+        name += "" if source.suffix.lower() in IMAGE_SUFFIXES else ".jpg"
+        for path in numbered(image_folder / name):
+            stem = fold(str(path.with_suffix("")))
+            is_free = stem not in taken and fold(path.stem) not in RESERVED_STEMS
+            if is_free and (not path.exists() or filecmp.cmp(path, source, shallow=False)):
+                break
+        taken.add(stem)
+        placed[source] = image._replace(name=path.relative_to(image_folder).as_posix())
+    return placed
+
+
+def _corrected_label_files(images: Mapping[Path, Prelabelled], destination: Destination) -> dict[str, Path]:
+    """Return each image's own label file that the user wrote or edited, by name, with the image's path.
+
+    An empty file counts too, because it says that the image has no objects.
+    """
+    shared = dict(destination.label_files([]))
+    existing = {
+        name: source
+        for source, image in images.items()
+        for name, _ in destination.label_files([image])
+        if name not in shared and os.path.lexists(destination.folder / name)
+    }
+    unedited = _unedited({destination.folder / name for name in existing})
+    return {name: source for name, source in existing.items() if destination.folder / name not in unedited}
+
+
+def _unedited(files: set[Path]) -> set[Path]:
+    """Return those of `files` that are still as `predict --format` wrote them."""
+    folders = {file.parent for file in files}
+    return files & {
+        each / name for each in folders for name, same in written_by(PRELABEL, each).items() if same
+    }
+
+
+def _is_inside(file: Path, folder: Path) -> bool:
+    return file.parent.resolve().is_relative_to(folder.resolve())
+
+
+def _has_text(file: Path, text: str) -> bool:
+    """Return whether `file` holds `text`, apart from what an editor changes when it saves the file again."""
     return file.is_file() and file.read_text("utf-8-sig", "replace").strip() == text.strip()

@@ -1,10 +1,9 @@
-"""Which images to label next: those that the model is least sure of, and no two that look the same."""
+"""Ranking the images to label next: first those that the model is least sure of, without look-alikes."""
 
 import csv
 import io
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,72 +15,102 @@ from frcnn.data.images.decoding import read_header
 from frcnn.data.labels.reading import open_folder
 from frcnn.data.problems import BadFile
 from frcnn.data.records import Record
-from frcnn.data.splits.duplicates import Images, groups, matches
+from frcnn.data.splits.copies import copy_pairs
+from frcnn.data.splits.look_alikes import look_alike_groups
 from frcnn.data.splits.signatures import sign
-from frcnn.structures.instances import NO_OBJECTS, Instances
+from frcnn.inference.engine import AnyEngine
+from frcnn.inference.opening import Opened
+from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
-from frcnn.weights.file import WeightsInfo
+from frcnn.weights.history import find_history
+from frcnn.weights.metadata import WeightsInfo
 
-USUAL_THRESHOLD = 0.5  # for weights that record none
 
+class RankedImage(NamedTuple):
+    """A row of ranking.csv."""
 
-class Ranked(NamedTuple):
     file: Path
     uncertainty: float
-    detections: int
-    note: str  # why it comes later than its uncertainty says
+    detections: int  # how many reach the threshold
+    note: str = ""  # why the image was moved down the ranking
 
 
 def uncertainty(scores: np.ndarray, threshold: float) -> float:
-    """The number of detections expected on the wrong side of the threshold, were one at it right by half."""
+    """Return the expected number of detections that `threshold` keeps or drops wrongly.
+
+    The scores are read as probabilities, after their odds are scaled to be even at the threshold.
+    """
     right, wrong = scores * (1 - threshold), (1 - scores) * threshold
     return float((np.minimum(right, wrong) / (right + wrong).clip(min=1e-12)).sum())
 
 
+def rank_by_uncertainty(detections: Mapping[Path, Instances], threshold: float) -> list[RankedImage]:
+    """Return the images in order of falling uncertainty."""
+    rows = [
+        RankedImage(
+            file, round(uncertainty(found.scores, threshold), 3), int((found.scores >= threshold).sum())
+        )
+        for file, found in detections.items()
+    ]
+    return sorted(rows, key=lambda row: -row.uncertainty)
+
+
 def rank_images(
-    results: Mapping[Path, Instances],
+    detections: Mapping[Path, Instances],
     inputs: Sequence[Path],
-    info: WeightsInfo,
+    opened: Opened[AnyEngine],
     progress: Progress,
     corrected: Collection[Path] = (),
-) -> list[Ranked]:
-    """First the most uncertain of each group of look-alikes, then each one's second. The labelled last."""
-    files, threshold = list(results), info.threshold or USUAL_THRESHOLD
-    doubts = [uncertainty(results[file].scores, threshold) for file in files]
-    records = [_record(file, results[file][results[file].scores >= threshold], info) for file in files]
-    images = Images(records, sign(records, progress))
+) -> list[RankedImage]:
+    """Return the images in the order in which to label them.
+
+    Images that look alike form a group. The most uncertain image of every group comes first, then the second
+    of every group, and so on. Images that already have labels come last.
+
+    Args:
+        detections: The detections in each image file.
+        inputs: The files and folders that the user gave, which are searched for labels.
+        opened: The model that made the detections.
+        progress: Reports the search for look-alikes.
+        corrected: More images that are known to have labels.
+    """
+    info, rows = opened.info, rank_by_uncertainty(detections, opened.threshold)
+    confident = (detections[row.file][detections[row.file].scores >= opened.threshold] for row in rows)
+    records = [_record(row.file, found, info) for row, found in zip(rows, confident, strict=True)]
+    signatures, history = sign(records, progress), find_history(info, progress=progress)
     known = _labelled_files(inputs, info.config.data) | {file.resolve() for file in corrected}
-    labelled = {index for index, file in enumerate(files) if file.resolve() in known}
-    labelled |= matches(images, np.concatenate([info.history.trained, info.history.held_out])).keys()
+    labelled = {index for index, row in enumerate(rows) if row.file.resolve() in known}
+    labelled.update(
+        copy_pairs(signatures, np.concatenate([history.trained, history.validation]))[:, 0].tolist()
+    )
 
-    # Unsure boxes differ between two frames of one scene, so look-alikes are told by their pixels alone.
-    images.signatures["objects"] = images.signatures["boxes"] = 0
-    turns: dict[int, int] = {}
+    place_in_group: dict[int, int] = {}
     notes = dict.fromkeys(labelled, "labelled")
-    for group in groups(images._replace(records=[replace(each, objects=NO_OBJECTS) for each in records])):
-        group.sort(key=lambda index: (index not in labelled, -doubts[index]))
-        turns |= {index: turn for turn, index in enumerate(group)}
-        notes |= {index: f"looks like {files[group[0]].name}" for index in group[1:] if index not in labelled}
-    order = sorted(turns, key=lambda index: (index in labelled, turns[index], -doubts[index]))
-    return [
-        Ranked(files[i], round(doubts[i], 3), len(records[i].objects.boxes), notes.get(i, "")) for i in order
-    ]
+    for group in look_alike_groups(signatures):
+        first, *others = sorted(group, key=lambda index: (index not in labelled, index))
+        place_in_group |= {index: place for place, index in enumerate(others, start=1)}
+        notes |= {index: f"looks like {rows[first].file.name}" for index in others if index not in labelled}
+    order = sorted(range(len(rows)), key=lambda index: (index in labelled, place_in_group.get(index, 0)))
+    return [rows[index]._replace(note=notes.get(index, "")) for index in order]
 
 
-def ranking_csv(ranking: Sequence[Ranked]) -> str:
-    rows = [(rank, *each) for rank, each in enumerate(ranking, start=1)]
-    csv.writer(text := io.StringIO()).writerows([("rank", *Ranked._fields), *rows])
+def ranking_csv(ranking: Sequence[RankedImage]) -> str:
+    """Return the text of ranking.csv."""
+    writer = csv.DictWriter(text := io.StringIO(), ["rank", *RankedImage._fields])
+    writer.writeheader()
+    for rank, image in enumerate(ranking, start=1):
+        writer.writerow({"rank": rank, **image._asdict(), "file": image.file.as_posix()})
     return text.getvalue()
 
 
 def _record(file: Path, found: Instances, info: WeightsInfo) -> Record:
-    """With its detections as objects, which the comparison with labelled images looks at."""
+    """Return a record of an image file, with its detections in the place of labels."""
     objects = Instances.labelled(found.boxes.astype(float), found.labels)
     scale = info.config.input.pixel_range
     try:
         header = read_header(file.as_posix())
-    except BadFile:  # it was moved meanwhile, and matches nothing
+    except BadFile:  # the file was moved after it was read, so it matches no other image
         return Record(str(file), None, 1, 1, 1, objects)
     return Record(
         str(file), file.as_posix(), *header[:3], objects, scale if isinstance(scale, tuple) else None
@@ -89,7 +118,7 @@ def _record(file: Path, found: Instances, info: WeightsInfo) -> Record:
 
 
 def _labelled_files(inputs: Sequence[Path], trained_on: DataSection) -> set[Path]:
-    """The images that have labels in an input folder, beside it, or in the run's own dataset."""
+    """Return the images that have labels in an input folder, beside it, or in the run's own dataset."""
     folders = {path.resolve() for path in inputs if path.is_dir()}
     beside = ("labels", "annotations", "Annotations")
     roots = {

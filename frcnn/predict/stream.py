@@ -1,4 +1,4 @@
-"""Detecting in a long row of loose images: read ahead, in batches, with each failure kept to its image."""
+"""Detecting objects in a long sequence of images, in batches. One bad image does not stop the others."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,62 +15,74 @@ from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress, silent
 
-ImageSource = tuple[str, Callable[[], np.ndarray]]  # an image's name for messages, and what gives its pixels
+
+class ImageSource(NamedTuple):
+    name: str  # for messages
+    read: Callable[[], np.ndarray]  # returns [H, W, 3] uint8 RGB
 
 
-class Seen(NamedTuple):
+class DetectedImage(NamedTuple):
     pixels: np.ndarray
-    result: Instances
+    detections: Instances
+
+
+Outcome = DetectedImage | UserError  # an error's message names its image
 
 
 def threads_for(engine: AnyEngine, files: Sequence[Path]) -> int:
+    """Return how many threads may decode or draw these image files at the same time."""
     return decoding_threads(engine.config, engine.runtime, max(map(stated_pixels, files), default=0))
 
 
 def detect_files(
     engine: AnyEngine, files: Sequence[Path], threads: int, progress: Progress
-) -> Iterator[Seen | UserError]:
+) -> Iterator[Outcome]:
+    """Yield one outcome for each image file, in order. The next files are decoded in `threads` threads."""
     reads = read_ahead(lambda file: as_pixels(file, engine.config.input), files, threads)
-    return detect_stream(engine, zip(map(str, files), reads, strict=True), progress)
+    return detect_stream(engine, map(ImageSource, map(str, files), reads), progress)
 
 
 def detect_stream(
     engine: AnyEngine, sources: Iterable[ImageSource], progress: Progress = silent
-) -> Iterator[Seen | UserError]:
-    """One outcome for each source, in order."""
+) -> Iterator[Outcome]:
+    """Yield one outcome for each source, in order. `progress` counts the tiles of a tiled image."""
     size = 1 if engine.config.input.tile else batch_size(engine.config, engine.runtime)
-    group: list[tuple[str, np.ndarray | UserError]] = []
-    for name, read in sources:
-        group.append((name, _read(name, read)))
-        pixels = sum(each.size // 3 for _, each in group if isinstance(each, np.ndarray))
-        if len(group) == size or pixels > PIXELS_AT_ONCE:
-            yield from _detect(engine, group, progress)
-            group = []
-    yield from _detect(engine, group, progress) if group else ()
+    batch: list[tuple[str, np.ndarray | UserError]] = []
+    for source in sources:
+        batch.append((source.name, _read(source)))
+        pixels = sum(image.size // 3 for _, image in batch if isinstance(image, np.ndarray))
+        if len(batch) == size or pixels > PIXELS_AT_ONCE:
+            yield from _detect_batch(engine, batch, progress)
+            batch = []
+    if batch:
+        yield from _detect_batch(engine, batch, progress)
 
 
-def naming(name: str, error: UserError) -> UserError:
-    return error if name in str(error) else UserError(f"{name}: {error}")
-
-
-def _read(name: str, read: Callable[[], np.ndarray]) -> np.ndarray | UserError:
+def _read(source: ImageSource) -> np.ndarray | UserError:
     try:
-        with within_memory(name):
-            return read()
+        with within_memory(source.name):
+            return source.read()
     except UserError as error:
         return error
 
 
-def _detect(
-    engine: AnyEngine, group: Sequence[tuple[str, np.ndarray | UserError]], progress: Progress
-) -> list[Seen | UserError]:
-    """A group that fails is tried again image by image."""
-    images = [pixels for _, pixels in group if isinstance(pixels, np.ndarray)]
+def _detect_batch(
+    engine: AnyEngine, batch: Sequence[tuple[str, np.ndarray | UserError]], progress: Progress
+) -> list[Outcome]:
+    """Return the outcome for each named image. A batch that fails is tried again one image at a time."""
+    name, images = batch[0][0], [image for _, image in batch if isinstance(image, np.ndarray)]
     try:
-        with within_memory(group[0][0]):
-            results = iter(detect_images(engine, images, progress))
-        return [each if isinstance(each, UserError) else Seen(each, next(results)) for _, each in group]
+        with within_memory(name):
+            try:
+                results = iter(detect_images(engine, images, progress))
+            except UserError as error:  # the engine has only the pixels, and cannot name the image
+                raise UserError(f"{name}: {error}") from error
     except UserError as error:
-        if len(group) == 1:
-            return [naming(group[0][0], error)]
-    return [outcome for one in group for outcome in _detect(engine, [one], progress)]
+        if len(batch) == 1:
+            return [error]
+    else:
+        return [
+            each if isinstance(each, UserError) else DetectedImage(each, next(results)) for _, each in batch
+        ]
+    # This is outside the `except` block, whose traceback would keep the failed batch's memory in use.
+    return [outcome for one in batch for outcome in _detect_batch(engine, [one], progress)]

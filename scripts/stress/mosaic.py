@@ -1,6 +1,7 @@
-"""A run's AP50 on its validation images one by one, and on one mosaic of them by tiles.
+"""Compare a run's AP50 on its validation images with its AP50 on one large mosaic of them, by tiles.
 
-Arguments: the run, then settings for the tiles, such as input.tile=384. The images must be of one size.
+The arguments are the run and the settings for the tiles, such as input.tile=384. All images must have the
+same size. The exit status is 1 if the two scores differ by more than `TOLERANCE`.
 """
 
 import math
@@ -13,7 +14,7 @@ import numpy as np
 import frcnn
 from frcnn.data.images.decoding import record_pixels
 from frcnn.evaluation.metrics import score
-from frcnn.inference.engine import detect_records, detection_limit
+from frcnn.inference.engine import detect_image, detect_records, detection_limit
 from frcnn.inference.trained import open_run
 from frcnn.structures.geometry import GeometricTransform
 from frcnn.structures.instances import Instances
@@ -23,7 +24,8 @@ from scripts.stress.common import megabytes, reset_peak
 TOLERANCE = 0.03
 
 run, *tiling = sys.argv[1:]
-_, engine, dataset = open_run(Path(run), [], silent)
+trained = open_run(Path(run), [], silent)
+engine, dataset = trained.engine, trained.dataset
 split = dataset.splits["val"]
 results = detect_records(engine, split.records)
 alone = score(split, results, dataset.classes, detection_limit(split.records, engine.config))["ap50"]
@@ -40,7 +42,7 @@ whole = [replace(split.records[0], height=pixels.shape[0], width=pixels.shape[1]
 
 detector = frcnn.load(run, *tiling)
 reset_peak()
-before, found = megabytes("VmRSS"), detector.detect(pixels)
+before, found = megabytes("VmRSS"), detect_image(detector.engine, pixels)
 extra, limit = megabytes("VmHWM") - before, detection_limit(whole, detector.config)
 tiled = score(split._replace(records=whole), [found], dataset.classes, limit)["ap50"]
 print(f"AP50 {alone:.3f} one by one, {tiled:.3f} at {pixels.shape[1]}×{pixels.shape[0]}: {extra:.0f} MB")

@@ -22,6 +22,7 @@ def contents(folder):
 @pytest.fixture
 def weights(trained, tmp_path):
     """In a folder of their own, which takes the default outputs."""
+    shutil.copy(trained.history, tmp_path)
     return shutil.copy(trained.weights, tmp_path)
 
 

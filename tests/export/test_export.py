@@ -13,8 +13,8 @@ import frcnn
 from frcnn.cli.main import main
 from frcnn.config import load_config
 from frcnn.export.check import check_export
-from frcnn.export.frame import Form
-from frcnn.inference.exported import with_settings
+from frcnn.export.processing import InputForm
+from frcnn.inference.exported import with_graph_settings
 from frcnn.inference.runtimes import RUNTIMES, start_session
 from frcnn.models.build import build_detector
 from frcnn.training.loop import train
@@ -39,7 +39,8 @@ IN_TENSORRT = set(TENSORRT_TABLE.split())
 
 @pytest.fixture(scope="module")
 def exported(trained, tmp_path_factory):
-    weights = shutil.copy(trained.weights, tmp_path_factory.mktemp("export"))
+    weights = shutil.copy(trained.weights, folder := tmp_path_factory.mktemp("export"))
+    shutil.copy(trained.history, folder)
     earlier = onnx.helper.make_model(onnx.GraphProto())  # with no ledger, as the first release left it
     onnx.helper.set_model_props(earlier, {"classes": "[]", "category_ids": "[]"})
     onnx.save(earlier, weights.replace(".safetensors", ".onnx"))
@@ -67,7 +68,7 @@ def photo(size, scene="im1"):
 
 
 def assert_same(got, expected):
-    boxes, scores, labels = got[:3]
+    boxes, scores, labels, *_ = got
     assert labels.tolist() == expected.labels.tolist() != []
     np.testing.assert_allclose(boxes, expected.boxes, atol=0.01)
     np.testing.assert_allclose(scores, expected.scores, atol=1e-4)
@@ -115,7 +116,7 @@ def test_a_batch_gives_each_images_own_detections(batched, runtime):
     tenth = frcnn.load(batched.parent)(photo((120, 77), "im0")).scores[9:11].mean()
     for count, threshold in ((1, 0.05), (3, 0.05), (2, tenth)):  # the limit binds, and then the threshold
         model = frcnn.load(batched.parent, f"detection.score_threshold={threshold}")
-        graph = with_settings(onnx.load(batched), model.config)
+        graph = with_graph_settings(onnx.load(batched), model.config)
         session = start_session(graph.SerializeToString(), runtime)
         images = np.stack([photo((120, 77), f"im{i}") for i in range(count)])
         for pixels, boxes, scores, labels, found in zip(images, *session(images), strict=True):
@@ -129,20 +130,31 @@ def test_a_batch_gives_each_images_own_detections(batched, runtime):
             assert not boxes[found:].any() and not scores[found:].any() and (labels[found:] == -1).all()
 
 
-def test_the_file_names_its_classes_and_no_path_or_image(exported, trained, tmp_path):
+def test_the_file_names_its_classes_and_no_path_or_image(exported, tmp_path):
     model, content = onnx.load(exported), exported.read_bytes()
     classes = next(each.value for each in model.metadata_props if each.key == "classes")
     assert json.loads(classes) == ["blue", "green", "red"]
     assert str(ROOT).encode() not in content and str(tmp_path.parent).encode() not in content
-    alone = frcnn.load(shutil.copy(exported, tmp_path))._opened.info.history.trained
-    assert len(alone) == len(read_info(trained.weights).history.trained) and not alone["luma"][:, 1:].any()
+    assert not any(word in content for word in (b"VOC2007", b".png", b".py", b"stack_trace"))
+    hidden = {path.name: path.read_bytes() for path in exported.parent.glob(".*")}
+    assert hidden.keys() == {".frcnn-outputs", ".frcnn-outputs.lock"}
+    assert not any(tmp_path.parent.name.encode() in each for each in hidden.values())
+
+
+def test_old_weights_can_be_copied_without_their_private_data(tmp_path):
+    old = ROOT / "tests/fixtures/format2/run/model.safetensors"
+    clean = tmp_path / "clean.safetensors"
+    assert main(["export", str(old), "--out", str(clean)]) == 0
+    private = (b"history", b"held_out", str(read_info(old).config.data.root).encode())
+    assert all(word in old.read_bytes() and word not in clean.read_bytes() for word in private)
+    np.testing.assert_equal(*(tuple(frcnn.load(each)(photo((96, 64)))) for each in (old, clean)))
 
 
 def test_the_check_catches_a_wrong_graph(exported, trained):
     model = onnx.load(exported)
     next(each for each in model.graph.initializer if each.name == "frame.half").float_data[0] = 0
     with pytest.raises(UserError, match="Nothing was written"):
-        check_export(model, frcnn.load(trained.path).engine, Form(), [], True, silent)
+        check_export(model, frcnn.load(trained.path).engine, InputForm(), [], True, silent)
 
 
 @pytest.mark.parametrize("runtime", RUNTIMES)
@@ -152,13 +164,13 @@ def test_eval_scores_the_file_as_it_scores_the_run(exported, trained, runtime, t
     assert (got["ap"], got["images"]) == (pytest.approx(expected["ap"], abs=1e-6), expected["images"])
 
 
-def test_a_file_far_from_its_run_still_knows_its_training_images(exported, devkit, tmp_path):
+def test_a_file_knows_its_training_images_only_beside_its_run(exported, devkit, tmp_path):
     alone = shutil.copy(exported, tmp_path)
     with pytest.raises(UserError, match=r"Set data\.root"):
         frcnn.evaluate(alone)
-    assert frcnn.evaluate(alone, f"data.root={devkit}")["trained_on"] == 0
+    assert frcnn.evaluate(alone, f"data.root={devkit}")["trained_on"] is None
     write_voc(tmp_path / "mixed", tmp_path / "mixed", scenes(3) | scenes(2, seed=7, prefix="new"))
-    mixed = frcnn.evaluate(alone, f"data.root={tmp_path / 'mixed'}")
+    mixed = frcnn.evaluate(exported, f"data.root={tmp_path / 'mixed'}")
     assert (mixed["images"], mixed["left_out"]) == (2, 3)
 
 
@@ -183,20 +195,22 @@ def test_load_and_predict_take_the_file_with_tiles(exported, trained, tmp_path):
     ("words", "message"),
     [
         ("eval FILE detection.nms_iou=0.3", "has detection.nms_iou built in"),
-        ("eval FILE device=cuda", "on the CPU alone"),
+        ("eval FILE device=cuda", "only on the CPU"),
         ("eval FILE precision=auto", "frcnn export --precision"),
-        ("eval RUN runtime=openvino", "is for an exported file"),
+        ("eval RUN runtime=openvino", "only to an exported file"),
         ("explain FILE", "Give the run that it came from"),
         ("export FILE", "Give the run that it came from"),
         ("export RUN --size 64by48", "such as 640x480"),
         ("export RUN precision=bf16", "one of fp32, fp16, int8"),
         ("export RUN input.tile=64 --size 640x480", "--size 64x64"),
         ("export RUN data.root=nowhere --precision int8", "calibrated and scored on the run's images"),
-        ("export RUN --out WEIGHTS", "model.onnx"),
+        ("export RUN --out WEIGHTS", "the file that would be copied"),
+        ("export RUN --out CONFIG", "model.onnx"),
+        ("export RUN --batched --out clean.safetensors", "takes no other options"),
     ],
 )
 def test_what_cannot_be_done_is_named(words, message, exported, trained, capsys):
-    paths = {"FILE": exported, "RUN": trained.path, "WEIGHTS": trained.weights}
+    paths = {"FILE": exported, "RUN": trained.path, "WEIGHTS": trained.weights, "CONFIG": trained.config}
     assert main([str(paths.get(word, word)) for word in words.split()]) == 1
     assert message in capsys.readouterr().err
 
@@ -220,7 +234,7 @@ def test_lower_precision_at_one_size_keeps_the_ap_and_shows_it(precision, kind, 
     assert onnx.TensorProto.DataType.Name(largest.data_type) == kind
     assert operators(file) <= IN_TENSORRT - {"Range", "NonZero", "Round"}
     assert [each.dim_value for each in graph.input[0].type.tensor_type.shape.dim] == [1, 64, 96, 3]
-    with pytest.raises(UserError, match=r"test0\.png: .* 96×64 alone, and this one is 64×80"):
+    with pytest.raises(UserError, match=r"test0\.png: .* only images of 96×64, but this one is 64×80"):
         frcnn.evaluate(file)  # which has found its run's data
 
     if precision == "int8":
@@ -254,5 +268,5 @@ def test_the_data_that_it_was_exported_with_is_remembered(exported, trained, dev
     file, moved = Path(shutil.copy(exported, tmp_path)), shutil.copytree(devkit, tmp_path / "moved")
     note_source(file, trained.weights, load_config(trained.config, [f"data.root={moved}"]).data)
     assert frcnn.load(file).config.data.root == moved
-    (tmp_path / ".model.onnx.source").write_text("/edited/by/hand")
-    assert frcnn.load(file).config.data.root is None
+    assert not list(tmp_path.glob(".*"))
+    assert frcnn.load(shutil.copy(file, tmp_path / "sent.onnx")).config.data.root is None

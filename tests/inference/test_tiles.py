@@ -8,10 +8,14 @@ from frcnn.cli.main import main
 from frcnn.data.loader.batch_sampler import steps_per_epoch, training_batches
 from frcnn.data.loader.tiles import centred_in, tiles
 from frcnn.data.loader.transforms import inference_samples, sample_objects
+from frcnn.evaluation.results import overlaps
+from frcnn.inference.settings import default_tiling
 from frcnn.inference.tile_merging import merge_tiles
 from frcnn.structures.instances import Instances
+from frcnn.structures.shapes import Corners, shape_column
 from frcnn.training.loop import train
-from tests.helpers import record, scenes, settings, tiny_config, write_voc
+from frcnn.weights.file import load_model, read_weights, save_weights
+from tests.helpers import ROOT, paint, record, scenes, settings, tiny_config, write_voc
 
 TILED = settings("input.tile=100").input
 
@@ -127,3 +131,66 @@ def test_a_faint_piece_gives_only_the_side_that_no_other_saw():
     left = Instances(boxes=np.array([[20.0, 30, 100, 70]]), scores=np.array([0.9]), labels=np.zeros(1, int))
     right = Instances(boxes=np.array([[75.0, 15, 160, 85]]), scores=np.array([0.2]), labels=np.zeros(1, int))
     assert merge_tiles(samples, [left, right], TILED).boxes.tolist() == [[20, 30, 160, 70]]
+
+
+def test_a_merged_detection_keeps_the_other_fields_of_its_best_piece():
+    samples, drawn = (
+        inference_samples([record([], size=(100, 175))], TILED),
+        [Corners(np.eye(4, 2)) for _ in "ab"],
+    )
+    pieces = [
+        Instances(
+            boxes=np.array([box], float),
+            scores=np.array([score]),
+            labels=np.zeros(1, int),
+            shapes=shape_column([shape]),
+        )
+        for box, score, shape in zip(([20, 0, 100, 20], [75, 0, 160, 20]), (0.8, 0.9), drawn, strict=True)
+    ]
+    merged = merge_tiles(samples, pieces, TILED)
+    assert (merged.boxes.tolist(), merged.shapes.tolist()) == ([[20, 0, 160, 20]], drawn[1:])
+
+
+def test_tiles_show_objects_at_the_size_that_training_did(trained, tmp_path):
+    """The weights stand for a run whose images were four times as large, and were shrunk."""
+    info, tensors = read_weights(trained.weights)
+    assert info.training_scale == 1
+    weights = tmp_path / "model.safetensors"
+    save_weights(weights, load_model(tensors, info.config, 3), info._replace(training_scale=0.25))
+    size, objects = mosaic(5)
+    image, boxes = (
+        paint(size, objects).crop((0, 0, 192, 128)).resize((768, 512)),
+        4.0 * np.array([box for _, box in objects]),
+    )
+
+    def found(*overrides):
+        prediction = frcnn.load(weights, "input.tile=384", *overrides)(image)
+        return (overlaps(boxes, prediction[prediction.scores > 0.5].boxes) > 0.5).any(axis=1).sum()
+
+    assert found() >= 7 and found("input.tile_zoom=1") <= 2
+
+
+@pytest.mark.parametrize(
+    ("scale", "overrides", "expected"),
+    [
+        (0.25, "input.tile=200", {"input.tile_zoom": 0.25}),
+        (0.25, "input={tile: 200}", {"input.tile_zoom": 0.25}),
+        (0.1, "input.tile=200", {"input.tile": 640, "input.tile_zoom": 0.1}),
+        (20, "input.tile=32", {"input.tile_zoom": 8}),
+        (0.25, "input.tile=200;input.tile_zoom=1", {}),
+        (0.25, "input.short_side=200", {}),
+    ],
+)
+def test_the_default_tiling(scale, overrides, expected, trained):
+    info = read_weights(trained.weights)[0]._replace(training_scale=scale)
+    assert default_tiling(info, overrides.split(";")) == expected
+    assert default_tiling(info._replace(config=tiny_config("input.tile=64")), overrides.split(";")) == {}
+
+
+def test_old_weights_get_the_scale_from_their_images_or_a_warning(trained, caplog):
+    info = read_weights(trained.weights)[0]
+    data = [f"data.root={info.config.data.root}", "data.train=VOC2007/trainval", "data.val=VOC2007/test"]
+    old = info._replace(training_scale=None, config=tiny_config(*data, "input.short_side=32"))
+    assert default_tiling(old, ["input.tile=100"]) == {"input.tile_zoom": 0.5}
+    far_from_its_data = frcnn.load(ROOT / "tests/fixtures/format1/run", "input.tile=100")
+    assert far_from_its_data.config.input.tile_zoom == 1 and "set input.tile_zoom" in caplog.text

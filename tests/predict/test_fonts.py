@@ -10,12 +10,14 @@ def test_letters_that_no_font_has_get_the_stand_in(monkeypatch):
 
 
 def test_an_installed_font_with_the_letters_is_used(monkeypatch, tmp_path):
-    font, path = TTFont(fonts.USUAL, lazy=True), str(tmp_path / "made.ttf")
+    font, path = TTFont(fonts.DEFAULT_FONT, lazy=True), str(tmp_path / "made.ttf")
     for table in font["cmap"].tables:
         if table.isUnicode():
             table.cmap[ord("犬")] = "X"
     font.save(path)
-    monkeypatch.setattr(fonts, "_installed_fonts", lambda: [str(tmp_path / "gone.ttf"), fonts.USUAL, path])
+    monkeypatch.setattr(
+        fonts, "_installed_fonts", lambda: [str(tmp_path / "gone.ttf"), fonts.DEFAULT_FONT, path]
+    )
     text, found = fonts.legible("犬 0.5", 12, "?")
     assert (text, found.path) == ("犬 0.5", path)
     assert bytes(found.getmask("犬")) == bytes(found.getmask("X"))

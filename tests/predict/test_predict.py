@@ -1,4 +1,5 @@
 import json
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import cv2
 import numpy as np
@@ -6,7 +7,9 @@ import pytest
 from PIL import Image
 
 from frcnn.cli.main import main
+from frcnn.predict.media import name_prefixes
 from tests.helpers import paint, scenes, write, write_images
+from tests.predict.test_video import write_video
 
 
 @pytest.fixture
@@ -53,7 +56,7 @@ def test_files_of_one_name_do_not_collide_and_a_bad_one_stops_nothing(predict, t
     }
     shown = capsys.readouterr()
     assert all(
-        name in shown.out for name in ("broken.jpg", "broken.mp4", "gone.png", "phone.heic", "must be UTF-8")
+        name in shown.out for name in ("broken.jpg", "broken.mp4", "gone.png", "phone.heic", "caf", "1 .txt")
     )
     assert "5 of the 8" in shown.err
 
@@ -126,3 +129,34 @@ def test_batches_and_threads_change_no_result_and_a_bad_file_costs_only_itself(p
     assert [row["image_id"] for row in quick] == [row["image_id"] for row in plain]
     assert len({row["image_id"] for row in quick}) == 9
     np.testing.assert_allclose(*([row["bbox"] for row in rows] for rows in (quick, plain)), atol=0.02)
+
+
+def test_no_file_of_a_camera_is_passed_over_in_silence(predict, tmp_path, capsys):
+    frames, folder = [np.array(paint((64, 96), [("red", (8, 10, 32, 40))]))] * 8, tmp_path / "in"
+    folder.mkdir()
+    videos = {"a.H264": "h264", "b.ts": "mpegts", "c.flv": "flv", "d.rec": "mpegts", "e.rec": "mpegts"}
+    for name, container in videos.items():
+        write_video(folder / name, "h264", frames, container)
+    Image.fromarray(frames[0]).save(
+        folder / "f.tif", append_images=[Image.fromarray(frames[0])], save_all=True
+    )
+
+    rows = predict(folder, folder / "d.rec", "detection.max_detections=1", out=tmp_path / "out")
+
+    expected = [f"{name}#{frame}" for name in list(videos)[:4] for frame in range(8)]
+    assert sorted(row["image_id"] for row in rows) == [*expected, "f.tif"]
+    shown = capsys.readouterr().out
+    assert "no image or video extension: 1 .rec" in shown and "first frame or page" in shown
+
+
+@pytest.mark.parametrize(
+    ("kind", "folders", "hide", "expected"),
+    [
+        (PureWindowsPath, ["C:/me/photos", "D:/photos", "E:/"], False, ["photos", "photos-2", "input"]),
+        (PureWindowsPath, ["C:/me/a", "C:/me/b/c"], True, ["a", "b/c"]),
+        (PurePosixPath, ["/home/me/a", "/mnt/b"], False, ["home/me/a", "mnt/b"]),
+        (PurePosixPath, ["/home/me/a", "/mnt/b"], True, ["a", "b"]),
+    ],
+)
+def test_inputs_that_are_far_apart_get_distinct_relative_names(kind, folders, hide, expected):
+    assert list(name_prefixes(list(map(kind, folders)), hide).values()) == list(map(Path, expected))

@@ -94,6 +94,7 @@ def test_weights_run_in_fp32_unless_asked_and_then_the_cost_is_shown(trained, tm
     save_weights(
         weights := tmp_path / "model.safetensors", load_model(tensors, info.config, 3), trained_in_bf16
     )
+    shutil.copy(trained.history, tmp_path)
     assert frcnn.load(weights).runtime.precision == "fp32"
     assert frcnn.load(weights, "precision=auto").runtime.precision == "bf16"
     exact = frcnn.evaluate(weights)

@@ -14,7 +14,8 @@ from PIL import Image
 import frcnn
 from frcnn.cli.main import main
 from frcnn.data.dataset import load_annotations, load_for_training
-from frcnn.explain.errors import best_threshold
+from frcnn.evaluation.thresholds import best_threshold
+from frcnn.inference.opening import open_model
 from frcnn.predict.ranking import rank_images, uncertainty
 from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
@@ -63,6 +64,9 @@ def test_a_written_dataset_reads_back_to_the_detections(name, trained, photos, t
     out, model = tmp_path / "out", frcnn.load(trained.path)
     assert main(["predict", str(trained.path), str(photos), "--format", name, "--out", str(out)]) == 0
     threshold = read_info(trained.weights).threshold
+    assert not any(tmp_path.name.encode() in path.read_bytes() for path in out.rglob("*") if path.is_file())
+    ranked = [row["file"] for row in csv.DictReader((out / "ranking.csv").read_text("utf-8").splitlines())]
+    assert {out / each for each in ranked} == set(out.rglob("*.png"))
     for found in [read(out)] + ([] if name == "labelstudio" else [by_globox(name, out, model.classes)]):
         assert found.keys() == NEW.keys()
         assert not found["empty"][1] and sum(len(objects) for _, objects in found.values()) >= 3
@@ -107,7 +111,7 @@ def test_weights_without_a_threshold_use_a_half(trained, photos, tmp_path, caplo
     save_file(load_file(trained.weights), tmp_path / "old.safetensors", metadata)
     with caplog.at_level("INFO", "frcnn"):
         frcnn.predict(tmp_path / "old.safetensors", photos, out=tmp_path / "out", format="coco")
-    assert "from a score of 0.5 (as the run records none)" in caplog.text
+    assert "a score of at least 0.5 (the run records no best threshold)" in caplog.text
 
 
 def test_a_second_call_keeps_corrected_labels_and_replaces_the_rest(trained, photos, tmp_path):
@@ -195,7 +199,7 @@ def test_look_alikes_and_labelled_images_are_kept_from_the_top(trained, devkit, 
         )
         for name, count in doubtful.items()
     }
-    ranking = rank_images(results, [photos], read_info(trained.weights)._replace(threshold=0.5), silent)
+    ranking = rank_images(results, [photos], open_model(trained.path, []), silent)
     assert [(each.file.name, each.note) for each in ranking] == [
         ("né w0.png", ""),
         ("né w1.png", ""),

@@ -1,21 +1,28 @@
-import struct
 from contextlib import closing
 from fractions import Fraction
 
 import av
-import cv2
 import numpy as np
 import pytest
 
-from frcnn.predict.video import VideoReader, VideoWriter
+from frcnn.predict.video import Frame, VideoReader, VideoWriter, holds_video
 from frcnn.utils.errors import UserError
+from tests.helpers import paint, write
+
+NOISE = np.random.default_rng(0).integers(256, size=(30, 48, 64, 3), dtype=np.uint8)
 
 
-def write_video(path, codec="mp4v", frames=30):
-    writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*codec), 30, (64, 48))
-    for frame in np.random.default_rng(0).integers(256, size=(frames, 48, 64, 3), dtype=np.uint8):
-        writer.write(frame)
-    writer.release()
+def write_video(path, codec="mpeg4", frames=NOISE, container=None, sound_seconds=0, options=None):
+    with av.open(str(path), "w", container, options) as file:
+        stream = file.add_stream(codec, 30, width=frames[0].shape[1], height=frames[0].shape[0])
+        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        if sound_seconds:
+            sound = file.add_stream("pcm_s16le", 8000, layout="mono")
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * sound_seconds), np.int16), "s16", "mono")
+            silence.sample_rate, silence.pts = 8000, 0
+            file.mux(sound.encode(silence))
+        for frame in (*(av.VideoFrame.from_ndarray(each, "rgb24") for each in frames), None):
+            file.mux(stream.encode(frame))
     return path
 
 
@@ -23,30 +30,34 @@ def read(path):
     with closing(VideoReader(path)) as video:
         frames = list(video.frames())
         video.require_whole()
-        return list(zip(video.times, frames, strict=True))
+        return frames
+
+
+def writer(path, rate, pixel_aspect=Fraction(1)):
+    return closing(VideoWriter(path, rate, pixel_aspect, "clip"))
 
 
 def redrawn(path, rate, times):
-    """The grey level of each frame written, from frames that get 20 levels lighter each."""
-    with closing(VideoWriter(path, rate)) as writer:
+    """Return the time and the number of each frame that is read back. The grey level gives the number."""
+    with writer(path, rate) as video:
         for number, time in enumerate(times):
-            writer.write(time, np.full((48, 64, 3), 20 * number % 256, np.uint8))
-    return [(time, round(frame.mean() / 20)) for time, frame in read(path)]
+            video.write(Frame(time, np.full((48, 64, 3), 20 * number % 256, np.uint8)))
+    return [(frame.time, round(frame.pixels.mean() / 20)) for frame in read(path)]
 
 
 def test_every_frame_keeps_its_own_time(tmp_path):
-    shown = redrawn(tmp_path / "a.mp4", 10, [5.0, 5.1, 5.4, 5.41, 5.6])
+    shown = redrawn(tmp_path / "a.mp4", 10, [0, 0.1, 0.4, 0.41, 0.6])
     assert [level for _, level in shown] == [0, 1, 2, 3, 4]
     assert [time for time, _ in shown] == pytest.approx([0, 0.1, 0.4, 0.41, 0.6], abs=1e-4)
 
 
 @pytest.mark.parametrize(("size", "rate"), [((48, 64), 25), ((47, 61), 30000 / 1001)])
 def test_the_size_the_rate_and_the_length_are_kept(size, rate, tmp_path):
-    with closing(VideoWriter(tmp_path / "a.mp4", rate)) as writer:
+    with writer(tmp_path / "a.mp4", rate) as video:
         for number in range(12):
-            writer.write(number / rate, np.zeros((*size, 3), np.uint8))
+            video.write(Frame(number / rate, np.zeros((*size, 3), np.uint8)))
     with closing(VideoReader(tmp_path / "a.mp4")) as video:
-        assert [frame.shape[:2] for frame in video.frames()] == [size] * 12
+        assert [frame.pixels.shape[:2] for frame in video.frames()] == [size] * 12
         assert (video.rate, video.length) == (pytest.approx(rate), 12)
 
 
@@ -55,35 +66,56 @@ def test_any_rate_keeps_the_duration(rate, tmp_path):
     assert redrawn(tmp_path / "a.mp4", rate, [0, 2, 4])[-1][0] == pytest.approx(4, abs=0.02)
 
 
-def test_a_stated_duration_that_is_the_sounds_loses_no_frame(tmp_path):
-    data = (path := write_video(tmp_path / "a.mkv")).read_bytes()
-    duration = b"\x44\x89\x88" + struct.pack(">d", 1000)
-    assert duration in data
-    path.write_bytes(data.replace(duration, duration[:3] + struct.pack(">d", 3000)))
-    assert [time for time, _ in read(path)] == pytest.approx(np.arange(30) / 30, abs=0.001)
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        ("a.h264", "h264"),
+        ("a.ts", "h264"),
+        ("a.flv", "flv"),
+        ("a.mpg", "mpeg2video"),
+        ("caf\udce9.mov", "h264"),
+    ],
+)
+def test_the_formats_of_cameras_are_read_whole_and_at_their_rate(name, codec, tmp_path):
+    times = [frame.time for frame in read(write_video(tmp_path / name, codec))]
+    assert times == pytest.approx(np.arange(30) / 30, abs=0.001)
 
 
-@pytest.mark.parametrize(("name", "codec"), [("a.mkv", "mp4v"), ("a.avi", "MJPG")])
-def test_a_video_that_was_cut_short_is_named(name, codec, tmp_path):
-    data = (path := write_video(tmp_path / name, codec)).read_bytes()
-    path.write_bytes(data[: len(data) // 2])
+def test_sound_that_lasts_longer_than_the_frames_is_no_damage(tmp_path):
+    frames = read(write_video(tmp_path / "a.mkv", sound_seconds=3))
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(30) / 30, abs=0.001)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mkv", "mpeg4"), ("a.avi", "mjpeg"), ("a.mp4", "mjpeg")])
+def test_a_video_that_was_cut_short_is_reported(name, codec, tmp_path):
+    data = (path := write_video(tmp_path / name, codec, options={"movflags": "faststart"})).read_bytes()
+    path.write_bytes(data[: len(data) * 2 // 3])
     with pytest.raises(UserError, match=r"cut short: only 0.\d of its 1.0 seconds"):
         read(path)
 
 
+def test_a_phones_rotation_is_applied(tmp_path):
+    data = (path := write_video(tmp_path / "a.mp4")).read_bytes()
+    stored, start = read(path)[0].pixels, data.index(b"tkhd") + 44
+    quarter_turn_clockwise = np.array([0, 1 << 16, 0, -1 << 16, 0, 0, 0, 0, 1 << 30], ">i4").tobytes()
+    path.write_bytes(data[:start] + quarter_turn_clockwise + data[start + 36 :])
+    np.testing.assert_array_equal(read(path)[0].pixels, np.rot90(stored, -1))
+
+
 def test_pixels_that_are_not_square_stay_so(tmp_path):
-    frame = np.zeros((48, 64, 3), np.uint8)
-    with closing(VideoWriter(tmp_path / "a.mp4", 25, Fraction(4, 3))) as writer:
-        writer.write(0, frame)
-    with (
-        closing(VideoReader(tmp_path / "a.mp4")) as video,
-        closing(video.writer(tmp_path / "b.mp4")) as writer,
-    ):
-        writer.write(0, frame)
-    with av.open(tmp_path / "b.mp4") as drawn:
-        assert drawn.streams.video[0].sample_aspect_ratio == Fraction(4, 3)
+    with writer(tmp_path / "a.mp4", 25, Fraction(4, 3)) as video:
+        video.write(Frame(0, NOISE[0]))
+    with closing(VideoReader(tmp_path / "a.mp4")) as video:
+        assert video.pixel_aspect == Fraction(4, 3)
+
+
+def test_a_video_is_told_from_other_files_by_its_content(tmp_path):
+    paint((48, 64), []).save(tmp_path / "image", "PNG")
+    others = [tmp_path / "image", write(tmp_path / "a.txt", "notes\n" * 500), write(tmp_path / "empty", "")]
+    assert holds_video(write_video(tmp_path / "a.bin", container="mpegts"))
+    assert not any(map(holds_video, others))
 
 
 def test_what_the_encoder_refuses_is_a_users_error(tmp_path):
-    with pytest.raises(UserError, match="cannot be written"):
+    with pytest.raises(UserError, match="drawing of clip cannot be written"):
         redrawn(tmp_path / "a.mp4", 25, [0, 0.04, 90000])
