@@ -10,7 +10,7 @@ class UserError(Exception):
 
 
 class RunStopped(UserError):
-    """A training ended early, and can be resumed from `folder`. `status` is the exit status to use."""
+    """A training or a prediction ended early. `folder` holds its work, and `status` is the exit status."""
 
     def __init__(self, message: str, folder: Path, status: int = 1) -> None:
         super().__init__(message)
