@@ -19,7 +19,7 @@ from frcnn.autoconfig.planning import (
     needs_timing,
     seconds_per_step,
 )
-from frcnn.config import Config, as_overrides
+from frcnn.config import Config
 from frcnn.data.loader.batch_sampler import steps_per_epoch
 from frcnn.data.loader.box_sets import training_box_set
 from frcnn.data.records import Dataset, Record
@@ -31,8 +31,7 @@ class RunPlan(NamedTuple):
     """The final config of a new run, with what was chosen and what to expect."""
 
     config: Config
-    choices: list[Choice]  # a resumed run reads these back from run.json
-    counts: list[Choice]  # the limits and the bag size, which a resumed run fits again
+    choices: list[Choice]
     anchors_note: str
     warnings: list[str]
     steps: int
@@ -43,13 +42,10 @@ class RunPlan(NamedTuple):
     full_length_seconds: float | None  # the duration of a full-length run, if the time limit cut this one
 
     def record(self) -> dict[str, Any]:
-        """Return the entries of run.json that let a resumed run skip all choosing and timing."""
+        """Return the entry of run.json that lets a resumed run keep to its budget without a new timing."""
         train = self.config.train
         most = None if train.length_is_from_budget else self.steps
-        return {
-            "chosen": as_overrides(settings_of(self.choices)),
-            "budget": {"timing": self.timing, "most": most} if train.minutes else None,
-        }
+        return {"budget": {"timing": self.timing, "most": most} if train.minutes else None}
 
 
 def fit_config(
@@ -99,8 +95,7 @@ def fit_config(
 
     return RunPlan(
         config=config,
-        choices=recipe + schedule,
-        counts=counts,
+        choices=recipe + counts + schedule,
         anchors_note=anchors_note,
         warnings=[warning for warning in warnings if warning],
         steps=steps,

@@ -25,11 +25,6 @@ def count_choices(config: Config, records: Sequence[Record]) -> list[Choice]:
     return [choice for choice in (_smaller_bags(config, records), _higher_limits(config, records)) if choice]
 
 
-def with_bags_and_limits(config: Config, records: Sequence[Record]) -> Config:
-    """Return the config with the bag size and the limits that these training images need."""
-    return with_choices(config, count_choices(config, records))
-
-
 def with_limits_for(config: Config, records: Sequence[Record]) -> tuple[Config, str]:
     """Return the config with limits high enough for these images, and a message for the user.
 

@@ -16,8 +16,8 @@ log = logging.getLogger(__name__)
 def report_plan(plan: RunPlan, runtime: Runtime, dry_run: bool = False) -> None:
     """Log the plan in a few lines. The reasons are logged at the debug level, unless this is a dry run."""
     details = logging.INFO if dry_run else logging.DEBUG
-    if choices := plan.choices + plan.counts:
-        lines = "".join(f"\n  {_as_typed(choice)}\n      {choice.reason}" for choice in choices)
+    if plan.choices:
+        lines = "".join(f"\n  {_as_typed(choice)}\n      {choice.reason}" for choice in plan.choices)
         log.log(details, "These settings were chosen automatically. You can override any of them:%s", lines)
     if plan.anchors_note:
         log.log(details, "%s", plan.anchors_note)
@@ -60,8 +60,7 @@ def plan_figures(plan: RunPlan, runtime: Runtime) -> dict[str, Any]:
     timing = plan.timing
     return {
         "choices": [
-            {"overrides": as_overrides(choice.settings), "reason": choice.reason}
-            for choice in plan.choices + plan.counts
+            {"overrides": as_overrides(choice.settings), "reason": choice.reason} for choice in plan.choices
         ],
         "steps": plan.steps,
         "minutes": plan.seconds and plan.seconds / 60,

@@ -51,8 +51,3 @@ def _headline(metrics: Metrics) -> str:
         f"{ap_text(metrics)}, precision {metrics['precision']:.3f}, recall {metrics['recall']:.3f} "
         f"at the score threshold with the best F1, {metrics['threshold']:.2f}"
     )
-
-
-def metrics_table(metrics: Metrics) -> str:
-    """Deleted once api/scoring.py calls `log_scores`."""
-    return f"VOC07 AP {format_cell(metrics['voc07_map'])}, {_headline(metrics)}. {leak_note(metrics)}"

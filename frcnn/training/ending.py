@@ -78,9 +78,3 @@ def _next_commands(folder: Path) -> str:
     }
     width = max(map(len, commands))
     return "\n".join(["Next:", *(f"  {command:{width}}  # {use}" for command, use in commands.items())])
-
-
-def ending(run: RunFolder, from_python: bool) -> str:
-    """Deleted once loop.py calls `log_ending`."""
-    log_ending(run, read_info(run.weights).config, "voc", from_python)
-    return ""

@@ -1,10 +1,9 @@
 """Connecting the automatic settings to the trainer, which they need in order to time a config."""
 
 from functools import partial
-from typing import Any, NamedTuple
 
 from frcnn.autoconfig.fitting import RunPlan, fit_config
-from frcnn.autoconfig.limits import with_bags_and_limits, with_limits_for
+from frcnn.autoconfig.limits import with_limits_for
 from frcnn.autoconfig.planning import Machine, Timing
 from frcnn.autoconfig.summary import plan_figures, report_plan
 from frcnn.autoconfig.timing_cache import cached_timing
@@ -41,34 +40,3 @@ def fit_run(
 
     machine = Machine(runtime.device.type == "cuda", processes, timer, lambda: budget.now() - started)
     return fit_config(config, dataset, machine, own_backbone=parts.backbone is not None, always_time=dry_run)
-
-
-# What follows is deleted together with preparation.py, its only user.
-class Fitted(NamedTuple):
-    config: Config
-    plan: RunPlan
-    notes: list[str]
-
-    def record(self, dataset: Dataset) -> dict[str, Any]:
-        return self.plan.record()
-
-    def figures(self, dataset: Dataset, runtime: Runtime) -> dict[str, Any]:
-        return plan_figures(self.plan, runtime)
-
-
-def fit(
-    request: Any,
-    config: Config,
-    dataset: Dataset,
-    runtime: Runtime,
-    processes: int,
-    progress: Progress,
-    always_time: bool = False,
-) -> Fitted:
-    plan = fit_run(config, dataset, runtime, request.parts, processes, request.started, progress, always_time)
-    report_plan(plan, runtime, always_time)
-    return Fitted(plan.config, plan, [])
-
-
-def with_counts(config: Config, dataset: Dataset) -> tuple[Config, list[str]]:
-    return with_bags_and_limits(config, dataset.splits["train"].records), []

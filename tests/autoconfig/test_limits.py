@@ -2,7 +2,8 @@
 
 import pytest
 
-from frcnn.autoconfig.limits import with_bags_and_limits, with_limits_for
+from frcnn.autoconfig.choices import with_choices
+from frcnn.autoconfig.limits import count_choices, with_limits_for
 from frcnn.config import load_config
 from tests.helpers import record, settings
 
@@ -39,7 +40,7 @@ def test_bags_shrink_for_small_objects_unless_their_size_is_stated():
         records = [record([[100, 100, 100 + side, 100 + side]], size=(256, 256))]
         anchors = ["anchors.strides=[4]", f"anchors.sizes=[{side}]", "anchors.ratios=[1]"]
         config = settings("anchor_target.matching=free_anchor", "input.short_side=256", *anchors, *overrides)
-        return with_bags_and_limits(config, records).free_anchor.bag_size
+        return with_choices(config, count_choices(config, records)).free_anchor.bag_size
 
     # A 16 px anchor has IoU 0.6 one cell away from its object, 0.39 diagonally, and 0.33 two cells away.
     assert (size(16), size(96), size(16, "free_anchor.bag_size=50")) == (5, 50, 50)

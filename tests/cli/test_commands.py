@@ -19,11 +19,15 @@ def test_the_tools_train_and_then_score_the_newest_run(devkit, tmp_path):
         command = [sys.executable, ROOT / "tools" / f"{name}.py", *words]
         return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
 
-    assert "img/s" in tool("train", VOC, *TINY, f"data.root={devkit}", "train.steps=2")
+    before_the_first_step, speed, _ = tool(
+        "train", VOC, *TINY, f"data.root={devkit}", "train.steps=2"
+    ).partition("img/s")
+    assert speed and len(before_the_first_step.splitlines()) <= 15
     (run,) = (tmp_path / "runs").iterdir()
     shown = tool("eval")
     assert run.name in shown
     assert "VOC07 AP" in shown
+    assert "AP50" in shown and "precision" in shown and "recall" in shown
 
 
 def test_eval_repeats_the_runs_figures_and_its_result_files_score_the_same(trained, tmp_path):
@@ -64,7 +68,7 @@ def test_overrides_may_follow_a_bare_eval_and_its_options(trained, tmp_path, mon
     ("words", "message"),
     [
         (["train", "vocc.yaml"], "does not exist"),
-        (["train", CUSTOM], "add data.root=PATH"),
+        (["train", CUSTOM], "Add data.root=PATH"),
         (["train", VOC, "data.root=nowhere"], "nowhere does not exist"),
         (["train", VOC, "data.root=.", "train.epoch=1"], "Did you mean 'train.epochs'"),
         (["train", VOC, "data.root=.", "model.backbone=resnett50"], "Did you mean 'resnet50'"),

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 import frcnn
+from frcnn.api.training import plan as plan_run
 from frcnn.autoconfig.planning import Timing
 from frcnn.cli.main import main
 from frcnn.config import load_config
@@ -115,9 +116,9 @@ def test_a_budget_never_lengthens_what_the_user_set(devkit, tmp_path, monkeypatc
     assert len(clock.rates) == 7
 
 
-def test_a_dry_run_times_the_machine_and_writes_only_its_json(devkit, tmp_path, monkeypatch, capsys):
+def test_a_dry_run_times_the_machine_once_and_writes_only_its_json(devkit, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    words = [each for each in QUICK if "short_side" not in each]
+    words = [*(each for each in QUICK if "short_side" not in each), "train.batch_size=2"]
     assert (
         main(
             ["train", str(devkit / "VOC2007"), *words, "train.minutes=30", "--dry-run", "--json", "plan.json"]
@@ -129,6 +130,10 @@ def test_a_dry_run_times_the_machine_and_writes_only_its_json(devkit, tmp_path, 
     assert plan["config"]["input"]["short_side"] == 64 and plan["memory_bytes"] > 0
     assert plan["minutes"] == pytest.approx(30, rel=0.05)
     assert all(choice["reason"] in said and choice["overrides"][0] in said for choice in plan["choices"])
+
+    monkeypatch.setattr(fitting, "measure", lambda *_: pytest.fail("The machine was timed again."))
+    again = plan_run(devkit / "VOC2007", *words, "train.minutes=40")
+    assert again["seconds_per_step"] == plan["seconds_per_step"] and again["steps"] > plan["steps"]
     assert main(["train", str(devkit / "VOC2007"), "--json", "other.json"]) == 1
 
 
