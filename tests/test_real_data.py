@@ -2,6 +2,7 @@
 
 import json
 import tarfile
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -58,7 +59,8 @@ def test_cocoapis_scores(real_data, report):
     ],
 )
 def test_the_published_counts(folder, images, boxes, real_data, report):
-    splits = report("check", CUSTOM, f"data.root={real_data / folder}")["splits"].values()
+    status = 1 if boxes == 0 else 0  # a dataset without objects cannot be trained on
+    splits = report("check", CUSTOM, f"data.root={real_data / folder}", status=status)["splits"].values()
     assert [split["images"] for split in splits] == images
     assert boxes in (None, sum(split["boxes"] for split in splits))
 
@@ -119,3 +121,26 @@ def test_the_labelling_tools_exports(folder, images, boxes, image, name, box, re
     assert (len(found), sum(len(objects) for _, objects in found.values())) == (images, boxes)
     (objects,) = (objects for stem, (_, objects) in found.items() if stem.startswith(image))
     assert (name, pytest.approx(box, abs=0.01)) in objects
+
+
+@pytest.mark.parametrize(
+    ("folder", "overrides", "images", "boxes"),
+    [
+        ("studio_yolo_category_order", [], 10, {"washer": 10, "bolt": 4}),
+        ("studio_coco_two_annotators", [], 10, {"tin": 10}),
+        ("studio_yolo_without_images", [], 10, {"tin": 10}),
+        ("studio_coco_without_images", [], 10, {"tin": 10}),
+        ("added_class_same_photos", [], 10, {"helmet": 10, "vest": 10}),
+        ("frames_never_labelled", ["data.on_empty=skip"], 6, {"parcel": 6}),
+        ("ignored_regions_as_a_class", ["data.ignore=[ignored regions]"], 12, {"car": 12}),
+        ("polygon_in_two_parts", [], 10, {"cable": 10}),
+        ("visdrone_text", [], 12, {"car": 12}),
+        ("cvat_for_video", [], 20, {"forklift": 20, "worker": 12}),
+    ],
+)
+def test_the_reported_inputs(folder, overrides, images, boxes, real_data):
+    dataset = load_for_audit(settings(f"data.root={real_data / 'reported' / folder}", *overrides))
+    records = [record for split in dataset.splits.values() for record in split.records]
+    assert not any(problem.fatal for problem in dataset.problems)
+    assert len(records) == images
+    assert Counter(dataset.classes[label] for record in records for label in record.objects.labels) == boxes

@@ -65,9 +65,6 @@ def full_list(problems: Iterable[Problem], examples: int = 50) -> str:
     return "\n".join(lines)
 
 
-summarise = full_list
-
-
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, such as "1 image" or "3 boxes"."""
     ending = "" if count == 1 else "es" if noun.endswith(("s", "x")) else "s"

@@ -8,7 +8,6 @@ import numpy as np
 
 from frcnn.data.problems import Problem, brief_summary, counted, full_list
 from frcnn.data.records import Dataset, Split
-from frcnn.data.splits.leaks import shared_images
 from frcnn.utils.tables import table
 
 MAX_CLASSES_SHOWN = 10
@@ -21,7 +20,7 @@ def audit(dataset: Dataset) -> dict[str, Any]:
         "classes": dataset.classes,
         "held_out": dataset.held_out,
         "splits": {use: _counts(split, dataset.classes) for use, split in dataset.splits.items()},
-        "shared_images": [{"train": train, "val": val} for train, val in shared_images(dataset.problems)],
+        "shared_images": [{"train": train, "val": val} for train, val in dataset.copies],
         "problems": [problem._asdict() for problem in dataset.problems],
     }
 
@@ -64,6 +63,12 @@ def brief_audit(report: dict[str, Any], roots: Sequence[Path] = ()) -> str:
     lines = [_heading(report), table(["split", "images", "boxes", "background images"], rows)]
     if classes:
         lines.append(f"Boxes by class: {', '.join(classes)}")
+    if (val := splits.get("val")) and val["similar_to_training"]:
+        lines.append(
+            "Validation images that look like a training image: "
+            f"{val['similar_to_training']} of {val['images']}. "
+            "They are kept, and the score is also given without them."
+        )
     if summary := brief_summary(problems, roots):
         lines += ["Problems:", summary]
     else:
