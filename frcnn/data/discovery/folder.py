@@ -148,7 +148,7 @@ class Folder:
 
     @cached_property
     def _stems_by_upload_name(self) -> dict[str, list[str]]:
-        """Label Studio replaces the spaces in the name of an upload, and removes its punctuation."""
+        """The images' stems by their names in Label Studio, which replaces spaces and removes punctuation."""
         stems = defaultdict(list)
         for key in self._images_by_stem:
             stems[re.sub(r"[^-\w.]", "", key.replace(" ", "_"))].append(key)

@@ -19,7 +19,6 @@ from frcnn.data.formats.coco_rows import (
     as_id,
     class_names,
     compact_segmentation,
-    corners,
     label_of,
     refuse_corner_boxes,
 )
@@ -40,8 +39,6 @@ from frcnn.data.problems import BadFile, Problem, counted
 from frcnn.data.records import ImageId
 from frcnn.structures.geometry import GeometricTransform
 from frcnn.structures.shapes import Polygons
-
-__all__ = ["FORMAT", "as_id", "corners"]
 
 COCO_NAME = re.compile(r"instances_.*|.*\.coco", re.IGNORECASE)
 COCO_CONTENT = re.compile(r'"(images|annotations)"\s*:\s*\[\s*\{|"supercategory"')

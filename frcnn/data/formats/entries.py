@@ -6,12 +6,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from json import JSONDecodeError
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from frcnn.config.data import DataSection
 from frcnn.data.discovery.folder import Folder
 from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Box, ImageId
+from frcnn.structures.instances import Instances
 from frcnn.structures.shapes import Shape
 
 EXPORT_AGAIN = "Fix the file, or export it again."
@@ -85,12 +86,10 @@ class Prelabelled(NamedTuple):
     name: str  # its path below the folder of images
     height: int
     width: int
-    objects: Any  # with boxes in the image's pixels, labels and scores
+    objects: Instances  # with boxes in the image's pixels, labels and scores
 
     def rows(self, classes: Sequence[str]) -> list[tuple[str, Box, float]]:
         """Return the class name, box and score of each object, rounded for a text file."""
-        if isinstance(self.objects, list):
-            return self.objects
         columns = self.objects.labels.tolist(), self.objects.boxes.tolist(), self.objects.scores.tolist()
         return [
             (classes[label], (round(x1, 2), round(y1, 2), round(x2, 2), round(y2, 2)), round(score, 4))

@@ -101,7 +101,7 @@ def make_record(
 
 
 def with_one_label_frame(dataset: Dataset) -> Dataset:
-    """Rotate the remaining labels with their images, if the labelling tool is known to ignore EXIF rotation.
+    """Return the dataset with all labels rotated upright, if its labelling tool ignored EXIF rotation.
 
     A recorded size shows that only for a quarter turn of an image that is not square. If all such images were
     labelled without their rotation, then so were the square images and those with a half turn.
