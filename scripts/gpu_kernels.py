@@ -67,7 +67,7 @@ def inductor_kernels(function: Callable[..., Any], *arguments: Any) -> list[Kern
 
 
 def compile_error(kernel: Kernel, capability: int) -> str | None:
-    """Return Triton's error for `kernel` on a GPU of compute `capability`, such as 75, or None if it has none."""
+    """Compile `kernel` for a compute `capability` such as 75, and return Triton's error or None."""
     signature = dict(kernel.signature)
     blocks = {name: 8 for name, kind in signature.items() if kind == "constexpr"}
     with tempfile.TemporaryDirectory() as folder:
