@@ -1,4 +1,4 @@
-"""Own data, transforms and parts: the examples of docs/extending.md, and what that page promises."""
+"""Runs the examples of docs/extending.md, and tests what that page promises about data and parts."""
 
 import json
 import random
@@ -12,11 +12,13 @@ from safetensors.torch import load_file
 from torchvision.tv_tensors import BoundingBoxes
 
 import frcnn
+from frcnn.config import load_config
 from frcnn.data.images.decoding import record_pixels
 from frcnn.data.own_data import for_training
 from frcnn.data.sample_records import in_memory, transformed
+from frcnn.models.build import build_detector
 from frcnn.utils.progress import silent
-from tests.helpers import COLORS, ROOT, TINY, paint, record, scenes, write_images, write_voc
+from tests.helpers import COLORS, ROOT, TINY, paint, random_batch, record, scenes, write_images, write_voc
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)
 QUICK = [*TINY, "train.steps=2", "eval.every=0", "anchors.auto=false"]
@@ -57,7 +59,7 @@ def samples(count, seed=0):
 
 
 def test_every_example_is_short_and_is_run_below():
-    assert len(EXAMPLES) == 7 and max(code.count("\n") for code in EXAMPLES) < 30
+    assert len(EXAMPLES) == 9 and max(code.count("\n") for code in EXAMPLES) < 30
 
 
 def test_a_dataset(run_example):
@@ -91,6 +93,32 @@ def test_a_roi_head(run_example):
     example = run_example("class WithClass")
     assert "gt_class" in (example.run / "train.log").read_text()
     frcnn.load(example.run, parts=frcnn.Parts(roi_head=example.WithClassOfGroundTruth))
+
+
+def test_a_branch_is_trained_and_must_be_passed_again(run_example):
+    example = run_example("class AdjustBox")
+    assert "adjust" in (example.run / "train.log").read_text()
+    with pytest.raises(frcnn.UserError, match=re.escape("roi_branch=<your AdjustBox>")):
+        frcnn.load(example.run)
+    (branch,) = frcnn.load(
+        example.run, parts=frcnn.Parts(roi_branch=example.AdjustBox)
+    ).model.roi_head.branches
+    assert torch.equal(branch.regress.weight, weights(example.run)["roi_head.branches.0.regress.weight"])
+
+
+@pytest.mark.parametrize("recipe", ["voc", "custom"])
+@pytest.mark.parametrize(
+    "code",
+    [pytest.param(code, id=code.split("Parts(")[1].split("=")[0]) for code in EXAMPLES if "Parts(" in code],
+)
+def test_every_example_of_a_part_trains_and_detects_on_both_recipes(code, recipe, monkeypatch):
+    monkeypatch.setattr(frcnn, "train", lambda _, parts: parts)
+    monkeypatch.setattr(frcnn, "load", lambda *_, **__: None)
+    exec(code, names := {"__name__": "example"})
+    model, batch = build_detector(load_config(recipe, TINY), 3, parts=names["run"]), random_batch()
+    sum(model(batch).terms.values()).backward()
+    assert all(each.grad.isfinite().all() for each in model.parameters() if each.requires_grad)
+    assert model.eval().detect(batch.images, batch.sizes).valid.any()
 
 
 def test_a_callback(run_example):
@@ -206,7 +234,7 @@ def test_deep_samples_get_one_scale_that_keeps_their_contrast():
     dataset = for_training(
         frcnn.Data([frame(8080), frame(8090)], [], ["warm"]), frcnn.config.Config(), silent
     )
-    assert dataset.overrides == ("input.pixel_range=[8080.0,8460.0]",)
+    assert dataset.settings == {"input.pixel_range": (8080.0, 8460.0)}
     assert [
         record_pixels(each)[[0, 20], [0, 20], 0].tolist() for each in dataset.splits["train"].records
     ] == [

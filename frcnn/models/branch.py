@@ -47,11 +47,15 @@ def branch_losses(
     return {name: loss for each in branches for name, loss in each.losses(features, rois, objects).items()}
 
 
-def branch_predictions(head: nn.Module, features: Features, detections: PaddedInstances) -> PaddedInstances:
+def branch_predictions(
+    head: nn.Module, features: Features, detections: PaddedInstances, image_sizes: Tensor
+) -> PaddedInstances:
     """Return the `detections` after every branch inside `head` has predicted for them, best first."""
     for branch in head.modules():
         if isinstance(branch, RoIBranch):
             detections = branch.predict(features, detections)
             order, valid = top_k(detections.scores, detections.valid, detections.valid.shape[1])
-            detections = detections.take(order, valid)
+            detections = detections.replace(boxes=boxes.clip(detections.boxes, image_sizes)).take(
+                order, valid
+            )
     return detections

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
@@ -11,14 +11,12 @@ from torch import nn
 
 from frcnn.anchors.grid import AnchorGenerator
 from frcnn.config import Config
-from frcnn.config.fields import Section
 from frcnn.models import trunks
 from frcnn.models.backbone import PROBE_SIZE, Backbone
 from frcnn.models.build_stages import (
     build_anchor_target_layer,
     build_detection_layer,
     build_free_anchor_matching,
-    build_iou_anchor_target_layer,
     build_proposal_layer,
     build_proposal_target_layer,
 )
@@ -106,16 +104,6 @@ def build_detector(
     _set_up_norms(model, config, channels, own_backbone=parts.backbone is not None)
     use_fast_convs(model)
     return model.to(memory_format=torch.channels_last).train()
-
-
-def from_sections(kind: Callable[..., T], *sections: Section, **given: Any) -> T:
-    """A dataclass whose fields are named as the sections' keys are."""
-    values = {key: value for section in sections for key, value in section} | given
-    names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
-    return kind(**{key: value for key, value in values.items() if key in names})
-
-
-anchor_target_layer, free_anchor_matching = build_iou_anchor_target_layer, build_free_anchor_matching
 
 
 def output_layers(config: Config) -> dict[str, OutputRows]:

@@ -68,7 +68,7 @@ class FasterRCNN(Detector):
         features = Features(make_table(maps), backbone_maps)
         candidates, origins = self.roi_head.detect(features, proposals, image_sizes)
         filtered = self.detection_layer(candidates, image_sizes)
-        detections = branch_predictions(self.roi_head, features, filtered.detections)
+        detections = branch_predictions(self.roi_head, features, filtered.detections, image_sizes)
         first = {"anchors": dense.anchors_and_boxes(image_sizes, self.anchor_coder)} if from_anchors else {}
         return Trace(first | proposals.steps, origins, filtered._replace(detections=detections))
 

@@ -106,10 +106,3 @@ class AnchorBagLayer:
             else:
                 by_class.scatter_reduce_(1, gt.labels[:, span, None].expand_as(ramp), ramp, "amax")
         return by_class.mT, best_iou
-
-
-def fill_bags(
-    anchors: Tensor, usable: Tensor, gt: PaddedInstances, size: int, box_weights: Sequence[float]
-) -> Bags:
-    """Return the result of `AnchorBagLayer.fill`."""
-    return AnchorBagLayer(bag_size=size, box_weights=box_weights).fill(anchors, usable, gt)

@@ -118,9 +118,10 @@ def _gather(tensor: Tensor, index: Tensor) -> Tensor:
 
 
 def _stack(arrays: Sequence[np.ndarray], min_length: int) -> Tensor:
-    """Return the arrays as one tensor, each padded with zeros to the same length."""
+    """Return the arrays as one tensor, each padded with zeros to the same length. Floats become float32."""
     length = max(min_length, *map(len, arrays))
-    padded = np.zeros((len(arrays), length, *arrays[0].shape[1:]), arrays[0].dtype)
+    dtype = np.float32 if arrays[0].dtype.kind == "f" else arrays[0].dtype
+    padded = np.zeros((len(arrays), length, *arrays[0].shape[1:]), dtype)
     for row, array in zip(padded, arrays, strict=True):
         row[: len(array)] = array
     return torch.from_numpy(padded)
