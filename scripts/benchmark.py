@@ -1,7 +1,7 @@
-"""Times frcnn beside torchvision, and beside Detectron2 when given an interpreter that has it.
+"""Compare the speed of frcnn with torchvision, and with Detectron2 if an interpreter that has it is given.
 
-Each contender lives in its own process, so that its memory is its own. They take turns step by step, so
-that a drift in the machine's speed falls on all alike. docs/performance.md has the method and the figures.
+Each framework runs in its own process, so that its memory is measured separately. They take turns after each
+step, so a change in the machine's speed affects all of them equally. docs/performance.md has the figures.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from typing import Any
 import timm
 import torch
 
-from frcnn.config import Config, override_config
+from frcnn.config import Config, with_settings
 from frcnn.utils.errors import UserError
 from frcnn.utils.runtime import choose_runtime
 from frcnn.utils.tables import table
@@ -28,6 +28,8 @@ CLASSES, OBJECTS = 20, 8
 
 
 class Worker:
+    """The process that runs one framework."""
+
     def __init__(self, name: str, python: str, task: Path, stack: ExitStack) -> None:
         self.name = name
         command = [python, "-m", "scripts.contenders.worker", name, str(task)]
@@ -36,6 +38,7 @@ class Worker:
         )
 
     def ask(self, request: str) -> Any:
+        """Send one request to the process, and return its answer."""
         assert self.process.stdin and self.process.stdout
         print(request, file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline()
@@ -45,7 +48,7 @@ class Worker:
 
 
 def make_task(args: argparse.Namespace, device: str, precision: str) -> dict[str, Any]:
-    """The images, objects and backbone weights that every contender gets."""
+    """Return the images, objects and backbone weights that every framework gets."""
     torch.manual_seed(0)
     limits = torch.tensor([args.width, args.height])
     sizes = limits * 2 ** torch.empty(args.batch, OBJECTS, 2).uniform_(-4, -0.5)
@@ -70,6 +73,7 @@ def make_task(args: argparse.Namespace, device: str, precision: str) -> dict[str
 
 
 def in_turns(workers: list[Worker], request: str, warmup: int, rounds: int) -> list[dict[str, float]]:
+    """Return each worker's median, lowest and highest time for `request`."""
     times = [[worker.ask(request) for worker in workers] for _ in range(warmup + rounds)][warmup:]
     return [
         {"median": statistics.median(own), "min": min(own), "max": max(own)}
@@ -78,9 +82,7 @@ def in_turns(workers: list[Worker], request: str, warmup: int, rounds: int) -> l
 
 
 def measure(args: argparse.Namespace) -> dict[str, Any]:
-    runtime = choose_runtime(
-        override_config(Config(), [f"device={args.device}", f"precision={args.precision}"])
-    )
+    runtime = choose_runtime(with_settings(Config(), {"device": args.device, "precision": args.precision}))
     pythons = {"frcnn": sys.executable, "torchvision": sys.executable, "detectron2": args.detectron2}
     with ExitStack() as stack:
         task = Path(stack.enter_context(tempfile.TemporaryDirectory()), "task.pt")
@@ -164,18 +166,21 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     parser.add_argument(
-        "--backbone", choices=["resnet18", "resnet50"], default="resnet50", help="with an FPN"
+        "--backbone", choices=["resnet18", "resnet50"], default="resnet50", help="the backbone under the FPN"
     )
     parser.add_argument(
-        "--precision", choices=["auto", "fp32", "bf16", "fp16"], default="auto", help="for all"
+        "--precision",
+        choices=["auto", "fp32", "bf16", "fp16"],
+        default="auto",
+        help="used by every framework",
     )
-    parser.add_argument("--device", default="auto", help="as in a config")
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     numbers = {"batch": 2, "height": 480, "width": 640, "rois": 512, "warmup": 2, "rounds": 7}
     for name, default in numbers.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=" ")
-    parser.add_argument("--autotune", action="store_true", help="set cudnn.benchmark for all")
+    parser.add_argument("--autotune", action="store_true", help="set cudnn.benchmark in every framework")
     parser.add_argument(
-        "overrides", nargs="*", metavar="key=value", help="for frcnn, such as train.compile=true"
+        "overrides", nargs="*", metavar="key=value", help="frcnn's settings, such as train.compile=true"
     )
     parser.add_argument("--detectron2", metavar="PYTHON", help="an interpreter that has Detectron2")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")

@@ -1,6 +1,6 @@
-"""Trains torchvision's Faster R-CNN on frcnn's batches, with its schedule and its scoring, and prints the AP.
+"""Train torchvision's Faster R-CNN with frcnn's batches, schedule and scoring, and print the AP.
 
-Train frcnn with the same words to compare the two. docs/recipe.md has the figures.
+Train frcnn with the same arguments to compare the two. docs/recipe.md has the figures.
 """
 
 import argparse

@@ -1,1 +1,1 @@
-"""Anchors: the grid that the network predicts from."""
+"""Anchors: generating their grid, measuring how well they cover a dataset, and fitting them to it."""

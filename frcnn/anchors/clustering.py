@@ -1,6 +1,6 @@
-"""The classic k-means on box shapes, with 1 − IoU as the distance. It knows nothing of strides.
+"""The classic k-means on box shapes, with 1 − IoU as the distance. It ignores the pyramid's strides.
 
-N shapes `width, height`, K clusters.
+A shape is a row `width, height`. There are K clusters.
 """
 
 from typing import NamedTuple
@@ -12,18 +12,21 @@ RESTARTS, MAX_ROUNDS = 3, 60
 
 
 class Clusters(NamedTuple):
+    """The result of clustering box shapes."""
+
     shapes: np.ndarray  # [K, 2] by rising area
-    shares: np.ndarray  # [K] of the boxes
-    mean_iou: float
+    shares: np.ndarray  # [K] the share of the boxes in each cluster
+    mean_iou: float  # the mean IoU of a box with the shape of its cluster
 
 
 def centred_ious(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return the IoU of each shape in `a` with each shape in `b`, when both have the same centre."""
     shared = np.minimum(a[:, 0, None], b[:, 0]) * np.minimum(a[:, 1, None], b[:, 1])
     return shared / (a.prod(axis=1)[:, None] + b.prod(axis=1) - shared)
 
 
 def cluster(shapes: np.ndarray, k: int, seed: int) -> Clusters:
-    """The best of a few seeded starts. With fewer than `k` distinct shapes, each is its own cluster."""
+    """Return the best of a few k-means runs. With fewer than `k` distinct shapes, each is its own cluster."""
     points, counts = _condense(shapes, k)
     rng = np.random.default_rng([seed, k])
     tries = [_k_means(points, counts, min(k, len(points)), rng) for _ in range(RESTARTS)]
@@ -38,7 +41,10 @@ def cluster(shapes: np.ndarray, k: int, seed: int) -> Clusters:
 
 
 def _condense(shapes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Shapes within 3% of each other become one weighted point, unless that leaves too few."""
+    """Return fewer shapes to cluster, and the number of boxes that each represents.
+
+    Shapes within about 3% of each other are merged, unless that would leave too few for `k` clusters.
+    """
     bins = (np.log2(shapes) * BINS_PER_OCTAVE).round().astype(np.int64)
     _, which, counts = np.unique(bins[:, 0] * (1 << 20) + bins[:, 1], return_inverse=True, return_counts=True)
     if len(counts) < 10 * k:
@@ -47,7 +53,7 @@ def _condense(shapes: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _k_means(points: np.ndarray, counts: np.ndarray, k: int, rng: np.random.Generator) -> np.ndarray:
-    # As in k-means++, a start is drawn by its distance from the earlier ones.
+    # As in k-means++, a shape far from the earlier centres is more likely to become the next centre.
     centres, distance = np.empty((k, 2)), np.ones(len(points))
     for index in range(k):
         odds = counts * distance + 1e-300

@@ -1,6 +1,6 @@
 """Choosing anchor shapes and pyramid levels together. docs/anchors.md explains the method.
 
-N sampled boxes, K candidate anchors. An anchor here is a row `width, height, stride`.
+Shapes: N sampled boxes, K candidate anchors. An anchor here is a row `width, height, stride`.
 """
 
 import math
@@ -17,15 +17,17 @@ from frcnn.config.presets import presets
 
 STRIDES, ONE_STAGE_STRIDES = (4, 8, 16, 32, 64), (8, 16, 32, 64, 128)
 SAMPLES = 6000
-# What a level can see, in cells: an anchor's size (the root of its area) and its longer side.
+# The anchors that suit a level, in cells: limits on the square root of the area, and on the longer side.
 MIN_SIZE, MAX_SIZE, MAX_SIDE = 3, 12, 32
 MAX_SHAPES, MAX_SHAPES_ON_ONE_MAP = 6, 12  # on each level of a pyramid, and without a pyramid
-MIN_GAIN = 0.002  # of mean worth, for one more anchor
-NEGLIGIBLE = 0.02  # the share of objects that may be too small for the finest level kept
+MIN_GAIN = 0.002  # one more anchor must raise the mean of `_match_quality` by at least this
+NEGLIGIBLE = 0.02  # the share of objects that may be too small for the finest level that is kept
 SMALL_SIDE, SMALL_SHARE = 8, 0.1
 
 
 class Fit(NamedTuple):
+    """The chosen anchors, and the recall of the given anchors and of the chosen ones."""
+
     anchors: Anchors
     before: AnchorRecall
     after: AnchorRecall
@@ -33,7 +35,10 @@ class Fit(NamedTuple):
 
 
 def fit_anchors(objects: BoxSet, config: Config) -> Fit:
-    """Only the shapes are fitted where there is no pyramid, or the user gave strides and no sizes."""
+    """Return the anchor shapes and pyramid levels that cover the `objects` best.
+
+    The levels stay as they are if the model has no pyramid, or if the user gave strides but no sizes.
+    """
     given = config.anchors.model_copy(update={"auto": False})
     if not config.model.fpn and len(given.strides) > 1:
         given = presets()["paper"]
@@ -42,7 +47,7 @@ def fit_anchors(objects: BoxSet, config: Config) -> Fit:
     sample = _draw_sample(objects, config.augment, np.random.default_rng(config.seed))
     strides = given.strides if fixed else _pyramid_strides(sample, config.model.detector)
     chosen = _refine(sample, _choose(sample, strides), strides)
-    if fixed:  # a level that no object needs keeps one square
+    if fixed:  # a level that no object needs gets one square anchor
         idle = [(8 * stride, 8 * stride, stride) for stride in strides if stride not in chosen[:, 2]]
         chosen = np.array([*chosen, *idle])
 
@@ -60,7 +65,7 @@ def fit_anchors(objects: BoxSet, config: Config) -> Fit:
 
 
 def size_advice(objects: BoxSet, config: Input) -> str | None:
-    """Whether many objects are too small for any anchor, and the input size that would do."""
+    """Return advice on the input size if many objects are too small for any anchor, and otherwise None."""
     sides = objects.shapes.min(axis=1)
     share = float((sides < SMALL_SIDE).mean())
     if share <= SMALL_SHARE:
@@ -70,15 +75,15 @@ def size_advice(objects: BoxSet, config: Input) -> str | None:
     enough = math.ceil(now * SMALL_SIDE / np.quantile(sides, SMALL_SHARE) / step) * step
     return (
         f"{share:.0%} of the objects are under {SMALL_SIDE} px across at input.{key}={now}, "
-        f"or two cells of the finest level. input.{key}={enough} would bring that to {SMALL_SHARE:.0%}."
+        f"which is too small for most anchors. input.{key}={enough} would lower that to {SMALL_SHARE:.0%}."
     )
 
 
 def _draw_sample(objects: BoxSet, augment: Augment, rng: np.random.Generator) -> BoxSet:
-    """Rare classes are drawn more often, since AP counts every class alike, and so are rare sizes.
+    """Return a random sample of the objects to fit the anchors to.
 
-    Each draw is zoomed as training would zoom it, and moved, so that the fit cannot rely on where a few
-    boxes meet the grid.
+    Rare classes and rare sizes are drawn more often, because AP gives every class the same weight. Each box
+    is zoomed as in training and shifted, so that the fit does not depend on where it lies on the grid.
     """
     octaves = np.log2(objects.shapes.prod(axis=1).clip(min=1)).astype(int) // 2
     weights = np.bincount(objects.labels)[objects.labels] ** -0.5 * np.bincount(octaves)[octaves] ** -0.25
@@ -109,7 +114,10 @@ def _pyramid_strides(sample: BoxSet, detector: str) -> tuple[int, ...]:
 
 
 def _suits(anchors: np.ndarray, strides: Sequence[int]) -> np.ndarray:
-    """Whether each anchor's level can see it. The finest takes all small shapes, the coarsest all large."""
+    """Return whether each anchor's size suits its level.
+
+    No anchor is too small for the finest level, or too large for the coarsest level.
+    """
     cells = anchors[:, :2] / anchors[:, 2:]
     size, side = np.sqrt(cells.prod(axis=1)), cells.max(axis=1)
     large_enough = (size >= MIN_SIZE) | (side > MAX_SIDE / 2) | (anchors[:, 2] == strides[0])
@@ -117,47 +125,50 @@ def _suits(anchors: np.ndarray, strides: Sequence[int]) -> np.ndarray:
     return large_enough & small_enough
 
 
-def _worth(sample: BoxSet, anchors: np.ndarray) -> np.ndarray:
-    """`[N, K]`: the IoU on the grid, with a smooth bonus for passing 0.5 and a smaller one for 0.7."""
+def _match_quality(sample: BoxSet, anchors: np.ndarray) -> np.ndarray:
+    """Return the IoU `[N, K]` on the grid, plus a smooth bonus above 0.5 and a smaller bonus above 0.7."""
     ious = grid_ious(sample, anchors[:, :2], anchors[:, 2], np.zeros(len(anchors))).astype(np.float32)
     return ious + 0.5 * np.tanh((ious - 0.5) / 0.06) + 0.1 * np.tanh((ious - 0.7) / 0.06) + 0.6
 
 
 def _choose(sample: BoxSet, strides: Sequence[int]) -> np.ndarray:
-    """Greedily, from the boxes' own shapes rounded to thirds of an octave, on every level that suits them."""
+    """Return anchors that are chosen greedily, each time adding the candidate that helps most.
+
+    The candidates are the boxes' own shapes, rounded to a third of an octave, on every level that suits them.
+    """
     shapes = np.unique(np.exp2((np.log2(sample.shapes) * 3).round() / 3), axis=0)
     candidates = np.array([(w, h, stride) for stride in strides for w, h in shapes])
     candidates = candidates[_suits(candidates, strides)]
-    worth = _worth(sample, candidates)
+    quality = _match_quality(sample, candidates)
 
     room = MAX_SHAPES if len(strides) > 1 else MAX_SHAPES_ON_ONE_MAP
     chosen: list[int] = []
-    best = np.zeros((len(worth), 1), np.float32)
+    best = np.zeros((len(quality), 1), np.float32)
     while True:
         used = (candidates[:, 2, None] == candidates[chosen, 2]).sum(axis=1)
-        gains = (worth - best).clip(min=0).mean(axis=0) * (used < room)
+        gains = (quality - best).clip(min=0).mean(axis=0) * (used < room)
         if chosen and gains.max() < MIN_GAIN:
             return candidates[chosen]
         chosen.append(int(gains.argmax()))
-        best = np.maximum(best, worth[:, chosen[-1:]])
+        best = np.maximum(best, quality[:, chosen[-1:]])
 
 
 def _refine(sample: BoxSet, anchors: np.ndarray, strides: Sequence[int]) -> np.ndarray:
-    """Hill-climb one anchor at a time, in ever smaller steps, and drop any that the others make idle."""
-    anchors, worth = anchors.copy(), _worth(sample, anchors)
+    """Return the anchors after hill-climbing on each shape in turn, without those that became redundant."""
+    anchors, quality = anchors.copy(), _match_quality(sample, anchors)
     directions = np.array([(dw, dh, 0) for dw in (0, -1, 1) for dh in (0, -1, 1)])
 
     def without(index: int) -> np.ndarray:
-        return np.delete(worth, index, axis=1).max(axis=1, initial=0, keepdims=True)
+        return np.delete(quality, index, axis=1).max(axis=1, initial=0, keepdims=True)
 
     for step in np.repeat([1 / 4, 1 / 8, 1 / 16, 1 / 32], 4):
         for index in range(len(anchors)):
             moves = anchors[index] * np.exp2(directions * step)
             moves = moves[_suits(moves, strides)]
-            tried = _worth(sample, moves)
+            tried = _match_quality(sample, moves)
             winner = np.maximum(tried, without(index)).mean(axis=0).argmax()
-            anchors[index], worth[:, index] = moves[winner], tried[:, winner]
+            anchors[index], quality[:, index] = moves[winner], tried[:, winner]
     for index in reversed(range(len(anchors))):
-        if len(anchors) > 1 and worth.max(axis=1).mean() - without(index).mean() < MIN_GAIN / 2:
-            anchors, worth = np.delete(anchors, index, axis=0), np.delete(worth, index, axis=1)
+        if len(anchors) > 1 and quality.max(axis=1).mean() - without(index).mean() < MIN_GAIN / 2:
+            anchors, quality = np.delete(anchors, index, axis=0), np.delete(quality, index, axis=1)
     return anchors

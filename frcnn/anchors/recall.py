@@ -1,7 +1,7 @@
-"""How well anchors can match a set of boxes, on the real grid.
+"""Measuring how well the anchors cover a set of boxes, with the anchors at their real positions.
 
-N boxes, A anchor shapes. Comparing centred shapes would flatter small anchors on coarse levels: no anchor
-is centred on an object, only on the nearest cell.
+An anchor is centred on a cell, not on the object. Comparing only the shapes would therefore overrate small
+anchors on coarse levels. Shapes: N boxes, A anchor shapes.
 """
 
 from typing import NamedTuple
@@ -14,7 +14,7 @@ CHUNK = 1 << 15
 
 
 class BoxSet(NamedTuple):
-    """Objects in the pixels that the network sees."""
+    """The objects of many images, in the pixels of the network's input."""
 
     boxes: np.ndarray  # [N, 4]
     image_sizes: np.ndarray  # [N, 2] width and height of each box's image
@@ -23,31 +23,33 @@ class BoxSet(NamedTuple):
 
     @property
     def shapes(self) -> np.ndarray:
-        """`[N, 2]` widths and heights."""
+        """The width and height of each box, `[N, 2]`."""
         return self.boxes[:, 2:] - self.boxes[:, :2]
 
     def subset(self, index: np.ndarray | slice) -> "BoxSet":
+        """Return the objects that `index` selects."""
         return BoxSet(*(column[index] for column in self))
 
 
 class AnchorRecall(NamedTuple):
-    """The fields' names are keys of `anchors --json`."""
+    """How well anchors cover a set of boxes. The field names are keys in the output of `anchors --json`."""
 
-    reach50: float  # the share of boxes whose best anchor has an IoU of 0.5
-    reach70: float
-    mean_iou: float
+    reach50: float  # the share of boxes whose best anchor has an IoU of at least 0.5
+    reach70: float  # the same for an IoU of at least 0.7
+    mean_iou: float  # the mean IoU of a box with its best anchor
 
     @classmethod
     def of(cls, best_ious: np.ndarray) -> "AnchorRecall":
+        """Return the recall, given the IoU of each box with its best anchor."""
         return cls(
             float((best_ious >= 0.5).mean()), float((best_ious >= 0.7).mean()), float(best_ious.mean())
         )
 
 
 def grid_ious(objects: BoxSet, shapes: np.ndarray, strides: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """`[N, A]`: each box's IoU with the best-placed anchor of each shape, which is the nearest on each axis.
+    """Return the IoU `[N, A]` of each box with the nearest anchor of each shape.
 
-    `shapes` is `[A, 2]`. Cell i of a shape's level is centred at `i * strides + offsets`, both `[A]`.
+    `shapes` is `[A, 2]`. Cell i of a shape's level is centred at `i * strides + offsets`, which are `[A]`.
     """
     shared = np.ones((len(objects.boxes), len(shapes)))
     for axis in (0, 1):
@@ -60,7 +62,7 @@ def grid_ious(objects: BoxSet, shapes: np.ndarray, strides: np.ndarray, offsets:
 
 
 def best_anchors(objects: BoxSet, anchors: Anchors) -> tuple[np.ndarray, np.ndarray]:
-    """For each box, the IoU of its best anchor and that anchor's stride."""
+    """Return the IoU of each box with its best anchor, and the stride of that anchor."""
     levels = zip(anchors.strides, anchors.level_bases(), anchors.level_shapes(), strict=True)
     rows = np.array(
         [(*shape, s, anchors.center_offset * base) for s, base, shapes in levels for shape in shapes]
@@ -74,4 +76,5 @@ def best_anchors(objects: BoxSet, anchors: Anchors) -> tuple[np.ndarray, np.ndar
 
 
 def anchor_recall(objects: BoxSet, anchors: Anchors) -> AnchorRecall:
+    """Return how well the `anchors` cover the `objects`."""
     return AnchorRecall.of(best_anchors(objects, anchors)[0])

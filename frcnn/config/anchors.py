@@ -1,4 +1,4 @@
-"""The `anchors` section, and the shapes that each way of writing it stands for."""
+"""The config's `anchors` section, and its conversion to anchor shapes."""
 
 import math
 from typing import Self
@@ -12,28 +12,34 @@ SHAPE_KEYS = ("sizes", "scales", "octave_base_scale", "shapes")
 
 
 class Anchors(Section):
-    """A section, `auto`, or a [preset](anchors.md#presets)'s name. With no size given, the scale is 8."""
+    """The anchor shapes on each pyramid level.
+
+    In place of the section, you can write `auto` or the name of a [preset](anchors.md#presets). If no key
+    gives a size, the anchors are 8 times the stride.
+    """
 
     auto: bool = False
-    """Fit the anchors to the training split, unless those given here are as good. `anchors: auto` sets it."""
+    """Fit the anchors to the training split, unless the given anchors are as good. `anchors: auto` is
+    short for this."""
     strides: Some[int] = (4, 8, 16, 32, 64)
-    """The pyramid levels that carry anchors, by stride. Levels that nothing reads are not computed."""
+    """The strides of the pyramid levels that have anchors. Unused levels are not computed."""
     sizes: Some[Some[Positive]] | None = None
-    """Square roots of the areas, in pixels: one size or one list for each level. A single level takes all."""
+    """The square roots of the anchors' areas, in pixels. Give one size or one list for each level. If there
+    is only one level, it gets all the sizes."""
     scales: Some[Positive] | None = None
-    """Sizes as multiples of each level's base size."""
+    """The anchor sizes as multiples of each level's base size."""
     octave_base_scale: Positive | None = None
-    """MMDetection's name for a single scale that `scales_per_octave` divides."""
+    """A single scale, to use with `scales_per_octave`. This is MMDetection's name for it."""
     base_sizes: Some[Positive] | None = None
-    """One for each level. `null` means the strides."""
+    """The base size of each level, in pixels. `null` uses the strides."""
     scales_per_octave: Count = 1
-    """n turns each size into n sizes, spaced by 2^(1/n)."""
+    """A value of n turns each size into n sizes, each 2^(1/n) times the previous one."""
     ratios: Some[Positive] = (0.5, 1.0, 2.0)
-    """Height over width. Every size is used at every ratio."""
+    """The anchors' heights divided by their widths. Every size is used at every ratio."""
     shapes: Some[Some[Pair]] | None = None
-    """For each level, a list of `[width, height]`, in place of sizes and ratios."""
+    """For each level, a list of `[width, height]` in pixels. It replaces the sizes and ratios."""
     center_offset: Fraction = 0.0
-    """The anchors of cell i are centred at i × stride + this × base size."""
+    """The anchors of cell i are centred at i × stride + `center_offset` × base size."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -57,10 +63,11 @@ class Anchors(Section):
         return self
 
     def level_bases(self) -> tuple[float, ...]:
+        """Return the base size of each level."""
         return self.base_sizes or self.strides
 
     def level_shapes(self) -> list[list[Shape]]:
-        """The anchors of one cell, for each level."""
+        """Return the widths and heights of one cell's anchors, for each level."""
         if self.shapes is not None:
             return [list(shapes) for shapes in self.shapes]
         steps = [2 ** (i / self.scales_per_octave) for i in range(self.scales_per_octave)]
@@ -75,7 +82,7 @@ class Anchors(Section):
         ]
 
     def most_shapes(self) -> int:
-        """On one level. The heads have outputs for this many."""
+        """Return the largest number of shapes on any level. The heads have outputs for that many."""
         return max(map(len, self.level_shapes()))
 
     def _level_sizes(self) -> list[tuple[float, ...]]:

@@ -1,4 +1,4 @@
-"""The sections of the networks."""
+"""The config sections that describe the networks."""
 
 from typing import Literal, Self
 
@@ -22,30 +22,35 @@ class Model(Section):
     """The kind of detector, its backbone and its feature pyramid."""
 
     detector: Literal["faster_rcnn", "retinanet"] = "faster_rcnn"
-    """Two stages, or [one](free_anchor.md). For one, start from `configs/retinanet.yaml`."""
+    """Faster R-CNN, or the one-stage [RetinaNet](free_anchor.md). For RetinaNet, start from
+    `configs/retinanet.yaml`."""
     backbone: str = "resnet50.tv_in1k"
-    """A timm model name."""
+    """The name of the timm model to use as the backbone."""
     pretrained: bool = True
     """Start from the backbone's published weights."""
     pretrained_file: UserPath | None = None
-    """Take those weights from this file, not from the hub."""
+    """Load the backbone's pretrained weights from this file, instead of downloading them."""
     frozen_stages: Whole | None = None
-    """Early backbone stages that do not learn. `null` is up to 2 when pretrained, as far as stride 4."""
+    """The number of early backbone stages that are not trained. In a pretrained backbone, `null` freezes up
+    to 2 stages whose stride is at most 4."""
     frozen_norm: bool | None = None
-    """Keep BatchNorm's statistics and scales fixed. `null` does so when pretrained."""
+    """Keep BatchNorm's statistics and scales fixed. `null` does so if the backbone is pretrained."""
     norm_eps: NonNegative | None = None
-    """BatchNorm's ε. `null` is the backbone's own."""
+    """The ε that BatchNorm adds to the variance. `null` keeps the backbone's own value."""
     fpn: bool = True
-    """Build a feature pyramid. Without one, the backbone's map at the one anchor stride is used."""
+    """Build a feature pyramid. Without it, the heads read the backbone's map at the single anchor stride."""
     fpn_channels: Count = 256
-    """The pyramid's width."""
+    """The number of channels of the pyramid's feature maps."""
     normalise: bool = False
-    """LayerNorm on the backbone's maps. When pretrained, each channel is then standardised on the data."""
+    """Apply LayerNorm to the backbone's feature maps. With a pretrained backbone, each channel is also
+    standardised on the training data."""
     fpn_top: Literal["subsample", "conv"] = "subsample"
-    """Levels above the backbone's last are every second cell of the one below, or strided convolutions."""
+    """How a level that is coarser than the backbone's last map is made: `subsample` takes every second cell
+    of the level below, and `conv` uses a strided convolution."""
 
     @property
     def norm_is_frozen(self) -> bool:
+        """Whether the backbone's BatchNorm layers are frozen."""
         return self.pretrained if self.frozen_norm is None else self.frozen_norm
 
     @model_validator(mode="after")
@@ -55,7 +60,7 @@ class Model(Section):
                 if getattr(self, key):
                     raise ValueError(f"{key} needs pretrained weights; set {key}: null or pretrained: true")
         if self.norm_eps == 0 and not self.norm_is_frozen:
-            raise ValueError("norm_eps: 0 is for frozen norms; set norm_eps: null")
+            raise ValueError("norm_eps: 0 works only with frozen BatchNorm layers; set norm_eps: null")
         return self
 
 
@@ -63,54 +68,56 @@ class Rpn(Section):
     """The region proposal network's head."""
 
     channels: Count | None = None
-    """The width of its 3×3 convolution. `null` is the width of its input."""
+    """The output channels of the RPN's 3×3 convolution. `null` uses the number of input channels."""
     box_beta: NonNegative = 1 / 9
-    """Smooth-L1's β. 0 is plain L1. `nearest` matching has a GIoU loss instead."""
+    """The β of the smooth-L1 box loss. 0 gives plain L1. `nearest` matching uses GIoU instead."""
     sampled_backward: bool = True
-    """Differentiate only at the sampled anchors. `false` gives the same gradients, more slowly."""
+    """Run the backward pass only at the sampled anchors. `false` gives the same gradients, more slowly."""
 
 
 class RoiHead(Section):
     """The head that classifies and refines each RoI."""
 
     kind: Literal["mlp", "conv5", "vgg"] = "mlp"
-    """Two new linear layers, the backbone ResNet's last stage, or the backbone VGG's fc6 and fc7."""
+    """The layers that run on each pooled RoI. `mlp` is two new linear layers, `conv5` is the last stage of a
+    ResNet backbone, and `vgg` is fc6 and fc7 of a VGG backbone."""
     hidden: Count = 1024
-    """The width of the `mlp` layers."""
+    """The number of units in each `mlp` layer."""
     strides: Some[Count] | None = None
-    """The levels that RoIs are pooled from. `null` is the anchor levels up to stride 32."""
+    """The strides of the levels that RoIs are pooled from. `null` uses the anchor strides up to 32."""
     pool_size: Count = 7
-    """RoIAlign's output is this many bins per side."""
+    """The number of bins on each side of RoIAlign's output."""
     sampling_ratio: Count = 2
-    """Each bin averages this many samples per side."""
+    """The number of sample points on each side of a RoIAlign bin."""
     aligned: bool = True
-    """Shift by half a cell, so that a cell's value lies at its centre."""
+    """Shift RoIAlign's sample points by half a cell, so that a cell's value lies at its centre."""
     norm: bool = False
-    """LayerNorm after each `mlp` layer."""
+    """Apply LayerNorm after each `mlp` layer."""
     cascade: Many[Fraction] = ()
-    """Each entry adds a pass of the same head over its own boxes, with that foreground IoU."""
+    """A list of IoU thresholds. For each, the head runs again on the boxes that it has refined, and a box
+    with at least that IoU is foreground."""
     backbone_logits: bool = False
-    """Add to the class logits a linear classifier of the backbone's last two maps under the RoI."""
+    """Also classify each RoI directly from the backbone's last two feature maps, and add the logits."""
     iou_targets: bool = False
-    """A foreground RoI's score learns the IoU of its refined box, and not 1."""
+    """Train a foreground RoI's score toward the IoU of its refined box, instead of toward 1."""
     shared_box: bool = False
-    """One box for all classes, not one each. Rare classes then learn from the common ones' boxes."""
+    """Predict one box for all classes. Rare classes then benefit from the boxes of common classes."""
     box_weights: BoxWeights = (10.0, 10.0, 5.0, 5.0)
-    """Factors on the deltas `dx, dy, dw, dh`."""
+    """The factors that multiply the box deltas `dx, dy, dw, dh`."""
     box_beta: NonNegative = 1 / 9
-    """Smooth-L1's β. 0 is plain L1."""
+    """The β of the smooth-L1 box loss. 0 gives plain L1."""
 
 
 class RetinaNetSection(Section):
-    """The one-stage head, and its losses under IoU matching."""
+    """RetinaNet's head, and its losses when anchors are matched by IoU."""
 
     depth: Whole = 4
-    """Convolutions in each of the class and box towers, before the output."""
+    """The number of convolutions in the class tower and in the box tower, before the output layer."""
     alpha: Fraction = 0.25
-    """The focal loss's weight on positives. Negatives have the rest."""
+    """The focal loss's weight on positives. Negatives get 1 − `alpha`."""
     gamma: NonNegative = 2.0
-    """The focal exponent."""
+    """The exponent of the focal loss. A higher value gives easy anchors less weight."""
     box_beta: NonNegative = 0.11
-    """Smooth-L1's β. 0 is plain L1."""
+    """The β of the smooth-L1 box loss. 0 gives plain L1."""
     prior: OpenFraction = 0.01
-    """Every score starts at this."""
+    """The score that every anchor has before training."""

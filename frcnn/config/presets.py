@@ -1,4 +1,4 @@
-"""Well-known anchor layouts, by name. Each is ordinary input to the one generator."""
+"""The anchor layouts of well-known detectors, each written as an ordinary `anchors` section."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from frcnn.config.anchors import Anchors
 
 
 def presets() -> dict[str, Anchors]:
+    """Return every preset by the name that `anchors=NAME` accepts."""
     yolo = [
         [(10, 13), (16, 30), (33, 23)],
         [(30, 61), (62, 45), (59, 119)],
@@ -26,11 +27,12 @@ def presets() -> dict[str, Anchors]:
 
 
 def _whole_corners(size: int) -> list[tuple[int, int]]:
+    """Return torchvision's three shapes of `size`, whose corners are rounded to whole pixels."""
     return [(2 * round(size / 2 / ratio**0.5), 2 * round(size / 2 * ratio**0.5)) for ratio in (0.5, 1, 2)]
 
 
 def _ssd300(sizes: Sequence[float]) -> dict[str, Any]:
-    """Each level has its own square, one halfway to the next size, and two or four oblongs."""
+    """Return SSD's layout. A level has a square, a square halfway to the next size, and 2 or 4 rectangles."""
     shapes = []
     for level, size in enumerate(sizes[:-1]):
         between = math.sqrt(size * sizes[level + 1])

@@ -1,4 +1,4 @@
-"""The sections of the stages: every threshold, count and border rule."""
+"""The config sections of the stages, which hold the thresholds and counts of every box filter."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,45 +19,47 @@ from frcnn.config.fields import (
 
 
 class Proposal(Section):
-    """The proposal layer, from every anchor's prediction to the RoI head's input."""
+    """The proposal layer, which turns the RPN's predictions into the proposals for the RoI head."""
 
     from_padding: bool = False
-    """Anchors over a batch's padding may propose too, as in torchvision."""
+    """Also make proposals from the anchors that lie over a batch's padding, as torchvision does."""
     pre_nms_train: Count = 2000
-    """Best-scoring anchors kept on each level before NMS, in training."""
+    """The number of best-scoring anchors that each pyramid level keeps before NMS, in training."""
     pre_nms_test: Count = 1000
-    """The same at inference. It is the one key here that RetinaNet reads."""
+    """The number of best-scoring anchors that each pyramid level keeps before NMS, at inference. RetinaNet
+    uses only this key of the section."""
     min_size: NonNegative = 0.001
-    """A box survives when both sides, after clipping, exceed this many pixels."""
+    """A box is kept only if both of its sides are longer than this many pixels after clipping."""
     nms_iou: Fraction = 0.7
-    """A box is suppressed by a better one of its level that it overlaps by more than this."""
+    """NMS removes a box whose IoU with a better box on the same pyramid level is above this value."""
     post_nms_train: Count = 2000
-    """Proposals kept for each image, in training."""
+    """The number of proposals kept for each image, in training."""
     post_nms_test: Count = 1000
-    """The same at inference."""
+    """The number of proposals kept for each image, at inference."""
 
 
 class AnchorTarget(Section):
     """The anchor target layer, which chooses the anchors that the RPN learns from.
 
-    RetinaNet samples nothing, and takes `nearest` as `iou`. `nearest` reads no thresholds, and FreeAnchor
-    only `border` and `ignore_overlap`.
+    RetinaNet does not sample anchors, and treats `matching: nearest` as `iou`. `nearest` matching does not
+    use the IoU thresholds. FreeAnchor uses only `border` and `ignore_overlap`.
     """
 
     matching: Literal["iou", "nearest", "free_anchor"] = "iou"
-    """By the IoU thresholds below, by [distance](recipe.md), or as the detector [learns](free_anchor.md)."""
+    """How anchors are matched to objects: `iou` by the IoU thresholds, `nearest` by [distance](recipe.md),
+    and `free_anchor` by a matching that the detector [learns](free_anchor.md)."""
     nearest: Count = 9
-    """With `nearest`: the positive anchors of each object."""
+    """The number of positive anchors that each object gets with `matching: nearest`."""
     samples: Count = 256
-    """Anchors sampled from each image."""
+    """The number of anchors sampled from each image."""
     positive_fraction: Fraction = 0.5
-    """The most of them that may be positive."""
+    """The largest share of the sampled anchors that may be positive."""
     positive_iou: Fraction = 0.7
-    """An anchor is positive from this IoU with an object."""
+    """An anchor is positive when its IoU with an object is at least this value."""
     negative_iou: Fraction = 0.3
-    """An anchor is negative when its IoU with every object is below this."""
+    """An anchor is negative when its IoU with every object is below this value."""
     promote_best: bool = True
-    """Each object's best anchors are positive too, at any IoU above 0."""
+    """Also make each object's best anchors positive, at any IoU above 0."""
     border: NonNegative | None = None
     """Anchors that cross the image's border by more pixels than this are ignored. `null` keeps them."""
     ignore_overlap: Fraction = 0.5
@@ -70,44 +72,45 @@ class AnchorTarget(Section):
 
 
 class FreeAnchor(Section):
-    """The loss of `anchor_target.matching: free_anchor`."""
+    """FreeAnchor's loss, which is used with `anchor_target.matching: free_anchor`."""
 
     bag_size: Count = 50
-    """Each object's candidates are this many anchors of highest IoU. Unless it is stated, it
-    [falls for small objects](free_anchor.md#the-size-of-a-bag)."""
+    """The number of candidate anchors in each object's bag, chosen by highest IoU. Unless you set it, it is
+    [lowered for small objects](free_anchor.md#the-size-of-a-bag)."""
     match_iou: Fraction = 0.6
-    """An anchor is wholly background unless its predicted box overlaps an object by more than this."""
+    """An anchor counts fully as background unless its predicted box has a higher IoU with an object."""
     alpha: Fraction = 0.5
-    """The weight of the bags' term. The background term has the rest."""
+    """The weight of the loss term for the bags. The background term gets 1 − `alpha`."""
     gamma: NonNegative = 2.0
-    """The focal exponent of the background term."""
+    """The exponent of the focal loss in the background term."""
     box_loss_weight: Positive = 0.75
-    """A member's likelihood is its score times exp(−this × its smooth-L1 error)."""
+    """An anchor's likelihood is its score × exp(−`box_loss_weight` × its smooth-L1 box error)."""
     box_weights: BoxWeights = (10.0, 10.0, 5.0, 5.0)
-    """Factors on the deltas `dx, dy, dw, dh`."""
+    """The factors that multiply the box deltas `dx, dy, dw, dh`."""
     box_beta: NonNegative = 0.11
-    """Smooth-L1's β."""
+    """The β of the smooth-L1 box error."""
     prior: OpenFraction = 0.02
-    """Every score starts at this."""
+    """The score that every anchor has before training."""
 
 
 class ProposalTarget(Section):
     """The proposal target layer, which chooses the RoIs that the head learns from."""
 
     samples: Count = 512
-    """RoIs sampled from each image."""
+    """The number of RoIs sampled from each image."""
     positive_fraction: Fraction = 0.25
-    """The most of them that may be foreground."""
+    """The largest share of the sampled RoIs that may be foreground."""
     positive_iou: Fraction = 0.5
-    """A RoI is foreground from this IoU with an object."""
+    """A RoI is foreground when its IoU with an object is at least this value."""
     negative_iou: Fraction = 0.5
-    """A RoI is background when its IoU with every object is below this."""
+    """A RoI is background when its IoU with every object is below this value."""
     by_object: bool = False
-    """Every object gets one foreground RoI before any gets two."""
+    """Every object gets one foreground RoI before any object gets two."""
     add_ground_truth: bool = True
-    """The objects' own boxes join the proposals."""
+    """Add the ground-truth boxes to the proposals before sampling."""
     jittered_copies: Whole = 0
-    """And so many copies of each, with each side moved by up to a fifth of the box."""
+    """With `add_ground_truth`, also add this many copies of each ground-truth box. Each side of a copy is
+    moved at random by up to 20% of the box."""
     ignore_overlap: Fraction = 0.5
     """A RoI with more than this share of its area in an ignored region is never background."""
 
@@ -118,22 +121,25 @@ class ProposalTarget(Section):
 
 
 class Detection(Section):
-    """The last filter, from the head's scores and boxes to detections."""
+    """The detection layer, which filters the head's scored boxes into the final detections."""
 
     score_threshold: Fraction = 0.05
-    """A detection must score above this."""
+    """A detection must score above this value."""
     nms_iou: Fraction = 0.5
-    """A box is suppressed by a better one of its class that it overlaps by more than this."""
+    """NMS removes a box whose IoU with a better box of the same class is above this value."""
     soft_nms_sigma: Positive | None = None
-    """Soft-NMS: each score left is multiplied by exp(−IoU² / this), for its highest IoU with a better box."""
+    """Turns on Soft-NMS after plain NMS. Each score is multiplied by exp(−IoU² / `soft_nms_sigma`), using
+    the box's highest IoU with a better box of its class."""
     objectness_weight: Fraction = 0.0
-    """A score is objectness^this × class probability^(1 − this). RetinaNet has no objectness."""
+    """With a weight w, the score is objectness^w × class probability^(1 − w). RetinaNet ignores this key."""
     vote_iou: Fraction | None = None
-    """Box voting: a detection becomes the mean of its class's boxes that overlap it by more than this."""
+    """Turns on box voting. A detection's box becomes the score-weighted mean of the boxes of its class whose
+    IoU with it is above this value."""
     max_detections: Count = 100
-    """Detections kept for each image or tile. COCO AP uses the same limit."""
+    """The number of detections kept for each image or tile. COCO AP uses the same limit."""
     class_thresholds: dict[str, Fraction] | Literal["best"] | None = None
-    """For `predict` and `load`: [the lowest score of each class](inference.md#a-threshold-for-each-class)."""
+    """A [score threshold for each class](inference.md#a-threshold-for-each-class), used by `predict` and
+    `load`."""
 
     @field_validator("class_thresholds", mode="wrap")
     @classmethod
@@ -141,7 +147,8 @@ class Detection(Section):
         with suppress(ValidationError):
             return validate(value)
         raise ValueError(
-            f"give best, or scores up to 1 as in '{{cat: 0.4, dog: 0.6}}' with those spaces, not {value!r}"
+            f"{value!r} is not valid; give best, or a score from 0 to 1 for each class, "
+            "as in '{cat: 0.4, dog: 0.6}' with a space after each colon"
         )
 
 
@@ -149,7 +156,9 @@ def _check_sampling(section: AnchorTarget | ProposalTarget) -> None:
     if section.negative_iou > section.positive_iou:
         raise ValueError(
             f"negative_iou ({section.negative_iou}) is above positive_iou ({section.positive_iou}), "
-            "so a box could be both; lower negative_iou"
+            "so a box could be both positive and negative; lower negative_iou"
         )
     if int(section.samples * section.positive_fraction) == 0:
-        raise ValueError("samples × positive_fraction leaves no room for a positive; raise one of them")
+        raise ValueError(
+            "samples × positive_fraction is below 1, so no positive is sampled; raise one of them"
+        )

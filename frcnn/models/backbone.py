@@ -1,4 +1,4 @@
-"""Any network as a function from images to feature maps by stride."""
+"""The wrapper that turns any image network into a backbone, which returns feature maps by stride."""
 
 from collections.abc import Mapping, Sequence
 from itertools import pairwise, takewhile
@@ -17,16 +17,21 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Backbone(nn.Module):
+    """Normalises the images, runs a network on them, and freezes that network's early stages."""
+
     mean: Tensor
     std: Tensor
 
     def __init__(
         self, body: nn.Module, pyramid: bool, frozen_stages: int | None, normalised_from: int | None = None
     ) -> None:
-        """`body` maps normalised images `[B, 3, H, W]` to a list of feature maps, the finest first.
+        """Run `body` once on a blank image to find its strides and channels.
 
-        A `frozen_stages` of None freezes up to two, as far as stride 4. The maps from the stride
-        `normalised_from` on go through a `CellNorm`.
+        Args:
+            body: Maps normalised images `[B, 3, H, W]` to a list of feature maps, with the finest first.
+            pyramid: Whether a feature pyramid follows, which needs maps of several strides.
+            frozen_stages: The number of early stages to freeze. None freezes up to two with stride at most 4.
+            normalised_from: The maps with at least this stride go through a `CellNorm`.
         """
         super().__init__()
         self.body = body.eval()
@@ -52,7 +57,7 @@ class Backbone(nn.Module):
         self._freeze(stages, frozen_stages)
 
     def forward(self, images: Tensor, image_sizes: Tensor) -> dict[int, Tensor]:
-        """`images` is `[B, H, W, 3]`, from 0 to 255. The maps are `[B, C, h, w]`, channels-last."""
+        """Return the maps `[B, C, h, w]` by stride, for `images` `[B, H, W, 3]` with values from 0 to 255."""
         _, height, width, _ = images.shape
         in_y = torch.arange(height, device=images.device) < image_sizes[:, :1]
         in_x = torch.arange(width, device=images.device) < image_sizes[:, 1:]
@@ -74,12 +79,15 @@ class Backbone(nn.Module):
             stages = self._stages(torch.zeros(1, 3, *PROBE_SIZE))
         except (AssertionError, RuntimeError, ValueError) as error:
             raise UserError(
-                f"The backbone must take images of any size, and fails on [1, 3, 128, 192] ({error}). "
+                f"The backbone must take images of any size, but failed on [1, 3, 128, 192] ({error}). "
                 "Choose another model.backbone, such as a ResNet, ConvNeXt, EfficientNet, Swin or ViT."
             ) from error
         if any(maps.ndim != 4 for maps in stages):
             shapes = [list(maps.shape) for maps in stages]
-            raise UserError(f"The backbone must return feature maps [B, C, h, w], but returns {shapes}.")
+            raise UserError(
+                f"The backbone must return feature maps [B, C, h, w], but returns {shapes}. "
+                "Remove its pooling and classifier layers."
+            )
         return stages
 
     def _by_stride(self, stages: Sequence[Tensor], height: int, width: int) -> dict[int, Tensor]:
@@ -91,13 +99,14 @@ class Backbone(nn.Module):
         }
 
     def _freeze(self, stages: Sequence[Tensor], count: int | None) -> None:
-        """A stage is early only if the next is computed from it. HRNet's finest map comes last."""
-        if count is None:
+        """Freeze the parameters of the first `count` stages, and any parameters that no stage uses."""
+        if count is None:  # only stages that feed the next one count, as HRNet computes its finest map last
             pairs = pairwise(stages[: 1 + sum(stride <= 4 for stride in self.stage_strides[:2])])
             count = len(list(takewhile(lambda pair: _feeds(*pair), pairs)))
         if count > len(stages):
             raise UserError(
-                f"model.frozen_stages is {count}, but the backbone has {len(stages)} stages here."
+                f"model.frozen_stages is {count}, but the backbone has {len(stages)} stages here. "
+                f"Set it to at most {len(stages)}."
             )
         learning = parameters_behind(stages) - parameters_behind(stages[:count])
         for parameter in self.body.parameters():
@@ -105,4 +114,5 @@ class Backbone(nn.Module):
 
 
 def _feeds(stage: Tensor, later: Tensor) -> bool:
+    """Return whether the feature map `later` is computed from `stage`."""
     return parameters_behind([stage]) < parameters_behind([later])

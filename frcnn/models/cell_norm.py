@@ -1,4 +1,4 @@
-"""The normalisation of a backbone's maps."""
+"""The layer that normalises a backbone's feature maps before the pyramid reads them."""
 
 import torch
 import torch.nn.functional as F
@@ -6,10 +6,10 @@ from torch import Tensor, nn
 
 
 class CellNorm(nn.Module):
-    """LayerNorm over each cell's channels, and then a fixed mean of 0 and deviation of 1 for each channel.
+    """LayerNorm over each cell's channels, followed by a fixed scale and shift that standardise each channel.
 
-    A ConvNeXt keeps large constants in a few channels. Left in, they drown the rest, and the layers after
-    them learn slowly.
+    A ConvNeXt keeps large constants in a few channels. Unless they are removed, they dominate the other
+    channels, and the following layers learn slowly.
     """
 
     scale: Tensor
@@ -25,7 +25,10 @@ class CellNorm(nn.Module):
         return F.layer_norm(cells, self.scale.shape, self.scale, self.shift).permute(0, 3, 1, 2)
 
     def calibrate(self, cells: Tensor) -> None:
-        """From its own uncalibrated output `[cells, C]`. An idle channel is amplified only so far."""
+        """Set the scale and shift from `cells` `[cells, C]`, a sample of this layer's uncalibrated output.
+
+        The scale is limited, so that the noise in a nearly constant channel is not amplified.
+        """
         deviation, mean = torch.std_mean(cells, dim=0, correction=0)
         self.scale.copy_(1 / (deviation + 0.02).clamp(min=max(0.1, float(deviation.median()) / 2)))
         self.shift.copy_(-mean * self.scale)

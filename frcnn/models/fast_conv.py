@@ -1,4 +1,4 @@
-"""A drop-in `Conv2d` that takes a faster route on a CPU, where there is one."""
+"""A replacement for `Conv2d` that uses a faster algorithm on a CPU, for the layers that have one."""
 
 import torch
 from torch import Tensor, nn
@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from frcnn.ops.depthwise import depthwise_conv
 from frcnn.ops.winograd import winograd_conv
 
-MIN_CHANNELS, MIN_PIXELS = 64, 600  # below these, transforming costs more than it saves
+MIN_CHANNELS, MIN_PIXELS = 64, 600  # on smaller inputs, Winograd's algorithm costs more than it saves
 
 
 class FastConv(nn.Conv2d):
@@ -37,7 +37,7 @@ class FastConv(nn.Conv2d):
         )
 
     def _is_wide_depthwise(self) -> bool:
-        """On x86, where PyTorch convolves with oneDNN."""
+        """Return whether this is a depthwise layer with a large kernel, on x86, where oneDNN is slow."""
         return (
             self.groups == self.in_channels == self.out_channels
             and self.kernel_size[0] > 3
@@ -46,7 +46,7 @@ class FastConv(nn.Conv2d):
 
 
 def use_fast_convs(model: nn.Module) -> None:
-    """The parameters and the state dict stay as they are."""
+    """Turn every `Conv2d` in `model` into a `FastConv`. The parameters and the state dict do not change."""
     for module in model.modules():
         if type(module) is nn.Conv2d:
             module.__class__ = FastConv

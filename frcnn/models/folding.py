@@ -1,9 +1,9 @@
 """Folding each frozen BatchNorm into the convolution before it.
 
-A frozen norm multiplies and shifts each channel by constants. Applied to the kernel and the bias, that
-saves a pass over the activations in each direction and their copy in memory. The parameters, their
-gradients and the state dict stay as they are. A norm that is unfrozen later, or replaced by another such as
-SyncBatchNorm, runs as usual.
+A frozen norm multiplies and shifts each channel by constants. Applying the constants to the kernel and the
+bias instead saves a pass over the activations, forward and backward, and one copy of them in memory. The
+parameters, their gradients and the state dict do not change. A norm runs as usual if it is later unfrozen,
+or replaced by another kind such as SyncBatchNorm.
 """
 
 from collections import Counter
@@ -19,13 +19,15 @@ from frcnn.models.graph import graph_nodes
 
 
 class FoldedConv(FastConv):
-    place: tuple[nn.Module, str]  # the norm's parent and its name there
+    """A convolution that also does the work of the frozen norm after it."""
+
+    place: tuple[nn.Module, str]  # the module that holds the norm, and the norm's attribute name in it
 
     def forward(self, x: Tensor) -> Tensor:
         return self._conv_forward(x, *self.folded())
 
     def folded(self) -> tuple[Tensor, Tensor | None]:
-        """The kernel and the bias that it convolves with."""
+        """Return the kernel and the bias, with the norm folded into them if the norm is frozen."""
         norm = getattr(*self.place)
         if not (isinstance(norm, FoldedNorm) and _is_frozen(norm)):
             return self.weight, self.bias
@@ -34,7 +36,7 @@ class FoldedConv(FastConv):
 
 
 class FoldedNorm(nn.BatchNorm2d):
-    """While frozen, it applies only the dropout and activation that timm puts in some norms."""
+    """A norm after a `FoldedConv`. While frozen, it runs only timm's dropout and activation, if any."""
 
     scale: Tensor
     shift: Tensor
@@ -48,16 +50,17 @@ class FoldedNorm(nn.BatchNorm2d):
 
     @torch.no_grad()
     def refresh(self) -> None:
+        """Recompute `scale` and `shift` from the norm's parameters and statistics."""
         assert self.running_mean is not None and self.running_var is not None
         scale = self.weight * (self.running_var + self.eps).rsqrt()
         for name, value in (("scale", scale), ("shift", self.bias - self.running_mean * scale)):
             if hasattr(self, name) and getattr(self, name).device == value.device:
-                getattr(self, name).copy_(value)  # a CUDA graph holds the address
+                getattr(self, name).copy_(value)  # in place, as a CUDA graph keeps the tensor's address
             else:
                 self.register_buffer(name, value, persistent=False)
 
     def train(self, mode: bool = True) -> Self:
-        """It may have learnt since it was last frozen."""
+        """Set the mode and refresh the constants, because the norm may have been trained in the meantime."""
         self.refresh()
         return super().train(mode)
 
@@ -67,11 +70,14 @@ class FoldedNorm(nn.BatchNorm2d):
 
 
 class FoldedNormAct(FoldedNorm, BatchNormAct2d):
-    """So that timm's own converters still know it."""
+    """A `FoldedNorm` that timm's functions still recognise as their norm with an activation."""
 
 
 def fold_frozen_norms(model: nn.Module, probe: Callable[[], Sequence[Tensor]]) -> None:
-    """`probe` runs the model once, on an input that requires a gradient, and returns its outputs."""
+    """Fold each frozen BatchNorm of `model` into its convolution, in place.
+
+    `probe` must run the model once, on an input that requires a gradient, and return its outputs.
+    """
     places = {child: (parent, name) for parent in model.modules() for name, child in parent.named_children()}
     for conv, norm in list(_pairs(model, probe)):
         norm.__class__ = FoldedNormAct if isinstance(norm, BatchNormAct2d) else FoldedNorm
@@ -80,13 +86,14 @@ def fold_frozen_norms(model: nn.Module, probe: Callable[[], Sequence[Tensor]]) -
 
 
 def set_eps(norm: nn.BatchNorm2d, eps: float) -> None:
+    """Set the ε that `norm` adds to the variance."""
     norm.eps = max(eps, 1e-30)  # PyTorch's own kernel refuses 0
     if isinstance(norm, FoldedNorm):
         norm.refresh()
 
 
 def _pairs(model: nn.Module, probe: Callable[[], Sequence[Tensor]]) -> Iterator[tuple[Any, Any]]:
-    """The convolutions whose output goes to one frozen norm and nowhere else, with that norm."""
+    """Yield each convolution whose output goes only to one frozen norm, together with that norm."""
     convs: dict[Any, nn.Module] = {}  # by the autograd node of their output
     norms: list[tuple[Any, nn.Module]] = []  # with the autograd node of their input
     hooks = []

@@ -18,9 +18,10 @@ class FeaturePyramid(nn.Module):
         channels: int,
         top: str,
     ) -> None:
-        """`in_channels` gives the backbone's width at each stride, and `strides` the levels wanted.
+        """`in_channels` has the backbone's channels at each stride. `strides` lists the levels to output.
 
-        Levels above the backbone's last are subsampled from the one below or, with `top="conv"`, convolved.
+        A level that is coarser than the backbone's last map is subsampled from the level below it. With
+        `top="conv"`, it is made by a strided convolution instead.
         """
         super().__init__()
         self.strides = sorted(strides)
@@ -67,7 +68,7 @@ class FeaturePyramid(nn.Module):
 
 
 class OneLevel(nn.Module):
-    """In place of a pyramid: the backbone's own map at one stride."""
+    """Replaces the pyramid in a single-scale model. It returns the backbone's own map at one stride."""
 
     def __init__(self, stride: int) -> None:
         super().__init__()
@@ -78,5 +79,5 @@ class OneLevel(nn.Module):
 
 
 def _upsampled(coarse: Tensor, like: Tensor) -> Tensor:
-    with torch.autocast("cuda", enabled=False):  # which would widen a mere copy to float32
+    with torch.autocast("cuda", enabled=False):  # autocast would convert this plain copy to float32
         return F.interpolate(coarse, like.shape[2:])

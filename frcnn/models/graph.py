@@ -1,4 +1,4 @@
-"""Reading a model's wiring from autograd, which knows it whatever the model calls its layers."""
+"""Finding how a model's layers are connected from the autograd graph, which works for any layer names."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def graph_nodes(outputs: Sequence[Tensor]) -> set[Any]:
-    """Every operation that `outputs` depend on."""
+    """Return the autograd node of every operation that `outputs` depend on."""
     seen = set()
     pending: list[Any] = [output.grad_fn for output in outputs]
     while pending:
@@ -19,4 +19,5 @@ def graph_nodes(outputs: Sequence[Tensor]) -> set[Any]:
 
 
 def parameters_behind(outputs: Sequence[Tensor]) -> set[Tensor]:
+    """Return the trainable parameters that `outputs` depend on."""
     return {node.variable for node in graph_nodes(outputs) if hasattr(node, "variable")}

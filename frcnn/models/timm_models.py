@@ -10,18 +10,22 @@ import timm
 from torch import nn
 
 from frcnn.utils.errors import UserError, did_you_mean
+from frcnn.utils.reasons import first_line
 
-# What the families of models that are built for one image size call the option to accept any.
+# Some model families are built for one image size. One of these options makes them accept any size.
 ANY_SIZE_OPTIONS = ({"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False})
 
 
 @dataclass(frozen=True)
 class TimmModel:
+    """The name of a timm model, and where its initial weights come from."""
+
     name: str
     pretrained: bool
-    file: Path | None = None  # of the pretrained weights, in place of the hub's
+    file: Path | None = None  # pretrained weights to load instead of downloading them
 
     def create(self, **options: Any) -> Any:
+        """Return the model. The `options` are passed to `timm.create_model`."""
         name = check_backbone_name(self.name)
         if not self.pretrained and ":" not in name:
             return timm.create_model(name, **options)
@@ -32,11 +36,10 @@ class TimmModel:
         except Exception as error:  # the hub, the file formats and timm each raise types of their own
             if isinstance(error, TypeError) and not self.pretrained:
                 raise  # an option that this family does not have
-            reason = (str(error).strip() or type(error).__name__).splitlines()[0][:200]
             raise UserError(
                 f"The pretrained weights of {name} could not be loaded from "
-                f"{self.file or 'the Hugging Face hub'}: {reason}\n"
-                "Give a copy with model.pretrained_file=PATH, or start from random weights with "
+                f"{self.file or 'the Hugging Face hub'}: {first_line(error)}\n"
+                "Give a local copy with model.pretrained_file=PATH, or use random weights with "
                 "model.pretrained=false."
             ) from error
         if self.pretrained and self.file is not None:
@@ -44,14 +47,14 @@ class TimmModel:
         return model
 
     def feature_extractor(self, last_stride: int | None) -> nn.Module:
-        """With `last_stride`, the stages after that stride are left out."""
+        """Return the model as a network that outputs feature maps, without the stages after `last_stride`."""
         untrained = TimmModel(self.name, False)
         options: dict[str, Any] = {"features_only": True}
         try:
             blank = untrained.create(**options)
         except (RuntimeError, AttributeError, TypeError) as error:
             raise UserError(
-                f"model.backbone: timm gives no feature maps for {self.name} ({error}). Choose another."
+                f"timm gives no feature maps for {self.name} ({error}). Choose another model.backbone."
             ) from error
         if blank.pretrained_cfg.get("fixed_input_size"):
             for extra in ANY_SIZE_OPTIONS:
@@ -67,18 +70,24 @@ class TimmModel:
         return self.create(**options)
 
     def _check_file_fits(self, model: nn.Module, name: str, options: dict[str, Any]) -> None:
-        """timm loads feature extractors leniently. A tensor that differs between two loads was not loaded."""
+        """Raise a `UserError` if the weights file lacks tensors of the model, which timm does not report.
+
+        A missing tensor keeps its random initial value, so it differs between two loads.
+        """
         again = timm.create_model(name, pretrained=True, **options).state_dict()
         missing = [key for key, tensor in model.state_dict().items() if not tensor.equal(again[key])]
         if missing:
             raise UserError(
                 f"{self.file} lacks {len(missing)} tensors of {name}, such as {missing[0]}. "
-                "Give model.pretrained_file the weights of that model."
+                "Set model.pretrained_file to a file with the weights of that model."
             )
 
 
 def check_backbone_name(name: str) -> str:
-    """Returns the name to give to timm. Its own hub models go by their plain names, which need no network."""
+    """Return the name to pass to timm, or raise a `UserError` if timm has no such model.
+
+    The hub prefix is removed from timm's own models, so that building them needs no network connection.
+    """
     plain = re.sub(r"^(hf[-_]hub:)?timm/", "", name)
     architecture, _, tag = plain.partition(".")
     known = timm.list_pretrained(f"{architecture}.*") if timm.is_model(architecture) else []

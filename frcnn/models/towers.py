@@ -1,6 +1,6 @@
-"""The one-stage head: a tower of convolutions for the classes, and another for the box.
+"""RetinaNet's head: one tower of convolutions predicts the classes, and another predicts the boxes.
 
-B images, N anchors, K classes.
+Shapes: B images, N anchors, K classes.
 """
 
 import math
@@ -14,7 +14,7 @@ from frcnn.structures.batch import constant
 
 
 class Towers(nn.Module):
-    """Shared by all levels. A level with fewer shapes than the fullest uses the first outputs."""
+    """One head for all pyramid levels. A level with fewer anchor shapes uses only the first outputs."""
 
     def __init__(
         self,
@@ -25,7 +25,7 @@ class Towers(nn.Module):
         prior: float,
         delta_weights: Sequence[float],
     ) -> None:
-        """Scores start at `prior`. The last layer predicts the deltas times `delta_weights`."""
+        """Every score starts at `prior`. The last layer predicts the deltas times `delta_weights`."""
         super().__init__()
         self.num_classes, self.delta_weights = num_classes, delta_weights
         self.class_tower, self.box_tower = _tower(channels, depth), _tower(channels, depth)
@@ -33,7 +33,7 @@ class Towers(nn.Module):
         self.regress = _output(channels, shapes * 4, bias=0)
 
     def forward(self, maps: Mapping[int, Tensor], grid: AnchorGrid) -> tuple[Tensor, Tensor]:
-        """Logits `[B, N, K]` and unweighted deltas `[B, N, 4]`."""
+        """Return the logits `[B, N, K]` and the unweighted deltas `[B, N, 4]` of every anchor."""
 
         def run(tower: nn.Module, output: nn.Module, values: int) -> Tensor:
             levels = []
@@ -53,7 +53,7 @@ def _tower(channels: int, depth: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     for _ in range(depth):
         conv = nn.Conv2d(channels, channels, 3, padding=1)
-        # Scaled to the width. The paper's fixed 0.01 lets next to nothing through a narrow tower.
+        # This scales with the channels. With the paper's fixed 0.01, a narrow tower outputs almost zero.
         nn.init.kaiming_uniform_(conv.weight, a=1)
         nn.init.zeros_(conv.get_parameter("bias"))
         layers += [conv, nn.ReLU(inplace=True)]

@@ -1,4 +1,4 @@
-"""Trunks of the RoI head. Each maps pooled RoIs `[R, P, P, C]` to vectors."""
+"""The trunks of the RoI head. A trunk maps each pooled RoI of `[R, P, P, C]` to one vector."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 
 def mlp(inputs: int, width: int, dropout: float = 0, norm: bool = False) -> nn.Sequential:
+    """Return two fully connected layers of `width` units, with ReLU and optionally LayerNorm."""
+
     def layer(inputs: int) -> list[nn.Module]:
         norms = [nn.LayerNorm(width)] if norm else []
         return [nn.Linear(inputs, width), *norms, nn.ReLU(inplace=True), nn.Dropout(dropout)]
@@ -15,7 +17,7 @@ def mlp(inputs: int, width: int, dropout: float = 0, norm: bool = False) -> nn.S
 
 
 def vgg_classifier(vgg: Any) -> nn.Sequential:
-    """timm keeps fc6 and fc7 as convolutions. As matrices over channels-last bins they do the same."""
+    """Return VGG's fc6 and fc7 as linear layers for channels-last RoIs. timm stores them as convolutions."""
     fc6, fc7 = vgg.pre_logits.fc1, vgg.pre_logits.fc2
     trunk = mlp(fc6.weight[0].numel(), fc7.out_channels, dropout=0.5)
     with torch.no_grad():
@@ -26,7 +28,7 @@ def vgg_classifier(vgg: Any) -> nn.Sequential:
 
 
 class Conv5(nn.Module):
-    """A ResNet's last stage, run on each RoI and averaged."""
+    """Runs a ResNet's last stage on each RoI, and averages the result over the RoI."""
 
     def __init__(self, stage: nn.Module) -> None:
         super().__init__()

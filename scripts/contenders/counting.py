@@ -1,4 +1,4 @@
-"""What a step would ask of a GPU, counted on a CPU."""
+"""Counting, on a CPU, the operators that a step would launch on a GPU and how often it would wait."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-# A result's shape or value reaches Python, so the host must wait for it.
+# Python needs the shape or the value of these operators' results, so the host must wait for them.
 WAITING = {"_local_scalar_dense", "nonzero", "masked_select", "unique_consecutive", "_unique2", "nms"}
 NO_KERNEL = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view", "lift_fresh"}
 
@@ -32,7 +32,7 @@ class _Counter(TorchDispatchMode):
 
 
 def count(step: Callable[[], object]) -> dict[str, int]:
-    """Views and allocations are left out. Uploads and `tolist` are not seen."""
+    """Run `step` and return its counts. Views, allocations, uploads and `tolist` are not counted."""
     with _Counter() as counter:
         step()
     return counter.counts

@@ -1,4 +1,4 @@
-"""The work that every contender is given, and the optimiser step that the peers share."""
+"""The task that every framework is timed on, and the optimiser step for torchvision and Detectron2."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class Task:
 
 
 class PeerTrainer:
-    """What frcnn's step does, for a peer: channels-last, loss scaling, clipping and fused SGD."""
+    """Trains another framework's model as frcnn does: channels-last, loss scaling, clipping and fused SGD."""
 
     def __init__(self, model: nn.Module, task: Task) -> None:
         self.model, self.task = model.to(task.device).to(memory_format=torch.channels_last), task

@@ -1,4 +1,4 @@
-"""Detectron2's FPN Faster R-CNN, set to the same network and counts as the others."""
+"""Detectron2's FPN Faster R-CNN, with the same network and sample counts as the other frameworks."""
 
 import re
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from detectron2 import model_zoo
 from detectron2.modeling import build_model
-from detectron2.structures import Instances
+from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
 
 from scripts.contenders.task import BACKGROUND_BIAS, PeerTrainer, Task
@@ -46,7 +46,7 @@ class Contender:
         return [
             {
                 "image": image,
-                "instances": Instances(boxes=image.shape[1:]),
+                "instances": Instances(image.shape[1:], gt_boxes=Boxes(boxes), gt_classes=labels),
             }
             for image, boxes, labels in zip(self.task.images, self.task.boxes, self.task.labels, strict=True)
         ]

@@ -9,14 +9,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
 from torch.utils._pytree import tree_map
 
-from frcnn.config import Config, override_config
+from frcnn.config import Config, override_config, with_settings
 from frcnn.models import fast_conv
 from frcnn.models.build import build_detector
 from frcnn.stages import matching
@@ -40,10 +40,8 @@ class Contender:
             "proposal_target.samples": task.rois,
             "train.lr": RATE,
         }
-        config = override_config(
-            Config(), [f"{key}={value}" for key, value in settings.items()] + task.overrides
-        )
-        self.model: Any = cast(Any, build_detector(config, task.classes, load_pretrained=False))
+        config = override_config(with_settings(Config(), settings, stated=True), task.overrides)
+        self.model: Any = build_detector(config, task.classes, load_pretrained=False)
         self.model.backbone.body.load_state_dict(task.weights)
         self.model.roi_head.classify.bias.data[0] = BACKGROUND_BIAS
         self.task, self.trainer = task, Trainer(self.model, config, choose_runtime(config), total_steps=1000)
@@ -56,14 +54,12 @@ class Contender:
         )
 
     def train(self) -> None:
-        if (
-            not self.model.training
-        ):  # switching the mode refolds the frozen norms, which a run's steps never do
+        if not self.model.training:  # a run does not set the mode at each step, as that refolds the norms
             self.model.train()
         self.trainer.step([self.batch.to(self.trainer.runtime.device)])
 
     def train_as_on_a_gpu(self) -> None:
-        """Uncompiled, and without the paths that only a CPU takes."""
+        """Take one uncompiled step without the fast paths that only a CPU uses."""
         with (
             torch.compiler.set_stance("force_eager"),
             patch.object(fast_conv, "MIN_CHANNELS", math.inf),
@@ -77,9 +73,9 @@ class Contender:
             self.model.eval().detect(batch.images, batch.sizes)
 
     def profile(self) -> dict[str, Any]:
-        """The waits and launches are the default step's. The rest needs each operator launched by itself."""
+        """Return the waits and launches of the configured step, and the times within an uncompiled step."""
         on_gpu = {"host_waits": self._host_waits(), "launches": self._launches()} if self.task.on_gpu else {}
-        self.trainer.graphs = None
+        self.trainer.compiled.disable()
         self.train()
         with torch.profiler.profile() as profiler:
             start = time.perf_counter()
@@ -105,7 +101,7 @@ class Contender:
         }
 
     def _dense_seconds(self, event: Any) -> float:
-        """Each convolution or matrix product counts whole, with the copies that it makes of its operands."""
+        """Return the time that `event` spends in convolutions and matrix products, including their copies."""
         if event.device_type != torch.autograd.DeviceType.CPU:
             return 0
         if any(word in event.name for word in DENSE):

@@ -1,4 +1,4 @@
-"""One contender of scripts/benchmark.py, answering its requests. It needs only torch and that contender."""
+"""The process that runs one framework for scripts/benchmark.py. It imports no other framework."""
 
 import importlib
 import json

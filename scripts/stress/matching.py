@@ -1,4 +1,4 @@
-"""The extra memory for matching 3,000 objects against the anchors of an 800×1333 image."""
+"""Measure the extra memory for matching 3,000 objects against the anchors of an 800×1333 image."""
 
 import sys
 import time
