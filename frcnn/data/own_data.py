@@ -43,18 +43,13 @@ def for_training(data: Data, config: Config, progress: Progress) -> Dataset:
     ]
     # Samples that `frcnn.dataset` read from a folder already have a pixel range.
     ranges = {record.pixel_range for record in records if record.pixel_range}
-    settings = {"input.pixel_range": ranges.copy().pop()} if ranges else {}
-    overrides = tuple(f"input.pixel_range=[{low!r},{high!r}]" for low, high in ranges)
-    dataset = Dataset(
-        "python", [str(name) for name in data.classes], splits, False, problems, overrides, settings
-    )
+    settings = {"input.pixel_range": ranges.pop()} if ranges else {}
+    dataset = Dataset("python", [str(name) for name in data.classes], splits, False, problems, settings)
     if config.input.pixel_range is None and not settings:
         fitted = with_pixel_range(dataset, config.input)
         if fitted.settings:  # read the samples again, with the fitted range
             again = for_training(data, with_settings(config, fitted.settings), progress)
-            return again._replace(
-                problems=fitted.problems, overrides=fitted.overrides, settings=fitted.settings
-            )
+            return again._replace(problems=fitted.problems, settings=fitted.settings)
     return dataset
 
 

@@ -99,7 +99,6 @@ class Dataset(NamedTuple):
     splits: dict[str, Split]  # by use: "train", "val", and in an audit the unused splits by name
     held_out: bool  # whether "val" was drawn from the training split
     problems: list[Problem]
-    overrides: tuple[str, ...] = ()  # `key=value` settings that the data decides, and that a run saves
     # The config values that the data decides, by dotted key. A run saves them in its config.
     settings: Mapping[str, Any] = {}
     # Each image that was left out of training, with the validation image that it is a copy of.

@@ -18,7 +18,7 @@ from frcnn.explain.replay import Recording
 from frcnn.explain.trial_settings import Changes, Ladder
 from frcnn.inference.engine import Engine, detect_image, detect_records, detection_limit
 from frcnn.inference.memory import within_memory
-from frcnn.inference.opening import resolve_config
+from frcnn.inference.settings import resolve_config
 from frcnn.models.faster_rcnn import FasterRCNN
 from frcnn.models.parts import Parts
 from frcnn.structures.instances import Instances
@@ -42,8 +42,10 @@ class ExplainedModel(NamedTuple):
     num_classes: int  # in the dataset, which may have more classes than the model
 
     def config_with(self, changes: Changes) -> Config:
-        """Return the config that `frcnn eval` builds from the printed command, so that both give one AP."""
-        return resolve_config(self.trained, [*self.overrides, *as_overrides(changes)])[0]
+        """Return the config that `frcnn eval` would run with, given the user's overrides and `changes`."""
+        size = self.engine.config.input  # the zoom of its tiles may have been chosen from the data
+        tiling = {"input.tile": size.tile, "input.tile_zoom": size.tile_zoom}
+        return resolve_config(self.trained, self.overrides, tiling | changes)[0]
 
     def engine_with(self, changes: Changes) -> Engine:
         """Return an engine with the same weights and the changed settings."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from frcnn.config import Config, flatten
 from frcnn.data.records import Dataset, ImageId, Record
-from frcnn.data.splits.leaks import gate_scoring
+from frcnn.data.splits.leaks import unseen_part
 from frcnn.evaluation.bootstrap import LEVEL, Scored, noise
 from frcnn.explain.advice import ExplainedModel
 from frcnn.explain.errors import Judged, judge_split, overall_threshold
@@ -21,7 +21,7 @@ from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 from frcnn.weights.file import read_weights
-from frcnn.weights.history import history_of
+from frcnn.weights.history import find_history
 
 SHARED = ("device", "precision", "eval.", "data.workers")  # these overrides also apply to the other run
 
@@ -52,9 +52,9 @@ def open_other(weights: Path, subject: ExplainedModel, dataset: Dataset, progres
             "Give a run that was trained on at least one of them."
         )
     allowed = config.eval.allow_training_images or bool(dataset.splits["val"].trained_on)
-    history = history_of(weights, opened.info, config.data, progress)
+    history = find_history(opened.info, config.data, progress)
     try:
-        records = gate_scoring(dataset, history, {}, allowed, progress).splits["val"].records
+        records = unseen_part(dataset.splits["val"], history, allowed, progress).records
     except UserError as error:
         raise UserError(f"--against {weights}: {error}") from error
     return OtherRun(opened, {record.id for record in records})

@@ -8,7 +8,6 @@ import numpy as np
 from frcnn.data.records import Record
 from frcnn.evaluation.results import overlaps, ranked_by_class, spans
 from frcnn.evaluation.thresholds import Threshold, best_by_f1
-from frcnn.evaluation.thresholds import best_threshold as best_threshold
 from frcnn.evaluation.voc import MATCH_IOU, judge
 from frcnn.structures.instances import Instances
 

@@ -9,7 +9,7 @@ import numpy as np
 from frcnn.config import Config
 from frcnn.config.input import MAX_INPUT_SIDE
 from frcnn.data.records import Record
-from frcnn.inference.opening import LIMIT_CEILINGS
+from frcnn.inference.settings import LIMIT_CEILINGS
 
 Changes = dict[str, Any]  # values by dotted key
 Ladder = list[Changes]  # ever larger changes, which are tried in order until AP falls

@@ -8,6 +8,9 @@ import subprocess
 import pytest
 
 import frcnn
+from frcnn.evaluation.leaks import leak_note
+from frcnn.evaluation.metrics import score
+from frcnn.explain import explanation
 from frcnn.explain.report import browser_data as explain_data
 from tests.helpers import scenes, write_voc
 
@@ -49,6 +52,17 @@ def test_the_page_is_one_file_that_keeps_text_as_text_and_says_what_it_left_out(
     assert page.count("</script>") == 2 and "<img src=x" not in page
     assert set(re.findall(r'(?:src|href)="(data:|.)', page)) == {"data:", "#"}
     assert "leave out the 3 images with the fewest errors" in page
+
+
+def test_the_page_counts_look_alikes_and_gives_the_score_without_them(trained, tmp_path, monkeypatch):
+    def with_one_look_alike(split, *rest):
+        return score(split._replace(similar_ids=frozenset([split.records[0].id])), *rest)
+
+    monkeypatch.setattr(explanation, "score", with_one_look_alike)
+    page, report = explained(trained, tmp_path)
+    metrics = report["metrics"]
+    assert metrics["similar_to_training"] == 1 and metrics["ap_without_similar"] != metrics["ap"]
+    assert leak_note(metrics) and leak_note(metrics) in html.unescape(page)
 
 
 def test_the_page_in_a_browser_at_a_laptops_width_and_a_phones(trained, tmp_path):

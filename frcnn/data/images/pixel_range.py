@@ -38,9 +38,8 @@ def with_pixel_range(dataset: Dataset, config: Input) -> Dataset:
     if config.pixel_range is None and "train" in dataset.splits:
         problems = list(dataset.problems)
         if pixel_range := _fit(dataset.splits["train"].records, problems):
-            override = f"input.pixel_range=[{pixel_range[0]!r},{pixel_range[1]!r}]"
             settings = {**dataset.settings, "input.pixel_range": pixel_range}
-            dataset = dataset._replace(overrides=(*dataset.overrides, override), settings=settings)
+            dataset = dataset._replace(settings=settings)
         dataset = dataset._replace(problems=problems)
     if pixel_range is None:
         return dataset
