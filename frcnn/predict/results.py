@@ -160,7 +160,7 @@ def _predict_video(
             drawn = get_drawn()
             writer.write(Frame(times.popleft(), np.asarray(drawn.drawing)))
             listing.add(drawn.detections, f"{name}#{number}", file_name=path, frame=number)
-            progress(name, number + 1, max(video.length, number + 2))  # the length may be too low
+            progress(name, number + 1, video.length if video.length > number + 1 else 0)  # 0 means unknown
         progress(name, number + 1, number + 1)
         video.require_whole()
 
