@@ -12,7 +12,7 @@ from frcnn.config import Config, as_overrides, override_config, with_settings
 from frcnn.inference.engine import AnyEngine, Engine, ExportedEngine
 from frcnn.inference.exported import ExportedModel, check_settings, fixed_size
 from frcnn.inference.runtimes import usable_runtimes
-from frcnn.inference.settings import LIMIT_CEILINGS, default_tiling, limits_for_tiles, resolve_config  # noqa: F401
+from frcnn.inference.settings import default_tiling, limits_for_tiles, resolve_config
 from frcnn.models.parts import Parts, as_parts
 from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError, did_you_mean
