@@ -25,12 +25,13 @@ BATCHING = ("train.accumulate", "machine.processes")
 LISTED_IMAGES = 5
 
 
-def settings_by_key(config: Config) -> dict[str, Any]:
-    """Return every setting by its dotted key. `anchors` is one setting, as its keys depend on each other."""
-    return _by_key(config.model_dump(mode="json"))
+def describe_request(config: Config) -> dict[str, Any]:
+    """Return the entry `requested` of run.json: every setting of a command, and the keys the user set."""
+    return {"settings": _by_key(config.model_dump(mode="json")), "stated": list(_by_key(config.stated()))}
 
 
 def _by_key(tree: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings by dotted key. `anchors` is one setting, because its keys depend on each other."""
     settings: dict[str, Any] = {}
     for name, value in tree.items():
         is_section = isinstance(value, dict) and name != "anchors"
@@ -41,15 +42,16 @@ def _by_key(tree: dict[str, Any]) -> dict[str, Any]:
 def resumed_config(saved: Config, record: RunRecord, requested: Config) -> Config:
     """Return a run's saved settings, with the changes that the resuming command asks for.
 
-    A key is changed if it differs from what the run's first command asked for, so whatever that command left
-    to frcnn stays as it was chosen. Older runs did not record their command. For them, only the keys that the
-    user sets now count, because the shipped configs have changed since.
+    A key is changed if the user newly sets it, or if it differs from what the run's first command asked for.
+    So whatever both commands leave to frcnn stays as it was chosen. Older runs did not record their command,
+    so only the keys that the user sets now count for them.
     """
-    tree, first, stated = saved.model_dump(mode="json"), record["requested"], _by_key(requested.stated())
-    for key, value in settings_by_key(requested).items():
-        is_new = value != first[key] if key in first else key in stated
+    tree, first, now = saved.model_dump(mode="json"), record["requested"], describe_request(requested)
+    for key, value in now["settings"].items():
+        is_set = key in now["stated"] and (key not in first["stated"] or key.startswith(HARMLESS))
+        differs = value != first["settings"].get(key, value)
         is_settled = key == "auto" or (key == "anchors" and requested.anchors.auto and record["auto_anchors"])
-        if not is_settled and (is_new or key == "device" or (key in stated and key.startswith(HARMLESS))):
+        if not is_settled and (is_set or differs or key == "device"):
             section, _, name = key.rpartition(".")
             (tree[section] if section else tree)[name] = value
     return from_layers([Layer(tree, True)], "the resumed run").with_absolute_paths()

@@ -58,8 +58,8 @@ def train(
             return earlier
 
         with resumable(job.run.path, group.size > 1), deferred_signals() as stop:
-            processes = f", in {group.size} processes" * (group.size > 1)
-            log.info("Training %d steps into %s%s.", job.trainer.total_steps, job.run.path, processes)
+            processes = f" from {group.size} processes" * (group.size > 1)
+            log.info("Writing the run%s to %s", processes, job.run.path)
             with closing(CallbackRunner(job, callbacks, progress)) as runner:
                 scored = _run_steps(job, runner, stop, progress)
                 runner.save_final_weights()

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from frcnn.autoconfig.choices import is_stated
+from frcnn.autoconfig.summary import plan_figures, report_plan
 from frcnn.config import Config, with_settings
 from frcnn.data.discovery.download import fetch_coco_weights
 from frcnn.data.problems import brief_summary, counted, full_list
@@ -19,10 +20,10 @@ from frcnn.models.build import build_detector
 from frcnn.models.parts import Parts
 from frcnn.models.timm_models import check_backbone_name
 from frcnn.training.calibration import calibrate
-from frcnn.training.changes import settings_by_key
+from frcnn.training.changes import describe_request
 from frcnn.training.distributed import ProcessGroup
 from frcnn.training.fine_tuning import log_dropped_classes, measure_earlier_model
-from frcnn.training.fitting import fit_run, plan_figures, report_plan
+from frcnn.training.fitting import fit_run
 from frcnn.training.job import Job, Request
 from frcnn.training.setup import (
     RunRecord,
@@ -59,7 +60,7 @@ def start_run(request: Request, runtime: Runtime, group: ProcessGroup, stack: Ex
             "format_version": RECORD_VERSION,
             "first_version": RECORD_VERSION,
             "run_id": uuid.uuid4().hex,
-            "requested": settings_by_key(request.config),
+            "requested": describe_request(request.config),
             "auto_anchors": given.anchors.auto,
             "budget": plan.record()["budget"],
             "fine_tuning": fine_tuning,

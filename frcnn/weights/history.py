@@ -32,11 +32,6 @@ def starts_from_run(config: Config) -> bool:
     return config.train.init_from is not None and not is_torchvision(config.train.init_from)
 
 
-def history_of(weights: Path, info: WeightsInfo, data: DataSection | None, progress: Progress) -> History:
-    """Deleted once every caller uses `find_history`."""
-    return find_history(info, data, progress)
-
-
 def find_history(info: WeightsInfo, data: DataSection | None = None, progress: Progress = silent) -> History:
     """Return the history of the weights that `info` describes. It is unknown away from their run folder.
 

@@ -56,24 +56,6 @@ class WeightsInfo(NamedTuple):
     run_id: str | None = None  # a random name that ties the weights to their run folder
     history_file: Path | None = None  # the file on this machine that describes the training images; not saved
 
-    # These three are deleted once predict/, export/ and inference/ no longer use them.
-    @property
-    def picked_on(self) -> str:
-        return "validation" * self.picked
-
-    @property
-    def history(self) -> Any:
-        from frcnn.weights.history import find_history
-
-        found: Any = find_history(self)
-        return found._replace(held_out=found.validation)
-
-    @property
-    def held_out(self) -> Any:
-        from frcnn.weights.history import find_history
-
-        return find_history(self).held_out
-
 
 def to_metadata(info: WeightsInfo) -> dict[str, str]:
     """Return the metadata to save with the weights. It holds nothing of the user's images or paths."""

@@ -94,7 +94,7 @@ def _migrate_record(record: dict[str, Any], run: RunFolder) -> dict[str, Any]:
     if version < 3:
         added: dict[str, Any] = {
             "run_id": uuid.uuid4().hex,
-            "requested": {},
+            "requested": {"settings": {}, "stated": []},
             "budget": None,
             "fine_tuning": None,
         }

@@ -241,18 +241,3 @@ def _indices(images: SignedImages, ids: Collection[str]) -> list[int]:
 
 def _name(record: Record) -> str:
     return record.path or str(record.id)
-
-
-def gate_scoring(dataset: Dataset, history: History, _: object, allowed: bool, progress: Progress) -> Dataset:
-    """Deleted once explain/comparison.py calls `unseen_part`."""
-    return dataset._replace(splits={"val": unseen_part(dataset.splits["val"], history, allowed, progress)})
-
-
-def shared_images(problems: Collection[Problem]) -> list[tuple[str, str]]:
-    """Deleted once labels/audit.py reads `Dataset.copies`."""
-    prefix = "is a copy of the validation image "
-    return [
-        (each.file, each.cause.removeprefix(prefix) if each.cause.startswith(prefix) else each.file)
-        for each in problems
-        if each.action == NOT_TRAINED
-    ]

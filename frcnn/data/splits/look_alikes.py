@@ -20,7 +20,8 @@ def look_alike_pairs(signatures: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Return `[P, 2]` indices: an image of `signatures`, and an image of `known` of the same scene."""
     same_view = near_pairs(_edge_vectors(signatures), _edge_vectors(known), (2 - 2 * SAME_VIEW_COSINE) ** 0.5)
     same_view = same_view[signatures["checksum"][same_view[:, 0]] > 0]
-    same_colors = near_pairs(_color_vectors(signatures), _color_vectors(known), COLOR_DISTANCE)
+    # Each further tree would add candidates, and testing a candidate is the slow part.
+    same_colors = near_pairs(_color_vectors(signatures), _color_vectors(known), COLOR_DISTANCE, trees=1)
     candidates = np.concatenate([same_colors, _sequence_neighbours(signatures, known)])
     if signatures is known:
         candidates = np.unique(np.sort(candidates[candidates[:, 0] != candidates[:, 1]]), axis=0)

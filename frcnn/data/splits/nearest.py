@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 EXACT = 1024  # Up to this many known vectors are searched in full. More go into random projection trees.
-TREES, LEAF = 6, 256
+LEAF = 256  # the most vectors in one leaf of a tree
 NEIGHBOURS, CHUNK = 6, 4096
 
 
-def near_pairs(queries: np.ndarray, known: np.ndarray, radius: float) -> np.ndarray:
+def near_pairs(queries: np.ndarray, known: np.ndarray, radius: float, trees: int = 6) -> np.ndarray:
     """Return `[P, 2]` indices that pair each query with its few nearest known vectors within `radius`."""
     rng = np.random.default_rng(0)
     everything = np.arange(len(queries)), np.arange(len(known))
     if len(known) <= EXACT:
         leaves = [everything]
     else:
-        leaves = [leaf for _ in range(TREES) for leaf in _leaves(queries, known, *everything, rng)]
+        leaves = [leaf for _ in range(trees) for leaf in _leaves(queries, known, *everything, rng)]
     pairs = [np.zeros((0, 2), int)]
     for all_rows, columns in leaves:
         there = known[columns]
