@@ -54,8 +54,7 @@ def branch_predictions(
     for branch in head.modules():
         if isinstance(branch, RoIBranch):
             detections = branch.predict(features, detections)
+            detections = detections.replace(boxes=boxes.clip(detections.boxes, image_sizes))
             order, valid = top_k(detections.scores, detections.valid, detections.valid.shape[1])
-            detections = detections.replace(boxes=boxes.clip(detections.boxes, image_sizes)).take(
-                order, valid
-            )
+            detections = detections.take(order, valid)
     return detections

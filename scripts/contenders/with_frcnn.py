@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from unittest.mock import patch
 
 import torch
@@ -41,7 +41,7 @@ class Contender:
             "train.lr": RATE,
         }
         config = override_config(with_settings(Config(), settings, stated=True), task.overrides)
-        self.model: Any = build_detector(config, task.classes, load_pretrained=False)
+        self.model = cast(Any, build_detector(config, task.classes, load_pretrained=False))
         self.model.backbone.body.load_state_dict(task.weights)
         self.model.roi_head.classify.bias.data[0] = BACKGROUND_BIAS
         self.task, self.trainer = task, Trainer(self.model, config, choose_runtime(config), total_steps=1000)
