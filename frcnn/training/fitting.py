@@ -5,7 +5,6 @@ from functools import partial
 from frcnn.autoconfig.fitting import RunPlan, fit_config
 from frcnn.autoconfig.limits import with_limits_for
 from frcnn.autoconfig.planning import Machine, Timing
-from frcnn.autoconfig.summary import plan_figures, report_plan
 from frcnn.autoconfig.timing_cache import cached_timing
 from frcnn.config import Config
 from frcnn.data.records import Dataset
@@ -14,8 +13,6 @@ from frcnn.training import budget
 from frcnn.training.timing import measure
 from frcnn.utils.progress import Progress
 from frcnn.utils.runtime import Runtime
-
-__all__ = ["fit_run", "plan_figures", "report_plan"]
 
 
 def fit_run(
