@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
-# Installs, draws a small dataset, trains on it, scores the result and saves pictures.
-# Arguments are settings for the training, such as model.pretrained=false.
+# Installs frcnn, draws a small dataset, trains on it for three minutes, and writes a report and drawings.
+# Any arguments are settings for the training, such as train.minutes=10.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/install.sh
+source .venv/bin/activate
 run="runs/demo-$(date +%Y%m%d-%H%M%S)"
-.venv/bin/python scripts/draw_demo_data.py data/demo
-.venv/bin/python tools/train.py configs/demo.yaml --out "$run" "$@"
-.venv/bin/python tools/eval.py "$run"
-.venv/bin/python tools/explain.py "$run"
-echo "See the losses with: .venv/bin/tensorboard --logdir runs"
+python scripts/draw_demo_data.py data/demo
+frcnn train data/demo train.minutes=3 "$@" --out "$run"
+frcnn explain "$run" --quick
+frcnn predict "$run" data/demo/val --out "$run/predictions"
+echo "To see the losses, run: .venv/bin/tensorboard --logdir runs"
