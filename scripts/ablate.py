@@ -52,7 +52,7 @@ def read_rows(path: Path) -> list[dict[str, str]]:
 
 
 def summary(rows: list[dict[str, str]], variants: list[str], datasets: list[str]) -> str:
-    """Mean AP over the seeds. The last column is the mean difference from the first variant."""
+    """Return a table of the mean AP over the seeds, with each variant's mean difference from the first."""
     scores = defaultdict(list)
     for row in rows:
         scores[row["variant"], row["dataset"]].append(float(row["ap"]))

@@ -1,5 +1,5 @@
 # python scripts/ablate.py scripts/ablations.yaml --data FOLDER
-# Each variant takes one part out of custom.yaml. None of these splits is one that a figure is reported on.
+# Each variant changes one part of custom.yaml. None of these splits is one that a figure is reported on.
 # nuclei_train is the nuclei without their validation labels. voc600 is the first 600 images of VOC07's train
 # split, as 300 to train on and 300 to validate on.
 config: custom
@@ -18,6 +18,7 @@ variants:
   no_norms: model.normalise=false roi_head.norm=false
   random_rois: proposal_target.jittered_copies=0 proposal_target.by_object=false
   one_lr: train.lr=0.0002 train.backbone_lr=1 train.layer_decay=1
+  muon: train.optimizer=muon
   no_ema: train.ema=null
 rescorings:  # of the first variant's weights
   no_objectness: detection.objectness_weight=0

@@ -123,7 +123,7 @@ def lr_for(config: Config, chosen: Mapping[str, Any]) -> Choice | None:
     `chosen` holds the settings that were chosen so far, which the config does not have yet.
     """
     optimizer, medium = config.train.optimizer, _shipped_settings(MEDIUM)
-    if optimizer != medium["train.optimizer"]:
+    if optimizer == "sgd":  # The shipped rate suits only AdamW and Muon.
         return Choice({"train.lr": None}, f"The default learning rate of {optimizer} is used.")
     lr, usual_batch = chosen.get("train.lr", config.train.lr), medium["train.batch_size"]
     batch = chosen.get("train.batch_size", config.train.batch_size)

@@ -35,10 +35,10 @@ class Train(Section):
     """The number of images in one optimiser step, summed over all processes."""
     accumulate: Count = 1
     """Run each process's share of a batch in this many parts, which needs less memory."""
-    optimizer: Literal["sgd", "adamw"] = "sgd"
-    """SGD with momentum, or AdamW."""
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
+    """SGD with momentum, AdamW, or [Muon](recipe.md#muon) for the new hidden layers with AdamW elsewhere."""
     lr: Positive | None = None
-    """The peak learning rate. `null` is 0.00125 per image for SGD, and 0.0001 for AdamW."""
+    """The peak learning rate. `null` is 0.00125 per image for SGD, and 0.0001 otherwise."""
     backbone_lr: Positive = 1.0
     """A factor on the learning rate of the backbone's last layers."""
     layer_decay: Positive = 1.0
@@ -50,7 +50,7 @@ class Train(Section):
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or AdamW's β1."""
     weight_decay: NonNegative | None = None
-    """The decay of weights, but not of biases or norms. `null` is 0.0001 for SGD, and 0.05 for AdamW."""
+    """The decay of weights, but not of biases or norms. `null` is 0.0001 for SGD, and 0.05 otherwise."""
     warmup_steps: Whole = 500
     """The learning rate rises over this many steps, or over a quarter of the run if that is fewer."""
     schedule: Literal["step", "cosine"] = "cosine"

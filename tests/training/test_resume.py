@@ -79,8 +79,9 @@ def test_a_resumed_run_is_bit_identical_with_other_workers_and_moved_data(stoppe
     ]
 
 
-def test_adamw_resumes_exactly_too(data, tmp_path):
-    config = config_for(data, "train.optimizer=adamw", "train.steps=5", "anchors=fpn")
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+def test_other_optimisers_resume_exactly_too(optimizer, data, tmp_path):
+    config = config_for(data, f"train.optimizer={optimizer}", "train.steps=5", "anchors=fpn")
     with pytest.raises(RunStopped):
         train(config, tmp_path / "a", progress=at_step(2, terminate))
     assert_same_weights(train(config, tmp_path / "a", resume=True), train(config, tmp_path / "b"))

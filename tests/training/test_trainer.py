@@ -65,7 +65,7 @@ def test_the_product_is_the_moving_average():
     assert not torch.allclose(weights(averaged.exported), weights(averaged.model))
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])
 def test_a_step_that_is_not_finite_changes_nothing_even_as_the_first(optimizer):
     good = random_batch()
     bad = good._replace(images=good.images * torch.nan)

@@ -1,0 +1,67 @@
+"""The Muon optimiser (Jordan et al., 2024) for the hidden layers, with AdamW for every other parameter.
+
+The gradient of a weight matrix is dominated by a few directions, so a new layer learns the others slowly.
+Muon gives all directions about the same step size, by replacing the momentum with the nearest orthogonal
+matrix.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+MOMENTUM = 0.95
+# One Newton-Schulz iteration maps each singular value s to a·s + b·s³ + c·s⁵. These are Jordan's a, b and c.
+# After five iterations, every singular value that was not tiny lies between about 0.7 and 1.2.
+COEFFICIENTS = (3.4445, -4.7750, 2.0315)
+ITERATIONS = 5
+UPDATE_RMS = 0.3  # the root mean square of an update, in learning rates; AdamW's is about 0.2
+
+
+class Muon(torch.optim.AdamW):
+    """AdamW, except that parameter groups with `"orthogonalise": True` take Muon's update.
+
+    Like the fused AdamW, it reads `found_inf` on the device to skip a step, so the host never waits.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for weight in group["params"] if group.get("orthogonalise") else ():
+                if weight.grad is not None:
+                    self._update(weight, weight.grad, group["lr"], group["weight_decay"])
+                    weight.grad = None  # AdamW leaves a parameter without a gradient alone
+        return super().step(closure)
+
+    def _update(self, weight: Tensor, gradient: Tensor, lr: float, weight_decay: float) -> None:
+        state = self.state[weight]
+        if not state:  # AdamW expects a step count in every state that it loads
+            state.update(momentum=torch.zeros_like(weight), step=weight.new_zeros(()))
+        momentum = state["momentum"]
+        taken = 1 - getattr(self, "found_inf", weight.new_zeros(()))  # 0 for a skipped step, and otherwise 1
+        gradient = torch.where(taken > 0, gradient, momentum)  # so a skipped step keeps the momentum as it is
+        momentum.lerp_(gradient, 1 - MOMENTUM)
+        nesterov = gradient.lerp_(momentum, MOMENTUM).flatten(1)
+        update = orthogonalise(nesterov).view(weight.shape).mul_(UPDATE_RMS * max(nesterov.shape) ** 0.5)
+        weight.addcmul_(update.add_(weight, alpha=weight_decay), taken, value=-lr)
+
+
+def orthogonalise(matrix: Tensor) -> Tensor:
+    """Return a matrix with the same singular vectors, and with singular values near 1.
+
+    Each Newton-Schulz iteration multiplies X by a polynomial of X·Xᵀ. The iterations here work on that small
+    square matrix alone, and X is multiplied only once. For the wide first layer of a RoI head, this takes a
+    third of the multiplications.
+    """
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalise(matrix.T).T.contiguous()
+    a, b, c = COEFFICIENTS
+    matrix = matrix / matrix.norm().clamp(min=1e-12)
+    gram, product = matrix @ matrix.T, torch.eye(len(matrix), device=matrix.device)
+    for iteration in range(ITERATIONS):  # `product` gathers the polynomials, and `gram` stays X·Xᵀ
+        polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        polynomial.diagonal().add_(a)
+        product = polynomial @ product if iteration else polynomial
+        if iteration < ITERATIONS - 1:
+            gram = polynomial @ gram @ polynomial
+    return product @ matrix
