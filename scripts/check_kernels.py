@@ -48,7 +48,12 @@ def main() -> None:
             print(f"{recipe}, {dtype}: {len(kernels)} distinct kernels, written in {seconds:.0f} CPU seconds")
             for capability in capabilities:
                 errors = [error for kernel in kernels if (error := compile_error(kernel, capability))]
-                print(*errors, f"  sm_{capability}: {len(errors)} kernels failed to compile", sep="\n", flush=True)
+                print(
+                    *errors,
+                    f"  sm_{capability}: {len(errors)} kernels failed to compile",
+                    sep="\n",
+                    flush=True,
+                )
                 failures += len(errors)
     sys.exit(failures > 0)
 

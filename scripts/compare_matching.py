@@ -1,7 +1,7 @@
 """Trains RetinaNet and Faster R-CNN, each with IoU matching and with FreeAnchor, and prints one table.
 
-All four get the same anchors and overrides, over retinanet.yaml or the head of bccd.yaml.
-Finished runs in --out are reused.
+The RetinaNets are retinanet.yaml and free_anchor.yaml, and the Faster R-CNNs have the head of bccd.yaml. All
+four get the same overrides, and each fits its own anchors. Finished runs in --out are reused.
 """
 
 import argparse
@@ -15,9 +15,8 @@ from typing import Any
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from frcnn.autoconfig.anchors_and_limits import with_anchors_for
 from frcnn.cli.terminal import open_terminal
-from frcnn.config import Config, load_config, override_config
+from frcnn.config import Config, load_config, with_settings
 from frcnn.data.dataset import load_for_training
 from frcnn.data.loader.batch_sampler import training_batches
 from frcnn.data.loader.batches import make_batch
@@ -46,7 +45,7 @@ def variants(overrides: list[str]) -> dict[str, Config]:
 
 
 def proposal_recall(run: RunFolder) -> float:
-    """The share of the objects that is left in the funnel when classes begin to matter."""
+    """Return the share of the objects that are left in the funnel just before classification."""
     events = EventAccumulator(str(run.path)).Reload()
     funnel = sorted(tag for tag in events.Tags()["scalars"] if tag.startswith("funnel/"))
     first_with_classes = next(i for i, tag in enumerate(funnel) if tag.endswith("_class"))
@@ -54,11 +53,11 @@ def proposal_recall(run: RunFolder) -> float:
 
 
 def step_seconds(runs: list[RunFolder], records: list[Record]) -> list[float]:
-    """The trained models take turns on the same batches, so that a drift in speed falls on all alike."""
+    """Return each model's time per step. They take turns, so that a drift in speed affects all alike."""
     trainers = []
     for run in runs:
         info, tensors = read_weights(run.weights)
-        config = override_config(info.config, ["train.lr=1e-9", "train.accumulate=1"])
+        config = with_settings(info.config, {"train.lr": 1e-9, "train.accumulate": 1})
         model = load_model(tensors, config, len(info.classes)).train()
         trainers.append(Trainer(model, config, choose_runtime(config), TIMED_STEPS + 1))
     times: list[list[float]] = [[] for _ in runs]
@@ -74,10 +73,9 @@ def step_seconds(runs: list[RunFolder], records: list[Record]) -> list[float]:
 def compare(overrides: list[str], seeds: list[int], out: Path, progress: Progress) -> str:
     configs = variants(overrides)
     records = load_for_training(configs["rpn-iou"]).splits["train"].records
-    anchors = with_anchors_for(configs["rpn-iou"], records)[0].anchors
     runs: dict[str, list[RunFolder]] = {name: [] for name in configs}
     for seed, (name, config) in product(seeds, configs.items()):
-        config = config.model_copy(update={"anchors": anchors, "seed": seed})
+        config = with_settings(config, {"seed": seed})
         runs[name].append(train(config, out / f"{name}-{seed}", progress=progress, resume=True))
 
     rows = []
