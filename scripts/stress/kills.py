@@ -1,4 +1,4 @@
-"""Kills a training with SIGKILL at 20 random moments, and compares its end with an unbroken run's."""
+"""Kills a training with SIGKILL at 20 random moments, and compares its final weights with an unbroken run's."""
 
 import random
 import subprocess
@@ -15,7 +15,7 @@ KILLS = 20
 
 
 def kill_once(command: list[str], run: Path, in_a_save: bool, rng: random.Random) -> bool:
-    """Returns whether the kill left a file half written."""
+    """Start or resume the run and kill it. Return whether the kill left a file half written."""
 
     def marks(pattern: str) -> set[tuple[Path, int]]:
         return {(path, path.stat().st_ino) for path in run.glob(pattern)}
@@ -25,7 +25,7 @@ def kill_once(command: list[str], run: Path, in_a_save: bool, rng: random.Random
 
     configs = marks("config.yaml")
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    while marks("config.yaml") == configs and process.poll() is None:  # every start writes it anew
+    while marks("config.yaml") == configs and process.poll() is None:  # Every start rewrites that file.
         time.sleep(0.005)
     time.sleep(rng.uniform(0, 1.5))
     stale = partial()

@@ -53,7 +53,7 @@ def measure(images: SignedImages, copies: list[Record]) -> str:
 
 
 if __name__ == "__main__":
-    total = int(sys.argv[1]) if len(sys.argv) > 1 else 25_000
+    total = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000
     for fixed in (False, True):
         with tempfile.TemporaryDirectory() as scratch:
             records, copied = draw(Path(scratch), total, fixed)
