@@ -1,4 +1,4 @@
-"""Kills a training with SIGKILL at 20 random moments, and compares its final weights with an unbroken run's."""
+"""Kills a training at 20 random moments, and compares its final weights with an unbroken run's."""
 
 import random
 import subprocess
