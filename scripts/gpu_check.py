@@ -60,6 +60,7 @@ class Part(NamedTuple):
     words: Sequence[object]  # a Python script and its arguments
     run: Path | None = None  # the run folder, if the command trains
     interrupt: bool = False  # whether to end the training at its first checkpoint
+    use_launcher: bool = True
 
 
 class Result(NamedTuple):
@@ -97,7 +98,7 @@ def parts_of(group: str, out: Path, args: argparse.Namespace) -> Iterator[Part]:
     """Yield the commands of one of `GROUPS`, in order."""
     device = f"device={args.device}"
     if group == "tests":
-        yield Part(group, ["-m", "pytest", "-q", "--tb=line", "tests/test_cuda.py"])
+        yield Part(group, ["-m", "pytest", "-q", "--tb=line", "tests/test_cuda.py"], use_launcher=False)
     elif group == "benchmark":
         size = "--backbone resnet18 --height 64 --width 96 --rois 16 --warmup 0 --rounds 1"
         size = size if args.small else "--batch 2 --height 800 --width 1333 --warmup 5 --rounds 20"
@@ -128,7 +129,7 @@ def parts_of(group: str, out: Path, args: argparse.Namespace) -> Iterator[Part]:
                 ["tools/predict.py", run, *images, device, "--out", out / f"{group}-found"],
             )
             yield Part(f"{group} explain", ["tools/explain.py", run, device, *["--quick"] * args.small])
-            yield Part(f"{group} export", ["tools/export.py", run])
+            yield Part(f"{group} export", ["tools/export.py", run], use_launcher=False)  # on the CPU
 
 
 def run_part(part: Part, python: Sequence[str], out: Path) -> Result:
@@ -246,7 +247,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--device", default="cuda", help="the device, as in a config (default: cuda)")
     parser.add_argument("--small", action="store_true", help="use a tiny model and a few steps")
-    parser.add_argument("--launcher", metavar="FILE", help="run each command as `python FILE SCRIPT ...`")
+    parser.add_argument("--launcher", metavar="FILE", help="run each GPU command as `python FILE SCRIPT ...`")
     parser.add_argument("--describe", action="store_true", help="only print the device and the versions")
     args = parser.parse_args()
     if args.out and args.out.exists():
@@ -268,7 +269,7 @@ def main() -> int:
     results, page = [], out / "results.md"
     for part in parts:
         print(f"Running: {part.name}", flush=True)
-        results.append(run_part(part, python[:1] if part.name == "tests" else python, out))
+        results.append(run_part(part, python if part.use_launcher else python[:1], out))
         page.write_text(results_page(results, out, args), "utf-8")  # so that Ctrl-C leaves the results so far
         if not results[0].passed:  # the device cannot be used, so every other part would fail too
             break

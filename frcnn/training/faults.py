@@ -12,8 +12,6 @@ from frcnn.training.callbacks.dispatch import CallbackFailed
 from frcnn.utils.errors import RunStopped, UserError
 from frcnn.utils.memory import is_loader_failure, is_out_of_memory
 from frcnn.utils.reasons import first_line
-from frcnn.utils.signals import StopRequest as StopRequest
-from frcnn.utils.signals import deferred_signals as deferred_signals
 
 
 class Diverged(UserError):
