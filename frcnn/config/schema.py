@@ -62,7 +62,7 @@ class Config(Section):
         """Return the settings that the user set, in overrides or in config files of their own."""
 
         def without_unstated(tree: Tree, prefix: str) -> Tree:
-            kept = {}
+            kept: Tree = {}
             for key, value in tree.items():
                 if not (isinstance(value, dict) and value):
                     kept |= {} if prefix + key in self._unstated else {key: value}
