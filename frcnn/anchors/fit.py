@@ -154,7 +154,7 @@ def _choose(sample: BoxSet, strides: Sequence[int]) -> np.ndarray:
 
 
 def _refine(sample: BoxSet, anchors: np.ndarray, strides: Sequence[int]) -> np.ndarray:
-    """Return the anchors after hill-climbing on each shape in turn, without those that became redundant."""
+    """Improve each anchor's shape by hill climbing, and return the anchors that are still needed."""
     anchors, quality = anchors.copy(), _match_quality(sample, anchors)
     directions = np.array([(dw, dh, 0) for dw in (0, -1, 1) for dh in (0, -1, 1)])
 

@@ -29,7 +29,7 @@ def length_is_stated(config: Config) -> bool:
 
 
 def without_stated(config: Config, choices: Iterable[Choice | None]) -> list[Choice]:
-    """Return the choices without the keys that the user set. A choice with no key left is dropped."""
+    """Return the choices without the keys that the user set. A choice that has no other key is dropped."""
     stated = flatten(config.stated())
     kept = (
         Choice({key: value for key, value in choice.settings.items() if key not in stated}, choice.reason)

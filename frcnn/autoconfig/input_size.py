@@ -64,7 +64,7 @@ class DataSizes(NamedTuple):
 def input_options(config: Config, sizes: DataSizes) -> list[Choice]:
     """Return the input sizes worth considering, smallest first.
 
-    The list is empty if the user set the size, or if `train.init_from` brings its own.
+    The list is empty if the user set the size, or if the size is inherited through `train.init_from`.
     """
     fixed = is_stated(config, "input.short_side", "input.tile_zoom") or config.input.tile
     if fixed or config.train.init_from:
@@ -117,10 +117,11 @@ def _whole_image_options(usual: Input, sizes: DataSizes) -> list[Choice]:
 
 
 def _candidate_sides(original: int, small: float, usual: int) -> list[int]:
-    """Return shorter sides for images of side `original`, whose small objects are `small` pixels across.
+    """Return the values of `input.short_side` to consider, smallest first.
 
-    An image is enlarged only until its small objects are VISIBLE. The `usual` side is exceeded only until
-    they are AMPLE.
+    `original` is the images' shorter side, and `small` is the side of their small objects. An image is
+    enlarged only until those objects are `VISIBLE` pixels across. A value exceeds `usual` only as far as is
+    needed to make them `AMPLE` pixels across.
     """
     if small < VISIBLE:
         largest = _rounded_up(original * min(VISIBLE / small, MAX_ENLARGEMENT))

@@ -21,7 +21,7 @@ PAPER_PRE_NMS = 12000  # NMS takes quadratic time, so only the most crowded imag
 
 
 def count_choices(config: Config, records: Sequence[Record]) -> list[Choice]:
-    """Return the bag size and the limits that these training images need, where the config lacks them."""
+    """Return the choices that fit FreeAnchor's bag size and the limits on boxes to the training images."""
     return [choice for choice in (_smaller_bags(config, records), _higher_limits(config, records)) if choice]
 
 
@@ -59,7 +59,7 @@ def most_objects(records: Iterable[Record], config: Input) -> int:
 
 
 def _higher_limits(config: Config, records: Iterable[Record]) -> Choice | None:
-    """Return new values for the limits that are too low for the most crowded image, and that may change."""
+    """Return higher values for the limits that the most crowded image needs raised and frcnn may change."""
     objects, shapes = most_objects(records, config.input), config.anchors.most_shapes()
     # Before NMS, an easy object takes a place with every shape at several cells, and crowds out hard objects.
     wanted = {
@@ -98,4 +98,4 @@ def _smaller_bags(config: Config, records: Sequence[Record]) -> Choice | None:
     size = 5 * max(1, round(int((ious.median(dim=0).values >= BAG_IOU).sum()) / 5))
     if size >= settings.bag_size:
         return None
-    return Choice({"free_anchor.bag_size": size}, "Only about this many anchors overlap an object well.")
+    return Choice({"free_anchor.bag_size": size}, "A larger bag would hold anchors that overlap little.")

@@ -152,7 +152,11 @@ def full_length_images(config: Config, epoch_images: int) -> int:
 
 
 def _expected_gain(sides: np.ndarray, weights: np.ndarray, images: float, num_classes: int) -> float:
-    """Return a rough score to rank options by. AP levels off with object size, and with images trained on."""
+    """Return a rough estimate of an option's accuracy, which is used only to rank the options.
+
+    The estimate rises with the objects' size and with the number of images trained on, and levels off in
+    both.
+    """
     resolution = float(weights @ (sides / (sides + HALF_GAIN_SIDE)))
     return resolution * images / (images + HALF_GAIN_IMAGES * num_classes**0.25)
 

@@ -53,7 +53,7 @@ def _shipped_settings(name: str) -> Mapping[str, Any]:
 def size_is_free(config: Config) -> bool:
     """Return whether frcnn may choose the model size, because the user has not chosen a model.
 
-    A backbone that differs from the medium size's means that the user named the config of another size.
+    If the backbone is not that of `custom.yaml`, the user chose another config, such as `custom_small.yaml`.
     """
     given = is_stated(config, "model.backbone", "model.pretrained_file") or config.train.init_from
     return not given and config.model.backbone == _shipped_settings(MEDIUM)["model.backbone"]
@@ -118,7 +118,7 @@ def batch_for(images: float, options: Sequence[int]) -> Choice:
 
 
 def lr_for(config: Config, chosen: Mapping[str, Any]) -> Choice | None:
-    """Return a learning rate for the optimiser and batch size, if they are not those of the shipped config.
+    """Return a new learning rate if the optimiser or the batch size differs from the shipped config's.
 
     `chosen` holds the settings that were chosen so far, which the config does not have yet.
     """

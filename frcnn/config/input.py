@@ -101,9 +101,9 @@ class Augment(Section):
     mosaic: Fraction = 0.0
     """The probability that an image is joined with three others, each cropped to fill one corner."""
     full_strength_epochs: Whole = 0
-    """In a run of fewer epochs than this, scale jitter, colour jitter and mosaic are weakened to match."""
+    """A run of fewer epochs than this gets weaker scale jitter, colour jitter and mosaic."""
     plain_end: Fraction = 0.0
-    """Scale jitter, colour jitter and mosaic are off for this share of the run, at its end."""
+    """The share of the run, at its end, in which scale jitter, colour jitter and mosaic are turned off."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

@@ -50,7 +50,7 @@ def as_overrides(settings: Mapping[str, Any]) -> list[str]:
 
 
 def layers_of(config: Config) -> list[Layer]:
-    """Return two layers that rebuild `config`: every setting that it was given, and then the stated ones."""
+    """Return two layers that rebuild `config`: all of its given settings, and those that the user set."""
     return [Layer(config.model_dump(mode="json", exclude_unset=True), False), Layer(config.stated(), True)]
 
 

@@ -1,4 +1,4 @@
-"""A run's position in its schedule, which allows for a time budget that changes the run's length."""
+"""Tracking a run's position in its schedule, even if a time budget changes the run's length."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -47,7 +47,7 @@ class Schedule:
         return next(plan.length for plan in reversed(self.plans) if plan.start <= step)
 
     def position(self, step: int) -> float:
-        """Return the step of the first plan that corresponds to `step`."""
+        """Return how far `step` is through the schedule, measured in steps of the run's first plan."""
         position = 0.0
         for plan, following in pairwise([*self.plans, Plan(step, 0)]):
             if plan.start < step:

@@ -23,7 +23,7 @@ Tree = dict[str, Any]
 
 
 class Config(Section):
-    """These keys belong to no section. `base: FILE` inherits from a file, given relative to this one."""
+    """These keys belong to no section. `base: FILE` inherits from FILE, a path relative to this config."""
 
     auto: bool = False
     """Whether to [choose the settings](automatic.md) that you did not set, from the data and the machine."""
@@ -112,7 +112,7 @@ class Config(Section):
         return self
 
     def ignored_keys(self, usual: "Config") -> list[str]:
-        """Return the keys that the user changed from their values in `usual`, and this model never reads."""
+        """Return the keys that the user changed, compared with `usual`, but that this model never reads."""
         one_stage, matching = self.model.detector == "retinanet", self.anchor_target.matching
         unread = ["rpn.", "roi_head.", "proposal_target."] if one_stage else ["retinanet."]
         if one_stage:

@@ -78,7 +78,7 @@ class FreeAnchor(Section):
     """The number of candidate anchors in each object's bag, chosen by highest IoU. Unless you set it, it is
     [lowered for small objects](free_anchor.md#the-size-of-a-bag)."""
     match_iou: Fraction = 0.6
-    """An anchor counts fully as background unless its predicted box has a higher IoU with an object."""
+    """An anchor counts fully as background unless its predicted box has an IoU above this with an object."""
     alpha: Fraction = 0.5
     """The weight of the loss term for the bags. The background term gets 1 − `alpha`."""
     gamma: NonNegative = 2.0

@@ -42,7 +42,7 @@ class Train(Section):
     backbone_lr: Positive = 1.0
     """A factor on the learning rate of the backbone's last layers."""
     layer_decay: Positive = 1.0
-    """A further factor on the backbone's learning rate, applied once for each sixth nearer to the input."""
+    """Each sixth of the backbone's layers has this factor times the learning rate of the next sixth."""
     beta2: Annotated[float, Field(ge=0, lt=1)] = 0.999
     """AdamW's β2."""
     cuda_graphs: bool = False
@@ -50,7 +50,7 @@ class Train(Section):
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     """SGD's momentum, or AdamW's β1."""
     weight_decay: NonNegative | None = None
-    """The decay of weights, but not of biases or norms. `null` is 0.0001 for SGD, and 0.05 otherwise."""
+    """The weight decay. Biases and norms get none. `null` is 0.0001 for SGD, and 0.05 otherwise."""
     warmup_steps: Whole = 500
     """The learning rate rises over this many steps, or over a quarter of the run if that is fewer."""
     schedule: Literal["step", "cosine"] = "cosine"
@@ -103,7 +103,7 @@ class Eval(Section):
     """Validation and scoring."""
 
     every: Whole | None = None
-    """The number of epochs between validations. 0 scores only at the end, and `null` up to 4 times."""
+    """The epochs between validations. 0 validates only at the end, and `null` validates up to 4 times."""
     keep_best: bool = False
     """Also save the weights that [validate best](training.md#best-weights-and-early-stopping)."""
     batch_size: Count | None = None

@@ -46,7 +46,7 @@ def load_and_divide(
 
 
 def load_for_audit(config: Config, progress: Progress = silent, inherited: History = UNTRAINED) -> Dataset:
-    """Return every split, unused ones too. What training would refuse is listed as fatal problems."""
+    """Return every split, unused ones too. Faults that would stop a training are listed, and not raised."""
     return _read_train_and_val(config, progress, inherited, None, audit=True).dataset
 
 
@@ -160,7 +160,7 @@ def _read(
 
 
 def _with_refusals(data: DividedData, config: DataSection) -> DividedData:
-    """Add a fatal problem if there is nothing to learn or to score, unless there is one already."""
+    """Add a fatal problem if there is nothing to learn or to score, and no other problem is fatal."""
     dataset = data.dataset
     val = dataset.splits["val"]
     if any(problem.fatal for problem in dataset.problems):

@@ -66,7 +66,11 @@ def order_of_ids(records: Sequence[Record]) -> list[int]:
 
 
 def match(result: Instances, objects: Instances, limit: int) -> np.ndarray:
-    """Return bit masks `[2, D]`: the matchings in which each detection is true, and is ignored."""
+    """Match one image's detections to its objects, and return two bit masks for each detection, `[2, D]`.
+
+    Each bit stands for one size range and IoU threshold. The first row says where the detection is a true
+    positive, and the second row says where it is ignored.
+    """
     order = np.lexsort((-result.scores, result.labels))
     labels = result.labels[order]
     kept = order[np.arange(len(order)) - np.searchsorted(labels, labels) < limit]

@@ -111,7 +111,7 @@ class Search:
         return [each for i, each in enumerate(offers) if each.changes and each not in offers[:i]]
 
     def _climb(self, start: Trial, ladder: Ladder) -> Trial:
-        """Try each rung of the ladder until AP falls, and return the best trial, which may be `start`."""
+        """Try the settings in `ladder` in order until AP falls. Return the best trial, or else `start`."""
         best = start
         for rung in ladder:
             if (trial := self._try(start, rung)) is None:

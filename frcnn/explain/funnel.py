@@ -117,7 +117,8 @@ def _found(result: Instances, objects: Instances) -> np.ndarray:
 def _steps_passed(sample: TransformedSample, own: np.ndarray, result: Instances, trace: Trace) -> np.ndarray:
     """Return how many funnel steps each of the objects in the mask `own` passed.
 
-    An object that this sample found passes all but the last step, which is decided after tiles are merged.
+    An object that was detected in this image or tile passes every step except the last. The last step is
+    decided after the tiles are merged.
     """
     objects = sample.record.objects
     passed = np.full(len(objects.boxes), len(trace.steps) + len(LAST_STEPS) - 1)
@@ -133,7 +134,7 @@ def _steps_passed(sample: TransformedSample, own: np.ndarray, result: Instances,
 
 
 def _checks(gt_boxes: Tensor, gt_labels: Tensor, trace: Trace) -> list[Tensor]:
-    """Return a mask `[G]` for each funnel step but the last: the objects that it still had a box on."""
+    """Return, for each funnel step except the last, a mask `[G]` of the objects that a box still covers."""
 
     def covers(other: Tensor) -> Tensor:
         return boxes.iou(gt_boxes, other) >= MATCH_IOU

@@ -38,7 +38,10 @@ class Preference(NamedTuple):
 
 
 def anchor_preferences(engine: Engine, records: Sequence[Record]) -> list[Preference]:
-    """Rank the anchors of the most elongated object in a few images, where the two rankings differ most."""
+    """Rank the anchors of one object in each of a few images, both by IoU and by the model's preference.
+
+    The most elongated object is used, because the two rankings differ most for such objects.
+    """
     samples = [
         sample
         for sample in inference_samples(records, engine.config.input)
@@ -58,7 +61,11 @@ def anchor_preferences(engine: Engine, records: Sequence[Record]) -> list[Prefer
 
 
 def _slenderness(sample: TransformedSample, engine: Engine) -> np.ndarray:
-    """Return each object's longer side / shorter side, or 0 if this sample or model need not find it."""
+    """Return each object's longer side divided by its shorter side.
+
+    The value is 0 for an object that is ignored, is centred in another tile, or has a class that the model
+    does not know.
+    """
     record, corners = sample.record, sample.record.clipped_boxes()
     sides = (corners[:, 2:] - corners[:, :2]).clip(min=1e-6)
     own = (

@@ -21,7 +21,7 @@ INPUT_KEYS = [f"input.{key}" for key in ("short_side", "long_side", "tile", "til
 
 
 def size_ladders(config: Config) -> list[Ladder]:
-    """Return a ladder of larger input sizes, and a ladder of smaller ones to try if those do not help."""
+    """Return two lists of settings to try in order: growing input sizes, and then shrinking ones."""
     return [[_scaled(config, factor) for factor in factors] for factors in ((1.2, 1.4, 2), (0.8, 0.5))]
 
 
@@ -45,9 +45,10 @@ def trained_input(trained: Config) -> Changes:
 
 
 def proposal_changes(config: Config, lost: Mapping[str, float]) -> Changes:
-    """Return looser settings for the proposal steps that lose objects. `lost` is each step's share of them.
+    """Return looser settings for the proposal layer's filters that lose objects.
 
-    The final limit rises with any other change, so that the extra proposals are not removed again.
+    `lost` is the share of the objects that each filter lost. `proposal.post_nms_test` rises with any other
+    change, so that the extra proposals are not removed again.
     """
     changes: Changes = {}
     if lost["pre_nms_top_k"] >= NOTABLE:

@@ -109,8 +109,8 @@ def _refusal(runtime: str, config: Config, fault: str) -> UserError:
 def _same_detections(expected: Sequence[Instances], got: Sequence[Instances]) -> Agreement:
     """Count the detections whose box and score agree.
 
-    If one image has too few, only its counts are returned. The check then fails, because the graph may be
-    wrong for all images of that size.
+    If too few detections agree in one image, only that image's counts are returned. The check then fails,
+    because the graph may be wrong for all images of that size.
     """
     errors = [_errors(*pair) for pair in zip(expected, got, strict=True)]
     totals = [max(len(a), len(b)) for a, b in zip(expected, got, strict=True)]
@@ -118,7 +118,7 @@ def _same_detections(expected: Sequence[Instances], got: Sequence[Instances]) ->
         if len(own) < MIN_AGREEING * total:
             return Agreement(len(own), total, "")
     (pixels, score), agreeing = np.concatenate(errors).max(axis=0), sum(map(len, errors))
-    text = f"{agreeing} of {sum(totals)} detections agree, to {pixels:.1g} px and {score:.1g} in score"
+    text = f"{agreeing} of {sum(totals)} detections agree within {pixels:.1g} px and {score:.1g} in score"
     return Agreement(agreeing, sum(totals), text)
 
 

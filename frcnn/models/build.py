@@ -254,7 +254,10 @@ def _trunk(config: Config, source: TimmModel, channels: int) -> tuple[nn.Module,
 
 
 def _set_up_norms(model: Detector, config: Config, channels: int, own_backbone: bool) -> None:
-    """Freeze and fold the pretrained BatchNorms. In a caller's backbone, only `frozen_norm` does that."""
+    """Freeze the pretrained BatchNorms, and fold them into their convolutions.
+
+    In a backbone that the caller passed, this happens only if `model.frozen_norm` is true.
+    """
     settings, bins = config.model, config.roi_head.pool_size
     conv5 = [module for module in model.modules() if isinstance(module, trunks.Conv5)]
     pretrained = nn.ModuleList([model.backbone, *conv5])

@@ -43,7 +43,7 @@ class Regression(NamedTuple):
         return self.box_coder.encode(self.gt_boxes, self.references)
 
     def only(self, positive: Tensor) -> Self:
-        """Return a copy with unit squares for the samples that are not `positive`, so any loss is finite."""
+        """Return a copy in which each sample that is not `positive` is a 1×1 box, whose loss is finite."""
         unit, keep = constant((0, 0, 1, 1), positive.device, torch.float32), positive[..., None]
         return self._replace(
             references=torch.where(keep, self.references, unit),

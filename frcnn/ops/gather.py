@@ -39,7 +39,11 @@ class RowTable:
 
 
 class _WeightedSum(torch.autograd.Function):
-    """Also returns a link: a placeholder whose gradient is the table's gradient from all later reads."""
+    """The autograd function behind `RowTable.weighted_sum`.
+
+    Besides the sums, it returns a placeholder called the link, which the next read of the table takes as an
+    input. The link's gradient is the table's gradient from all later reads.
+    """
 
     @staticmethod
     def forward(

@@ -45,7 +45,7 @@ def _best(keys: Tensor, k: int) -> Tensor:
 
 
 def _exportable_top_k(scores: Tensor, eligible: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Return the result of `top_k` by ONNX's own top-k, which already puts the earlier of equals first."""
+    """Return the result of `top_k` with ONNX's TopK, which already puts the first of equal scores first."""
     eligible = eligible & (scores > -torch.inf)  # not `isnan`, which OpenVINO gets wrong in fused operators
     scores, length = scores.masked_fill(~eligible, -torch.inf), scores.shape[1]
     if isinstance(length, int):

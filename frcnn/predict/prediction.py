@@ -101,9 +101,7 @@ class Prediction:
         outputs, file = Outputs("save"), Path(file).expanduser()
         image_format = Image.registered_extensions().get(file.suffix.lower())
         if image_format not in Image.SAVE:
-            raise UserError(
-                f"A prediction is saved as an image, but {file} is not. Use a name such as drawn.jpg."
-            )
+            raise UserError(f"A prediction is saved as an image, so {file} needs an extension such as .jpg.")
         with outputs.writing(outputs.claim_file(file, "file name")) as scratch:
             self.plot(min_score).save(scratch, image_format, quality=90)
         return file

@@ -203,9 +203,10 @@ def _with_final_names(
 
 
 def _corrected_label_files(images: Mapping[Path, Prelabelled], destination: Destination) -> dict[str, Path]:
-    """Return each image's own label file that the user wrote or edited, by name, with the image's path.
+    """Map the name of each label file that the user wrote or edited to the path of its image.
 
-    An empty file counts too, because it says that the image has no objects.
+    Files that cover the whole dataset are left out. An empty file counts as edited, because it says that the
+    image has no objects.
     """
     shared = dict(destination.label_files([]))
     existing = {

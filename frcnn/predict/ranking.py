@@ -1,4 +1,4 @@
-"""Ranking the images to label next: first those that the model is least sure of, without look-alikes."""
+"""Ranking the images to label next. Uncertain images come first, and look-alikes are moved down."""
 
 import csv
 import io
@@ -39,7 +39,8 @@ class RankedImage(NamedTuple):
 def uncertainty(scores: np.ndarray, threshold: float) -> float:
     """Return the expected number of detections that `threshold` keeps or drops wrongly.
 
-    The scores are read as probabilities, after their odds are scaled to be even at the threshold.
+    Each score is read as the probability that its detection is right. The scores are first rescaled, so that
+    a score equal to `threshold` means a probability of 0.5.
     """
     right, wrong = scores * (1 - threshold), (1 - scores) * threshold
     return float((np.minimum(right, wrong) / (right + wrong).clip(min=1e-12)).sum())

@@ -29,7 +29,7 @@ class Frame(NamedTuple):
 
 
 def holds_video(path: Path) -> bool:
-    """Return whether the content of a file is a video. FFmpeg also opens images and text, which are not."""
+    """Return whether a file holds a video. Images and text do not count, although FFmpeg opens them."""
     with suppress(av.FFmpegError), _open(path) as container:
         name = container.format.name
         return bool(container.streams.video) and not name.endswith(("_pipe", "image2", "tty"))
@@ -76,7 +76,7 @@ class VideoReader:
         self.pixel_aspect = 1 / aspect if round(first.rotation / 90) % 2 else aspect
 
     def frames(self) -> Iterator[Frame]:
-        """Yield each frame. One with a missing or impossible timestamp follows the last at the usual rate."""
+        """Yield each frame. A frame with no valid timestamp is placed 1 / `rate` after the previous one."""
         time, start = -1 / self.rate, None
         for frame in self._decoded:
             start = frame.time if start is None else start

@@ -48,7 +48,10 @@ class Instances:
 
     @classmethod
     def labelled(cls, boxes: np.ndarray, labels: np.ndarray, **known: Any) -> "Instances":
-        """Return labelled objects. Unless `known` gives those fields, they are usable and have no flags."""
+        """Return labelled objects. By default, each is usable, and is neither difficult nor a crowd.
+
+        `known` gives values for any other fields, such as `crowd` or `areas`.
+        """
         no = np.zeros(len(labels), bool)
         usual = {"areas": (boxes[:, 2:] - boxes[:, :2]).prod(1), "difficult": no, "crowd": no, "usable": ~no}
         return cls(boxes=boxes, labels=labels, **usual | known)
@@ -85,7 +88,7 @@ class Instances:
 
     @property
     def scored(self) -> np.ndarray:
-        """`[N]`: which labelled objects count toward recall."""
+        """A mask `[N]` of the objects that are scored, because they are neither difficult nor crowds."""
         return ~(self.difficult | self.crowd)
 
     def transformed(self, transform: GeometricTransform) -> "Instances":

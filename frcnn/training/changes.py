@@ -42,9 +42,9 @@ def _by_key(tree: dict[str, Any]) -> dict[str, Any]:
 def resumed_config(saved: Config, record: RunRecord, requested: Config) -> Config:
     """Return a run's saved settings, with the changes that the resuming command asks for.
 
-    A key is changed if the user newly sets it, or if it differs from what the run's first command asked for.
-    So whatever both commands leave to frcnn stays as it was chosen. Older runs did not record their command,
-    so only the keys that the user sets now count for them.
+    A key changes if the user sets it for the first time, or if its value differs from that in the run's first
+    command. A value that frcnn chose stays the same unless the user now sets it. Runs from earlier releases
+    did not record their first command, so for them only the keys that the user sets now can change.
     """
     tree, first, now = saved.model_dump(mode="json"), record["requested"], describe_request(requested)
     for key, value in now["settings"].items():
@@ -77,7 +77,7 @@ def check_changes(
     rescored = [text for key, text in changed.items() if key.startswith(SCORING)] + val_changes
     if finished and rescored:
         raise UserError(
-            f"{run.path} has finished, and its scores would not hold after these changes:{_lines(rescored)}\n"
+            f"{run.path} has finished, and these changes would make its scores wrong:{_lines(rescored)}\n"
             f"To score it in another way, give the settings to: {command_line(['frcnn', 'eval', run.path])}"
         )
     if finished and changed.keys() & set(LENGTH):

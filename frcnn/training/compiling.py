@@ -76,7 +76,11 @@ class CompiledDetector(nn.Module):
         return self.is_enabled and (not self.shapes or BatchShape.of(batch) in self.shapes)
 
     def forward(self, batch: Batch, num_objects: Tensor) -> Losses:
-        """Return the detector's losses. Raises if a new shape's compiled loss is far from the uncompiled."""
+        """Return the detector's losses.
+
+        The first time that a shape is compiled, its loss is compared with the uncompiled model's loss. A
+        large difference raises a `RuntimeError`.
+        """
         if not self.compiles(batch):
             return self.model(batch, num_objects)
         if self.compiled_pass is None:

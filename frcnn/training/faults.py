@@ -28,7 +28,7 @@ class Interrupted(UserError):
 
 @contextmanager
 def resumable(folder: Path, distributed: bool) -> Iterator[None]:
-    """Raise a `RunStopped` that gives the cause for each fault after which the run can be resumed."""
+    """Turn each fault that the run can be resumed from into a `RunStopped` that gives the cause."""
     try:
         yield
     except CallbackFailed as failed:

@@ -98,7 +98,7 @@ def log_fine_tuning_result(run: RunFolder) -> None:
             "On the same validation images, the scores are %s before fine-tuning, and %s after it.%s",
             ap_text(fine_tuning["before"]),
             ap_text(metrics),
-            f" Before, the new classes scored 0: {_listed(new)}." if new else "",
+            f" These classes are new, so the earlier model scored 0: {_listed(new)}." if new else "",
         )
     else:
         log.info("There is no score from before fine-tuning for these classes and validation images.")

@@ -1,4 +1,4 @@
-"""The two records of a training: what the caller asked for, and everything that the loop works with."""
+"""`Request` holds the arguments of a training, and `Job` holds everything that its loop works with."""
 
 from pathlib import Path
 from typing import NamedTuple

@@ -82,7 +82,10 @@ def plan(config: Config, progress: Progress = silent, started: float | None = No
 
 
 def _run_steps(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Progress) -> bool:
-    """Take steps until the end, or until a callback stops the run. Return whether the last was validated."""
+    """Take steps until the schedule ends or a callback stops the run.
+
+    Return True if the final weights have been validated already, because a validation stopped the run.
+    """
     trainer, group, config = job.trainer, job.trainer.group, job.trainer.config
     accumulate, interval, drawn = config.train.accumulate, job.validation_interval, trainer.steps_done
 
@@ -148,7 +151,10 @@ def _keep_to_budget(job: Job, allowed: budget.Budget, drawn: int) -> None:
 
 
 def _validate(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Progress) -> bool:
-    """Validate, and return whether a callback stops the run. The step is saved, so a signal acts at once."""
+    """Validate, and return whether a callback stops the run.
+
+    A checkpoint was written just before, so Ctrl-C or SIGTERM may interrupt the validation at once.
+    """
 
     def progress_or_stop(task: str, done: int, total: int, detail: str = "") -> None:
         if stop.signal:

@@ -80,7 +80,7 @@ def start_run(request: Request, runtime: Runtime, group: ProcessGroup, stack: Ex
 
 
 def dry_run(request: Request, runtime: Runtime, group: ProcessGroup) -> dict[str, Any]:
-    """Log what `start_run` would choose, and return the figures. Nothing is written."""
+    """Log what `start_run` would choose, and return the figures. No run folder is made."""
     given, (dataset, _, _) = _read_inputs(request, group)
 
     def describe() -> dict[str, Any]:
@@ -94,7 +94,7 @@ def dry_run(request: Request, runtime: Runtime, group: ProcessGroup) -> dict[str
 
 
 def _read_inputs(request: Request, group: ProcessGroup) -> tuple[Config, DividedData]:
-    """Return the data, and the config with what it takes from the data and from `train.init_from`."""
+    """Return the config and the data. The config now has the settings from the data and `train.init_from`."""
     if not request.config.auto or is_stated(request.config, "train.batch_size"):
         check_batch_size(request.config, group.size)
     config, inherited = group.on_rank_zero(lambda: _inherit(request))
@@ -117,7 +117,7 @@ def _inherit(request: Request) -> tuple[Config, History]:
 
 
 def initial_weights(config: Config, dataset: Dataset, parts: Parts) -> tuple[dict[str, Tensor], str]:
-    """Return the seeded weights for the first step and, when fine-tuning, a sentence on what they keep."""
+    """Return the initial weights, and a message that lists the untrained layers if the run fine-tunes."""
     torch.manual_seed(config.seed)
     source = config.train.init_from and find_weights(config.train.init_from)
     if source and not is_torchvision(source):
@@ -153,4 +153,4 @@ def _log_inputs(config: Config, dataset: Dataset) -> None:
         log.debug("All problems in the data:\n%s", full_list(dataset.problems))
     if ignored := config.ignored_keys(Config()):
         detector = f"{config.model.detector} with {config.anchor_target.matching} matching"
-        log.warning("%s has no use for %s, which will change nothing.", detector, ", ".join(ignored))
+        log.warning("These settings have no effect on %s: %s", detector, ", ".join(ignored))

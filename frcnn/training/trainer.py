@@ -137,7 +137,7 @@ class Trainer:
         return metrics
 
     def state_dict(self) -> dict[str, Any]:
-        """Return all that the next step depends on. Random draws need no state: they follow from the step."""
+        """Return the state that is needed to resume. Random numbers need none, as the step seeds them."""
         plans = [tuple(plan) for plan in self.schedule.plans]
         return {"steps_done": self.steps_done, "plans": plans, "splits": self.splits} | {
             name: part.state_dict() for name, part in self._stateful().items()
@@ -252,7 +252,10 @@ class Trainer:
         return True
 
     def _objects_per_micro_batch(self, batches: list[Batch]) -> Tensor:
-        """Return the mean number of objects over all processes. A batch with none counts as having one."""
+        """Return the mean number of objects in a micro-batch, over all processes.
+
+        A batch with no objects counts as having one, so that the losses can be divided by the result.
+        """
         counts = torch.stack([batch.gt.valid.sum() for batch in batches]).float()
         return self.group.mean(counts.mean()).clamp(min=1 / (len(batches) * self.group.size))
 

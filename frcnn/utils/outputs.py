@@ -176,7 +176,10 @@ class Outputs:
                     partial.unlink()
 
     def _record_and_move(self, source: Path, target: Path, command: str) -> None:
-        """Record first, so that a process that is killed in between leaves no unrecorded file."""
+        """Record `source` in the ledger, and then move it to `target`.
+
+        In this order, a process that is killed in between leaves no file that the ledger does not list.
+        """
         entry = LedgerEntry(content_hash(source), command, self._inputs_hash(target.parent))
         self._ledger(target.parent).add(target.name, entry)
         source.replace(target)

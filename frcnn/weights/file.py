@@ -29,9 +29,9 @@ def save_weights(path: Path, model: Detector, info: WeightsInfo) -> None:
 
 
 def shareable_copy(path: Path, run_id: str | None = None) -> bytes:
-    """Return any weights file as a safetensors file that holds nothing of the user's images or paths.
+    """Return the bytes of a safetensors copy of `path` that holds nothing of the user's images or paths.
 
-    With `run_id`, the copy belongs to that run's folder.
+    With `run_id`, the copy is marked as belonging to that run, so that it finds the run's history.npz.
     """
     info, tensors = read_weights(path)
     return _serialised(tensors, info._replace(run_id=run_id or info.run_id))
@@ -50,7 +50,7 @@ def read_metadata(path: Path) -> dict[str, str]:
     """Return the metadata of a weights file or a checkpoint, in the format that it was written in."""
     if path.suffix.lower() == ".onnx":
         raise UserError(
-            f"{path} is an exported model, which only predict and eval take. Give its run folder."
+            f"{path} is an exported model, so only predict and eval accept it. Give its run folder."
         )
     if (state := _checkpoint(path)) is not None:
         if "metadata" in state:

@@ -52,7 +52,7 @@ def inherit(config: Config, source: Config) -> Config:
 
 
 def matching_classes(before: Sequence[str], now: Sequence[str]) -> Rows:
-    """Map each new label to the old label with the same name. Case matters only to break a tie."""
+    """Map each new label to the old label with the same name, ignoring case. An exact match wins."""
     folded = {name.casefold(): old for old, name in enumerate(before)}
     return {
         new: before.index(name) if name in before else folded[name.casefold()]
@@ -62,7 +62,7 @@ def matching_classes(before: Sequence[str], now: Sequence[str]) -> Rows:
 
 
 def start_from(weights: Path, model: Detector, config: Config, classes: Sequence[str]) -> str:
-    """Load every tensor and output row that still applies, and return a sentence on what starts fresh."""
+    """Load the earlier weights that fit into `model`, and return a message that lists what is untrained."""
     (info, saved), state = read_weights(weights), model.state_dict()
     was, now = (each.model.backbone for each in (info.config, config))
     if was.partition(".")[0] != now.partition(".")[0]:
@@ -103,12 +103,12 @@ def start_from(weights: Path, model: Detector, config: Config, classes: Sequence
         *dict.fromkeys(layers),
     ]
     shifts = [key for key in SHIFTING if attrgetter(key)(info.config) != attrgetter(key)(config)]
-    caution = f", which must now adapt to another {' and '.join(shifts)}" if shifts else ""
+    caution = f", which was trained with another value of {' and '.join(shifts)}" if shifts else ""
     return f"Starting from {weights}{caution}. What starts fresh: {'; '.join(fresh) or 'nothing'}."
 
 
 def _kept_rows(before: OutputRows, now: OutputRows, shapes: Axis, classes: Axis) -> Rows:
-    """Return the rows of an output layer that the old layer can fill."""
+    """Map each row of a new output layer to the row of the old layer that it can be copied from."""
     single = Axis({0: 0}, 1, 1)
     if now.background:
         kept = {0: 0} | {new + 1: old + 1 for new, old in classes.kept.items()}

@@ -33,9 +33,10 @@ def starts_from_run(config: Config) -> bool:
 
 
 def find_history(info: WeightsInfo, data: DataSection | None = None, progress: Progress = silent) -> History:
-    """Return the history of the weights that `info` describes. It is unknown away from their run folder.
+    """Return the record of the images that the weights described by `info` have seen.
 
-    Format 1 recorded no images, so they are looked for where the run read them, and then in `data`.
+    The images are unknown if the weights are not in their run folder. Weights of format 1 recorded no images,
+    so these are searched for at the run's own `data.root`, and then in `data`.
     """
     if info.history_file is None:
         return UNKNOWN if info.step else UNTRAINED
@@ -74,7 +75,7 @@ def _search_for_images(
 def _history_from(
     split: Split, held_out: FileIdentities, checksums: Collection[int], in_place: bool, progress: Progress
 ) -> History:
-    """Return the history that a training split gives, with the help of the checksums in run.json.
+    """Return which images of `split` a run of format 1 trained on, judging by the checksums in run.json.
 
     If the split is the run's own but has changed, all of it except the holdout counts as trained on.
     """

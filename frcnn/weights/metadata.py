@@ -66,7 +66,10 @@ def to_metadata(info: WeightsInfo) -> dict[str, str]:
 
 
 def from_metadata(metadata: dict[str, str], path: Path) -> WeightsInfo:
-    """Return what the metadata of the file `path` says, completed from its run folder if it lies in one."""
+    """Return the information in the metadata of the file `path`.
+
+    If the file lies in its run folder, the private settings from history.npz are added.
+    """
     settings, fields = migrate_metadata(metadata, path)
     history_file = RunFolder.of(path.resolve()).history
     private = read_private_settings(history_file, fields.get("run_id"))

@@ -75,7 +75,8 @@ def _kinds_of_files(folder: Folder) -> Kinds:
 def _datasets_in_subfolders(folder: Folder, kinds: Kinds, config: DataSection) -> dict[str, str]:
     """Return the subfolders that hold the labels, by name, if they are separate datasets.
 
-    They are if each has images, and either their formats differ or they have YOLO YAML files of their own.
+    The subfolders count as separate datasets if each has images, and if they either have different formats or
+    have YOLO YAML files of their own.
     """
     labels = {path: kind for path, kind in kinds.items() if kind in FORMATS and config.format in (None, kind)}
     formats = set(labels.values())
@@ -132,12 +133,12 @@ def _in_folder(folder: Folder, origin: str, kinds: Kinds, config: DataSection) -
 def _formats_to_read(
     folder: Folder, found: dict[str, list[SplitSource]], files: Mapping[str, list[str]], config: DataSection
 ) -> list[str]:
-    """Return the formats to read, of several in one folder. Ask the user if two label the same images."""
+    """Return which of a folder's formats to read. Raise a `UserError` if two label the same images."""
     entries = {key: labelled_entries(own) for key, own in found.items()}
     images = {key: {entry.image for entry in own} for key, own in entries.items()}
 
     def is_replaced_by(key: str, main: str) -> bool:
-        """Return whether the files of `key` are strays, or were converted to the format `main`."""
+        """Return whether the format `key` has only a few stray files, or was converted to `main`."""
         count = max(len(images[key]), len(files.get(key, ())))  # label files without an image count too
         are_strays = count <= max(1, len(images[main]) / 10) and count < len(images[main])
         converted = main in EXCHANGE and key not in EXCHANGE and 0 < len(images[key]) < 2 * len(images[main])

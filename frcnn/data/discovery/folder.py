@@ -80,7 +80,7 @@ class Folder:
         self._roles = _folder_roles(self.root, set(map(parent, self.paths)))
 
     def part(self, root: str, paths: Iterable[str], hidden: Set[str] = frozenset()) -> "Folder":
-        """Return a folder at `root` that has only `paths`, less the `hidden` ones. It shares the notes."""
+        """Return a folder at `root` with the `paths` that are not `hidden`. Both folders share `notes`."""
         part = Folder(root, (path for path in paths if path not in hidden))
         part.hidden = self.hidden | hidden if hidden else self.hidden
         part.prelabelled, part.notes = self.prelabelled, self.notes
@@ -111,10 +111,11 @@ class Folder:
         return {path: named[stem(path)] or self.role_of(path) for path in paths}
 
     def image_stem(self, written: str, is_upload: bool = False) -> str:
-        """Return the folded stem of the images that the stem `written` means.
+        """Return the stem of the image that a label calls `written`, in the form that `fold` gives.
 
-        If no image has that stem, it is tried without URL escapes, and then as the name of an upload
-        to Label Studio. An upload is known by its prefix, or by `is_upload`.
+        If no image has that stem, `written` is tried without URL escapes, and then as the name of a file that
+        was uploaded to Label Studio. A name counts as an upload if it has Label Studio's prefix, or if
+        `is_upload` is set.
         """
         if (key := fold(written)) in self._images_by_stem:
             return key
@@ -126,7 +127,7 @@ class Folder:
         return next((form for form in forms if form in self._images_by_stem), key)
 
     def image_stem_for(self, label_file: str) -> str:
-        """Return the folded stem of the images that a label file such as `a.txt` or `a.jpg.txt` is for."""
+        """Return the image's stem for a label file such as `a.txt` or `a.jpg.txt`, as `fold` gives it."""
         key = self.image_stem(own := stem(label_file))
         if key not in self._images_by_stem and suffix(own) in IMAGE_SUFFIXES:
             return self.image_stem(stem(own))

@@ -95,10 +95,11 @@ class Search:
         return nearest(self._index.folder, self._origin, list(filter(is_free, candidates)), written)
 
     def accepts(self, place: str) -> bool:
-        """Return whether the folder `place` is a home folder, or adds only names that those lack.
+        """Return whether files may be taken from the folder `place`.
 
-        A folder that repeats a name of a home folder holds other pictures. It must not stand in for a file
-        that is missing at home.
+        A home folder is always accepted. Another folder is accepted only if none of the wanted names is both
+        in it and in a home folder. A repeated name shows that the folder holds other pictures, which must not
+        replace a file that the home folders lack.
         """
         if place not in self._accepted:
             wanted = self._index.by_folder[place].keys() & self._stems
@@ -108,7 +109,7 @@ class Search:
         return self._accepted[place]
 
     def _at_home(self, key: str) -> list[str]:
-        """Return the files with the stem `key` in the home folders, by going through the shorter list."""
+        """Return the files in the home folders that have the stem `key`."""
         named = self._index.by_stem.get(key, ())
         if len(named) <= len(self._homes):
             return [path for path in named if parent(path) in self._homes]

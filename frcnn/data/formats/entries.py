@@ -55,7 +55,7 @@ class Annotations:
     ids: dict[int, str] = field(default_factory=dict)  # every declared id; a class may have several
 
     def declare(self, path: str, names: Mapping[int, str], used: Collection[object]) -> None:
-        """Add the class list of the file `path`. A name with several ids keeps the first that is `used`."""
+        """Add the class list of the file `path`. A class with several ids gets the first `used` one."""
         self.class_lists.append(set(names.values()))
         self.ids |= names
         numbers = defaultdict(list)

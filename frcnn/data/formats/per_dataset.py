@@ -1,4 +1,4 @@
-"""What the formats whose files each label many images have in common."""
+"""Shared code for the formats in which one label file covers many images, such as COCO."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -36,9 +36,10 @@ Piece = tuple[Annotations, list[ImageEntry]]  # a file's classes and problems, a
 
 
 def per_dataset_sources(folder: Folder, files: Sequence[str], parse: Parse) -> list[SplitSource]:
-    """Return the splits of the label `files`. Each file and each folder is also a split on request.
+    """Return the splits of the label `files`. The user can also choose any one file or folder as a split.
 
-    An image's split comes from the name of its label file, or else from its subset, or else from its folder.
+    An image's split comes from the name of its label file, or else from the subset that the file gives for
+    it, or else from its folder.
     """
     if not files:
         return []

@@ -1,4 +1,4 @@
-"""What the formats with one label file for each image have in common."""
+"""Shared code for the formats that have one label file for each image, such as VOC."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -54,7 +54,10 @@ def subfolder_names(folder: Folder, place: str) -> set[str]:
 def sources_by_folder(
     folder: Folder, files: Iterable[str], read: Callable[[Sequence[str]], Annotations]
 ) -> list[SplitSource]:
-    """Return one split for each role in the names of the files' folders, and each subfolder on request."""
+    """Return a split for each role, such as "train", that the folders of the files are named for.
+
+    Each subfolder also becomes a split, which is used only if the user asks for it by name.
+    """
     by_folder = defaultdict(list)
     for path in files:
         by_folder[parent(path)].append(path)
@@ -73,7 +76,7 @@ def sources_by_folder(
 def sources_from(
     by_role: Mapping[str | None, Callable[[], Annotations]], by_name: Mapping[str, Callable[[], Annotations]]
 ) -> list[SplitSource]:
-    """Return the default splits for the readers `by_role`, and splits on request for those `by_name`."""
+    """Return a default split for each reader in `by_role`, and an optional split for each in `by_name`."""
     without_role = "all" if len(by_role) == 1 else "other"
     return [
         *(SplitSource(key or without_role, key, read) for key, read in by_role.items()),
@@ -82,10 +85,10 @@ def sources_from(
 
 
 def first_that_applies(*ways: list[SplitSource]) -> list[SplitSource]:
-    """Return the splits of several ways to divide a dataset.
+    """Return the splits of all `ways`, where each way is one division of the same dataset into splits.
 
-    The first way that has default splits is used by default. The splits of the others are available on
-    request.
+    The first way that has default splits is used by default. A split of another way is used only if the user
+    asks for it by name.
     """
     deciding = next((way for way in ways if any(not source.on_request for source in way)), [])
     return deciding + [

@@ -85,7 +85,10 @@ def _label(element: etree._Element) -> tuple[Label, float]:
 
 
 def _continuous(box: Box) -> Box:
-    """Convert from VOC, which counts pixels from 1 and includes both ends. The smaller coordinates lose 1."""
+    """Return a VOC box in continuous pixels, by subtracting 1 from its left and its top.
+
+    VOC counts pixels from 1, and includes the pixels at both ends.
+    """
     x1, y1, x2, y2 = box
     x1, x2 = (x1 - 1, x2) if x1 <= x2 else (x1, x2 - 1)
     y1, y2 = (y1 - 1, y2) if y1 <= y2 else (y1, y2 - 1)

@@ -103,9 +103,10 @@ def as_written(path: str, entry: str, homes: Sequence[str]) -> str | None:
 
 
 def _in_this_copy(file: Path, place: Path) -> Iterator[Path]:
-    """Yield the counterpart of `place` beside `file`, if `file` was copied from the dataset at `place`.
+    """Yield the copy of `place` that lies beside `file`, if the dataset was copied from elsewhere.
 
-    A copied dataset still has absolute paths to the original. The original has an identical `file`.
+    The YAML file of a copied dataset still has absolute paths, such as `place`, into the original dataset.
+    The original is recognised by having a file that is identical to `file`.
     """
     for original in (place, *place.parents):
         here = file.parent / place.relative_to(original)

@@ -47,7 +47,7 @@ def pairing_conflicts(entries: Sequence[ImageEntry]) -> Iterator[Problem]:
 
 
 def borrowed_images(train: Iterable[ImageEntry], val: Iterable[ImageEntry]) -> Iterator[Problem]:
-    """Yield a problem where a missing image was matched by name with a file that the other split uses."""
+    """Yield a problem for each file that is used in one split, and replaces a missing image in the other."""
     trained = {entry.image: entry.moved_from for entry in train if entry.image}
     for entry in val:
         if entry.image in trained and trained[entry.image] != entry.moved_from:

@@ -12,7 +12,7 @@ UNNAMED = "object"  # the class of a shape that has none
 
 
 def keep_objects(found: Annotations) -> None:
-    """Remove the lines and points from a split, name its shapes that have no class, and report both."""
+    """Remove the lines and points from a split, and give a class to shapes that have none. Report both."""
     counts: Counter[tuple[str, str, bool]] = Counter()  # by noun, action, and whether the problem is minor
     first: dict[tuple[str, str, bool], str] = {}
     for index, entry in enumerate(found.entries):

@@ -103,8 +103,8 @@ def make_record(
 def with_one_label_frame(dataset: Dataset) -> Dataset:
     """Return the dataset with all labels rotated upright, if its labelling tool ignored EXIF rotation.
 
-    A recorded size shows that only for a quarter turn of an image that is not square. If all such images were
-    labelled without their rotation, then so were the square images and those with a half turn.
+    The image size in a label file reveals this only for a non-square image that is rotated by 90 degrees. If
+    all such images were labelled without their rotation, the same is assumed for every other rotated image.
     """
 
     def size_tells(record: Record) -> bool:
@@ -119,7 +119,7 @@ def with_one_label_frame(dataset: Dataset) -> Dataset:
         for index, record in enumerate(split.records):
             if record.orientation != 1 and not size_tells(record):
                 splits[use].records[index] = _turned(record)
-                cause = "is taken as labelled without its EXIF rotation, as the other images were"
+                cause = "seems to be labelled without its EXIF rotation, like the other images"
                 problems.append(Problem(str(record.path), cause, TURNED))
     return dataset._replace(splits=splits, problems=problems)
 

@@ -50,7 +50,7 @@ class BatchSpec(NamedTuple):
         return cls(samples, training_canvas((height, width), draws[0].config, draws[0].factor), draws)
 
     def part(self, index: int, parts: int) -> "BatchSpec":
-        """Return one of `parts` equal micro-batches. It keeps the canvas, so its features do not change."""
+        """Return one of `parts` equal micro-batches. It keeps the whole batch's padded size, the canvas."""
         size = len(self.samples) // parts
         own = slice(index * size, (index + 1) * size)
         return BatchSpec(self.samples[own], self.canvas, self.draws[own])

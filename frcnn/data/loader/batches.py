@@ -120,7 +120,7 @@ class _BatchDataset(Dataset[Batch | UserError]):
             return error  # if a worker raised it, PyTorch would add a traceback to the message
 
     def _redrawn(self, draw: Draw) -> Draw:
-        """Return the draw with records fresh from the caller's code, which may change boxes and sizes."""
+        """Return the draw after running the caller's dataset and transform, which may change its boxes."""
         records = []
         for piece, record in enumerate(draw.records):
             seeds = [*draw.seeds, piece]

@@ -45,7 +45,10 @@ def _content(signature: np.void) -> tuple[int, bytes]:
 
 
 def _search_vectors(signatures: np.ndarray) -> np.ndarray:
-    """Return the coarse luma with the first box, which tells apart the images that share one ground."""
+    """Return a vector for each image, to search for copies with: its small thumbnail and its first box.
+
+    The box tells apart images that have the same background.
+    """
     luma = signatures["luma"].reshape(-1, COARSE**2) - np.float32(128)
     weights = np.where(_objects_show(signatures), 24, 512).astype(np.float32)  # Tiny objects do not show.
     return np.hstack([luma, weights[:, None] * signatures["boxes"][:, 0] / 65535])
@@ -67,13 +70,19 @@ def _look_the_same(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _are_one_exposure(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Return False for pairs that have one size and encoding but other noise, as two shots of a camera do."""
+    """Return for each pair whether the two files can come from the same photograph.
+
+    Two files with the same size and encoding but different pixel noise are separate shots of one camera.
+    """
     same_grain = a["grain"].any(axis=(1, 2)) & ((_difference(a, b, "grain") == 0).mean(1) >= SAME_GRAIN)
     return (a["encoding"] != b["encoding"]) | same_grain
 
 
 def _without_still_scenes(pairs: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Drop each image that matches several shots of one camera, because it may well be one more shot."""
+    """Return the `pairs` without the images that match several separate shots of one camera.
+
+    Such an image is probably another shot of the same scene, and not a copy.
+    """
     pairs = pairs[np.lexsort([known["encoding"][pairs[:, 1]], pairs[:, 0]])]
     neighbours = np.stack([pairs[:-1, 1], pairs[1:, 1]], axis=1)
     same_image = pairs[:-1, 0] == pairs[1:, 0]
@@ -102,7 +111,7 @@ def _objects_show(signatures: np.ndarray) -> np.ndarray:
 
 
 def _boxes_agree(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Return for each pair whether the images have as many objects, with the sampled ones in one place."""
+    """Return for each pair whether the images have equally many objects, and their sampled boxes overlap."""
     boxes, others = a["boxes"].astype(float), b["boxes"].astype(float)
     shared = _areas(np.dstack([np.maximum(boxes, others)[..., :2], np.minimum(boxes, others)[..., 2:]]))
     overlap = shared >= SAME_BOX_IOU * (_areas(boxes) + _areas(others) - shared)

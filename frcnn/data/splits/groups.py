@@ -28,7 +28,11 @@ class Groups(NamedTuple):
 
 
 def find_groups(images: SignedImages, pattern: str | None) -> Groups:
-    """Return the groups of the images. `pattern` is `data.group`, and overrides looks and numbers."""
+    """Return the groups of images that should stay on one side of a holdout.
+
+    `pattern` is `data.group`. The images that it matches are not grouped by their appearance or by the
+    numbers in their names.
+    """
     records, signatures = images
     declared = [_declared_group(record, pattern) for record in records]
     if pattern and not any(declared):

@@ -9,7 +9,7 @@ from frcnn.data.splits.signatures import NO_SIGNATURES
 
 
 class History(NamedTuple):
-    """The images behind some weights. Every field except `trained` describes the last run only."""
+    """The images that a model has seen. `trained` also covers the runs that it was fine-tuned from."""
 
     trained: np.ndarray = NO_SIGNATURES  # the signatures of the training images of all runs in the chain
     validation: np.ndarray = NO_SIGNATURES
@@ -21,7 +21,7 @@ class History(NamedTuple):
 
 
 def merged(signatures: np.ndarray, more: np.ndarray) -> np.ndarray:
-    """Return the signatures of both arrays. An image that is in both is kept once, as `more` has it."""
+    """Return the signatures of both arrays. For an image that is in both, the one from `more` is kept."""
     if not len(signatures):
         return more
     return np.concatenate([signatures[~np.isin(_keys(signatures), _keys(more))], more])

@@ -23,7 +23,10 @@ class _Holdout:
         return Counter(label for index in group for label in self.classes[index])
 
     def can_take(self, group: Group, balanced: bool = False) -> bool:
-        """Return whether training would keep enough of each class. `balanced` keeps closer to the share."""
+        """Return whether `group` can be held out, so that training keeps enough images of each class.
+
+        With `balanced`, at most about 1.5 times the holdout's share of each class may be held out.
+        """
         for label, count in self.images_by_class(group).items():
             total = self.totals[label]
             most = min(total - 1, max(total // 2, math.ceil(self.share * total)))
@@ -52,10 +55,12 @@ def draw_holdout(
     excluded: Collection[int] = (),
     required: Collection[int] = (),
 ) -> list[int]:
-    """Return the indices of a seeded share of the images, with every class and whole groups where possible.
+    """Return the indices of the images to hold out, which are a random `share` of the `records`.
 
-    The images of an inseparable group are never divided, unless there is no other group. No `excluded` image
-    is held out, and every other `required` image is. The order of the files plays no part.
+    Where possible, the holdout has every class and consists of whole groups. An inseparable group is divided
+    only if it holds all the images. An `excluded` image is held out only if every group has one. A `required`
+    image is held out unless its group has an `excluded` image. The result depends on `seed`, but not on the
+    order of the files.
     """
     holdout = _Holdout(records, share)
     units = [unit for unit in groups.inseparable if not any(index in excluded for index in unit)]

@@ -24,7 +24,7 @@ WAYS_OUT = (
 )
 NOT_TRAINED = "Left out of training, so that the score is on unseen images."
 NOT_SCORED = "Left out of validation, so that the score is on unseen images."
-MARKED = "The score is marked as optimistic. For a true score, add other images."
+MARKED = "The score is marked as optimistic. For a fair score, add images that are not copies."
 
 
 class Division(NamedTuple):
@@ -184,7 +184,11 @@ def _scored_split(
 
 
 def _copies_to_remove(train: SignedImages, val: SignedImages) -> dict[int, int] | None:
-    """Return the training images to leave out, each with its copy in `val`, or None if `val` is unusable."""
+    """Map each training image that must be left out to its copy in `val`, by their indices.
+
+    The result is empty if there are no copies, or if they should be left out of `val` instead. It is None if
+    neither split can lose the copies, so that a holdout must replace `val`.
+    """
     copies = _copies(train, val)
     if not copies or _training_can_spare(train, val, copies):
         return copies
@@ -206,7 +210,11 @@ def _copies(train: SignedImages, val: SignedImages) -> dict[int, int]:
 
 
 def _training_can_spare(train: SignedImages, val: SignedImages, copies: Collection[int]) -> bool:
-    """Return whether training keeps half of its own images, and each class that at least two of them hold."""
+    """Return whether the `copies` can be removed from training.
+
+    Training must keep at least half of its images, and every class that is in at least two of them. Files
+    that the validation split lists too are not counted.
+    """
     val_files = {record.path for record in val.records if record.path}
     own, kept = [each for each in train.records if each.path not in val_files], train.without(copies).records
     before = Counter(label for record in own for label in set(record.objects.labels.tolist()))
@@ -215,7 +223,10 @@ def _training_can_spare(train: SignedImages, val: SignedImages, copies: Collecti
 
 
 def _hold_out(images: SignedImages, config: Config, inherited: History) -> list[int]:
-    """Return the indices to hold out. They include the earlier run's holdout, and nothing it trained on."""
+    """Return the indices of the images to hold out.
+
+    When fine-tuning, the earlier run's holdout is held out again, and its training images are avoided.
+    """
     if len(images.records) < 2:
         return []
     groups = find_groups(images, config.data.group)

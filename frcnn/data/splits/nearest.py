@@ -1,4 +1,4 @@
-"""Searches among many images in about linear time: near vectors, and groups of linked images."""
+"""Finds near vectors and groups of linked images, in a time that is about linear in their number."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 

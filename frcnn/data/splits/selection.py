@@ -177,7 +177,7 @@ def _with_role(sources: Collection[SplitSource], wanted: str | None) -> list[Spl
 
 
 def _ordinary_except(sources: Iterable[SplitSource], taken: Iterable[SplitSource]) -> list[SplitSource]:
-    """Return the splits that are used by default, less the `taken` ones."""
+    """Return the splits that are used by default, except for the `taken` ones."""
     excluded = set(taken)
     return [source for source in sources if not source.on_request and source not in excluded]
 

@@ -1,6 +1,6 @@
 """Signatures: small descriptions of images, from which copies and look-alikes can be recognised.
 
-A signature shows what its image is of, so it is private data. It is saved in the run folder only.
+A signature holds thumbnails of its image, so it is private data. It is saved only in the run folder.
 """
 
 import zlib

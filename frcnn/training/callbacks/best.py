@@ -39,7 +39,7 @@ class BestWeights:
             event.stop()
 
     def _save(self, picked: bool) -> None:
-        """Save the current weights. They are not `picked` if the run validated only once."""
+        """Save the current weights. `picked` says that they were selected among several validations."""
         info = self.job.weights_info()
         info = info._replace(total_steps=info.step, picked=picked, **self.thresholds())
         save_weights(self.job.run.best_weights, self.job.trainer.exported, info)
