@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from frcnn.config import Config, override_config
+from frcnn.config import Config, dump_config, load_config, override_config
+from frcnn.config.yaml_text import parse_yaml
 from frcnn.data.records import Record
 from frcnn.structures.batch import Batch
 from frcnn.structures.instances import Instances
@@ -48,6 +49,11 @@ COLORS = {"red": (230, 40, 40), "green": (40, 230, 40), "blue": (60, 60, 250)}
 
 def settings(*overrides):
     return override_config(Config(), overrides)
+
+
+def saved_and_read(config):
+    """Return the config as a run gets it back from its config.yaml."""
+    return load_config(parse_yaml(dump_config(config), "config.yaml"))
 
 
 def tiny_config(*overrides):

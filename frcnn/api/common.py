@@ -23,7 +23,7 @@ AnyPath = str | PathLike[str]
 Figures = dict[str, Any]
 
 
-def open_model(run: AnyPath | None, overrides: Sequence[str], parts: Parts | None) -> "Opened[AnyEngine]":
+def open_any_model(run: AnyPath | None, overrides: Sequence[str], parts: Parts | None) -> "Opened[AnyEngine]":
     """Open a run folder, a weights file or an ONNX file. None opens the newest run."""
     from frcnn.inference import opening
 

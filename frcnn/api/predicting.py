@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from frcnn.api.common import AnyPath, as_path, open_model, optional_path
+from frcnn.api.common import AnyPath, as_path, open_any_model, optional_path
 from frcnn.config import as_overrides
 from frcnn.models.parts import Parts
 from frcnn.utils.errors import UserError
@@ -32,7 +32,7 @@ def load(run: AnyPath | None, *overrides: str, parts: Parts | None = None) -> "P
     """
     from frcnn.predict.predictor import Predictor
 
-    return Predictor(open_model(run, overrides, parts))
+    return Predictor(open_any_model(run, overrides, parts))
 
 
 def predict(
@@ -81,13 +81,13 @@ def predict(
     if format is None:
         outputs = Outputs("predict", [find_weights(as_path(run)), *paths, *overrides])
         claim_results(folder, outputs)
-        opened = open_model(run, overrides, parts)
+        opened = open_any_model(run, overrides, parts)
         with stopping_at_progress(progress, folder) as progress:
             failed = write_results(opened, media, paths, folder, outputs, draw_from, progress)
     else:
-        opened = open_model(run, overrides, parts)
+        opened = open_any_model(run, overrides, parts)
         if threshold is not None and threshold < opened.engine.config.detection.score_threshold:
-            opened = open_model(
+            opened = open_any_model(
                 run, [*overrides, *as_overrides({"detection.score_threshold": threshold})], parts
             )
         destination = claim_dataset(format, folder, paths, media, opened.info.classes)

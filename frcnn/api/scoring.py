@@ -11,7 +11,7 @@ from frcnn.api.common import (
     Figures,
     as_path,
     json_writer,
-    open_model,
+    open_any_model,
     opener_and_inputs,
     optional_path,
     within_memory_for,
@@ -67,7 +67,9 @@ def evaluate(
         raise UserError("Use --detections as: eval CONFIG --detections PATH [key=value ...] [--json FILE]")
     if out is not None and RunFolder(as_path(out)).record.exists():
         raise UserError(f"{out} is a run folder, whose metrics.json would be replaced. Choose another --out.")
-    open_run, inputs = opener_and_inputs(lambda: open_model(run, overrides, parts), overrides, data, progress)
+    open_run, inputs = opener_and_inputs(
+        lambda: open_any_model(run, overrides, parts), overrides, data, progress
+    )
     weights = find_weights(optional_path(run))
     outputs = Outputs("eval", [weights, *inputs])
     folder = None if out is None else outputs.claim_folder(as_path(out), EVAL_FILES)

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from frcnn.api.common import AnyPath, Figures, as_path, json_writer, optional_path
-from frcnn.config import Config, ConfigSource, load_config, override_config
-from frcnn.config.layers import Layer, from_layers
+from frcnn.config import Config, ConfigSource, flatten, load_config, override_config
+from frcnn.config.layers import Layer, from_layers, parse_overrides
 from frcnn.data.samples import Data, Transform
 from frcnn.models.parts import Parts
 from frcnn.utils.errors import UserError
@@ -95,10 +95,17 @@ def _settings(
     if path not in (run.path, run.config) or not (run.record.exists() and run.config.exists()):
         return load_config(source, overrides), out, name
     if resume and (out is None or out.resolve() == run.path.resolve()):
-        return load_config(run.config, overrides), run.path, name
+        return _resumed(run, overrides), run.path, name
     if path == run.config:
         return load_config(path, overrides), out, name
     return _continued(run, overrides), out, STAMP.sub("", name)
+
+
+def _resumed(run: RunFolder, overrides: Sequence[str]) -> Config:
+    """Return the run's own config in today's format, with the overrides."""
+    from frcnn.weights.migrations import read_record, read_run_config
+
+    return override_config(read_run_config(run, read_record(run)["first_version"]), overrides)
 
 
 def _continued(run: RunFolder, overrides: Sequence[str]) -> Config:
@@ -115,9 +122,8 @@ def _continued(run: RunFolder, overrides: Sequence[str]) -> Config:
     settings["seed"] += 1
     settings["train"] |= {"minutes": None, "replans": []}
     settings["eval"] |= {"every": None}
-    if any(word.partition("=")[0].strip() == "data.root" for word in overrides):
+    changes = parse_overrides(overrides)
+    if "data.root" in flatten(changes):
         settings["input"]["pixel_range"] = None  # It is fitted to the new data.
     start = {"train": {"init_from": str(find_weights(run.path))}}
-    return override_config(
-        from_layers([Layer(settings, False), Layer(start, True)], str(run.config)), overrides
-    )
+    return from_layers([Layer(settings, False), Layer(start, True), Layer(changes, True)], str(run.config))

@@ -1,7 +1,7 @@
 """The typed configuration, and how it is read from YAML files and `key=value` overrides."""
 
 from frcnn.config.layers import as_overrides, override_config, with_settings
-from frcnn.config.loading import ConfigSource, load_config, parse_config
+from frcnn.config.loading import ConfigSource, load_config
 from frcnn.config.schema import Config
 from frcnn.config.validation import flatten
 from frcnn.config.yaml_text import dump_config
@@ -14,6 +14,5 @@ __all__ = [
     "flatten",
     "load_config",
     "override_config",
-    "parse_config",
     "with_settings",
 ]

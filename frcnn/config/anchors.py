@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from frcnn.config.fields import Count, Fraction, Pair, Positive, Section, Some
 
-Shape = tuple[float, float]  # width, height
+AnchorShape = tuple[float, float]  # width, height
 SHAPE_KEYS = ("sizes", "scales", "octave_base_scale", "shapes")
 
 
@@ -66,7 +66,7 @@ class Anchors(Section):
         """Return the base size of each level."""
         return self.base_sizes or self.strides
 
-    def level_shapes(self) -> list[list[Shape]]:
+    def level_shapes(self) -> list[list[AnchorShape]]:
         """Return the widths and heights of one cell's anchors, for each level."""
         if self.shapes is not None:
             return [list(shapes) for shapes in self.shapes]

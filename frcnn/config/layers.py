@@ -19,6 +19,7 @@ from frcnn.utils.errors import UserError, did_you_mean
 
 # The keys in each set are ways to say the same thing, so setting one cancels the others that were inherited.
 ALTERNATIVE_KEYS = (set(SHAPE_KEYS), {"epochs", "steps"})
+TEXT_KEYS = ("data.group", "data.class_attribute")  # Their values may start with a bracket, as in [A-Z]\d+.
 
 
 class Layer(NamedTuple):
@@ -85,7 +86,7 @@ def parse_overrides(overrides: Sequence[str]) -> Tree:
                 f"'{override}' is not key=value. Write a setting with no spaces, as in train.epochs=9."
                 + hint * Path(key[:255]).is_dir()
             )
-        is_yaml = text.startswith(("[", "{")) or NULL.match(text)
+        is_yaml = (text.startswith(("[", "{")) and key not in TEXT_KEYS) or NULL.match(text)
         tree = _merge(tree, _nest(key, parse_yaml(text, override) if is_yaml else text))
     return _with_given_anchors_fixed(tree)
 

@@ -6,10 +6,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from frcnn.config.layers import Layer, as_tree, from_layers, layers_of, parse_overrides  # noqa: F401
+from frcnn.config.layers import Layer, as_tree, from_layers, parse_overrides
 from frcnn.config.schema import Config, Tree
-from frcnn.config.validation import flatten  # noqa: F401
-from frcnn.config.yaml_text import describe_yaml_error, parse_yaml  # noqa: F401
+from frcnn.config.yaml_text import parse_yaml
 from frcnn.utils.errors import UserError, did_you_mean
 
 ConfigSource = str | PathLike[str] | Mapping[str, Any]
@@ -50,11 +49,6 @@ def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
         else:
             layers = _read_layers(path, ())
     return from_layers([*layers, Layer(parse_overrides(overrides), True)], name)
-
-
-def parse_config(text: str, source: str) -> Config:
-    """Return the config that the YAML `text` holds. Errors mention `source`."""
-    return from_layers([Layer(_parse_tree(text, source), True)], source)
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -49,10 +49,6 @@ class Record:
         orientation = self.orientation if self.labelled_as_stored else 1
         return GeometricTransform.exif_rotation(orientation, (self.height, self.width))
 
-    def in_label_frame(self, boxes: np.ndarray) -> np.ndarray:
-        """Return boxes on the upright image in the coordinates that the label file uses."""
-        return self.from_label_frame.inverse().move_boxes(boxes)
-
     def without_shapes(self) -> "Record":
         """Return the record without its objects' polygons, corners and masks."""
         if self.objects.shapes is None:

@@ -74,7 +74,7 @@ def sample_indices(records: Sequence[Record], config: Config, count: int) -> lis
     return sorted(order[: max(MIN_IMAGES, (cost <= 2 * count).sum())].tolist())
 
 
-class Search:
+class AdviceSearch:
     """A greedy search for better settings. It starts from a `recording` that has run and gave `results`."""
 
     def __init__(
@@ -165,7 +165,7 @@ class Search:
 
 
 def advise(
-    search: Search, records: Sequence[Record], scored: Scored, lost: Mapping[str, float]
+    search: AdviceSearch, records: Sequence[Record], scored: Scored, lost: Mapping[str, float]
 ) -> tuple[list[dict[str, Any]], list[str]]:
     """Run the search, and return the advice in the form of `explain --json` and notes on what was skipped.
 

@@ -9,7 +9,14 @@ from frcnn.data.own_data import for_scoring
 from frcnn.data.records import Dataset, Record
 from frcnn.data.samples import Data
 from frcnn.evaluation.coco import coco_scores
-from frcnn.explain.advice import TRIAL_IMAGES, ExplainedModel, Search, advise, renamed_task, sample_indices
+from frcnn.explain.advice import (
+    TRIAL_IMAGES,
+    AdviceSearch,
+    ExplainedModel,
+    advise,
+    renamed_task,
+    sample_indices,
+)
 from frcnn.explain.comparison import OtherRun, compare
 from frcnn.explain.errors import Judged, judge_split
 from frcnn.explain.explanation import explain
@@ -82,7 +89,7 @@ def examine(
             "Because of --quick, no other settings were tried and the training labels were not checked."
         )
     else:
-        search = Search(subject, recording, [by_id[record.id].result for record in sample], progress)
+        search = AdviceSearch(subject, recording, [by_id[record.id].result for record in sample], progress)
         lost = {step: count / max(1, report["objects"]) for step, count in report["lost"].items()}
         report["advice"], skipped = advise(search, records, scored, lost)
         report["trials"] = [

@@ -19,8 +19,7 @@ from frcnn.export.operators import OPSET, translations
 from frcnn.export.processing import NETWORK_INPUTS, NETWORK_PREFIX, InputForm, add_pre_and_postprocessing
 from frcnn.models.detector import Detector
 from frcnn.stages.detection import DetectionLayer
-from frcnn.utils.errors import UserError
-from frcnn.utils.reasons import first_line
+from frcnn.utils.errors import UserError, first_line
 
 
 def to_onnx(model: Detector, config: Config, form: InputForm) -> onnx.ModelProto:

@@ -17,7 +17,7 @@ from frcnn.models.fast_conv import FastConv
 from frcnn.models.folding import FoldedConv
 from frcnn.structures.batch import Batch
 
-Layer = nn.Conv2d | nn.Linear
+ConvOrLinear = nn.Conv2d | nn.Linear
 # A layer with fewer input channels, such as the first, is no faster in int8 and loses the most accuracy.
 MIN_INPUTS = 32
 # Weights get 7 bits. A CPU without VNNI adds two products in 16 bits, which 8-bit weights could overflow.
@@ -75,7 +75,7 @@ def in_int8(model: Detector, batches: Iterable[Batch], exact: Collection[str]) -
 class HalfLayer(nn.Module):
     """A convolution or a linear layer that computes in fp16. Its input and its output are fp32."""
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: ConvOrLinear) -> None:
         super().__init__()
         weight, bias = _weight_and_bias(layer)
         self.weight, self.bias = nn.Buffer(weight.half()), nn.Buffer(bias.half())
@@ -121,7 +121,7 @@ class Int8Product(nn.Module):
     channel is scaled down and its weights are scaled up, until both have the same range.
     """
 
-    def __init__(self, layer: Layer, inputs: Range) -> None:
+    def __init__(self, layer: ConvOrLinear, inputs: Range) -> None:
         super().__init__()
         weight, bias = _weight_and_bias(layer)
         weight, sizes = weight.flatten(1).T, torch.maximum(-inputs.low, inputs.high)
@@ -142,7 +142,7 @@ class Int8Product(nn.Module):
 class Int8Conv(nn.Module):
     """A convolution in int8. Its output is rounded too, because ONNX Runtime otherwise computes in floats."""
 
-    def __init__(self, layer: Layer, inputs: Range, outputs: Range) -> None:
+    def __init__(self, layer: ConvOrLinear, inputs: Range, outputs: Range) -> None:
         super().__init__()
         weight, bias = _weight_and_bias(layer)
         self.before, self.after, self.function = Rounding(inputs), Rounding(outputs), _function(layer)
@@ -162,20 +162,20 @@ def _layers(model: Detector) -> dict[str, Any]:
     }
 
 
-def _run_as(layer: Layer, replacement: nn.Module) -> None:
+def _run_as(layer: ConvOrLinear, replacement: nn.Module) -> None:
     """Make `layer` run `replacement`. It stays in place, because its parent may read its attributes."""
     layer.add_module("lowered", replacement)
     vars(layer)["forward"] = replacement.forward
 
 
-def _is_product(layer: Layer) -> bool:
+def _is_product(layer: ConvOrLinear) -> bool:
     """Return whether the layer is a plain matrix product: a linear layer or a 1×1 convolution."""
     if isinstance(layer, nn.Linear):
         return True
     return layer.kernel_size == layer.stride == (1, 1) and layer.padding == (0, 0)
 
 
-def _function(layer: Layer) -> Callable[..., Tensor]:
+def _function(layer: ConvOrLinear) -> Callable[..., Tensor]:
     if isinstance(layer, nn.Linear):
         return F.linear
     return partial(
@@ -184,15 +184,17 @@ def _function(layer: Layer) -> Callable[..., Tensor]:
 
 
 @torch.no_grad()
-def _weight_and_bias(layer: Layer) -> tuple[Tensor, Tensor]:
+def _weight_and_bias(layer: ConvOrLinear) -> tuple[Tensor, Tensor]:
     weight, bias = layer.folded() if isinstance(layer, FoldedConv) else (layer.weight, layer.bias)
     bias = weight.new_zeros(len(weight)) if bias is None else bias.detach().clone()
     return weight.detach().contiguous(), bias
 
 
-def _ranges(model: Detector, layers: Iterable[Layer], batches: Iterable[Batch]) -> dict[Layer, list[Range]]:
+def _ranges(
+    model: Detector, layers: Iterable[ConvOrLinear], batches: Iterable[Batch]
+) -> dict[ConvOrLinear, list[Range]]:
     """Run the model on `batches`, and return the input range and the output range of each layer that ran."""
-    ranges: dict[Layer, list[Range]] = {}
+    ranges: dict[ConvOrLinear, list[Range]] = {}
 
     def note(layer: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         axis = 1 if isinstance(layer, nn.Conv2d) else -1

@@ -9,8 +9,7 @@ from typing import Any
 import timm
 from torch import nn
 
-from frcnn.utils.errors import UserError, did_you_mean
-from frcnn.utils.reasons import first_line
+from frcnn.utils.errors import UserError, did_you_mean, first_line
 
 # Some model families are built for one image size. One of these options makes them accept any size.
 ANY_SIZE_OPTIONS = ({"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False})

@@ -38,7 +38,7 @@ class DrawnImage(NamedTuple):
     drawing: Image.Image
 
 
-Draw = Callable[[Outcome], DrawnImage]
+DrawDetections = Callable[[Outcome], DrawnImage]
 
 
 class DetectionsFile:
@@ -108,7 +108,7 @@ def write_results(
 def _predict_each(
     engine: AnyEngine,
     drawings: dict[Media, Path],
-    draw: Draw,
+    draw: DrawDetections,
     listing: DetectionsFile,
     outputs: Outputs,
     progress: Progress,
@@ -137,7 +137,12 @@ def _predict_each(
 
 
 def _predict_video(
-    engine: AnyEngine, file: Media, target: Path, draw: Draw, listing: DetectionsFile, progress: Progress
+    engine: AnyEngine,
+    file: Media,
+    target: Path,
+    draw: DrawDetections,
+    listing: DetectionsFile,
+    progress: Progress,
 ) -> None:
     """Write the drawn video to `target`, and list the detections of each frame."""
     from frcnn.predict.video import Frame, VideoReader, VideoWriter  # PyAV is imported only when it is needed

@@ -48,7 +48,9 @@ def resumed_config(saved: Config, record: RunRecord, requested: Config) -> Confi
     """
     tree, first, now = saved.model_dump(mode="json"), record["requested"], describe_request(requested)
     for key, value in now["settings"].items():
-        is_set = key in now["stated"] and (key not in first["stated"] or key.startswith(HARMLESS))
+        is_set = key in now["stated"] and (
+            key not in first["stated"] or key.startswith((*HARMLESS, "train.minutes"))
+        )
         differs = value != first["settings"].get(key, value)
         is_settled = key == "auto" or (key == "anchors" and requested.anchors.auto and record["auto_anchors"])
         if not is_settled and (is_set or differs or key == "device"):

@@ -14,7 +14,7 @@ from frcnn.models.detector import Detector
 from frcnn.models.losses import Losses
 from frcnn.structures.batch import Batch
 from frcnn.training.shapes import BatchShape
-from frcnn.utils.reasons import first_line
+from frcnn.utils.errors import first_line
 
 log = logging.getLogger(__name__)
 MAX_SHAPES = 8

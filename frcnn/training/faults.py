@@ -9,9 +9,8 @@ from pathlib import Path
 import torch
 
 from frcnn.training.callbacks.dispatch import CallbackFailed
-from frcnn.utils.errors import RunStopped, UserError
+from frcnn.utils.errors import RunStopped, UserError, first_line
 from frcnn.utils.memory import is_loader_failure, is_out_of_memory
-from frcnn.utils.reasons import first_line
 
 
 class Diverged(UserError):

@@ -19,7 +19,7 @@ from frcnn.models.parts import Parts
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 from frcnn.utils.runtime import Runtime
-from frcnn.weights.file import load_model, read_weights
+from frcnn.weights.file import is_torchvision, load_model, read_weights
 from frcnn.weights.fine_tune import matching_classes
 from frcnn.weights.metadata import WeightsInfo
 from frcnn.weights.migrations import read_record
@@ -39,14 +39,16 @@ def measure_earlier_model(
     """
     if config.train.init_from is None:
         return None
-    info, tensors = read_weights(find_weights(config.train.init_from))
+    weights = find_weights(config.train.init_from)
+    info, tensors = read_weights(weights)
     kept, before = matching_classes(info.classes, dataset.classes), None
     if kept:
         with suppress(UserError):  # Starting from these weights will raise any error that matters.
             before = _score(info, tensors, config, dataset, parts, runtime, progress)
+    dropped = [name for label, name in enumerate(info.classes) if label not in kept.values()]
     return {
         "before": before,
-        "dropped_classes": [name for label, name in enumerate(info.classes) if label not in kept.values()],
+        "dropped_classes": [] if is_torchvision(weights) else dropped,  # COCO's classes are not the user's.
         "new_classes": [name for label, name in enumerate(dataset.classes) if label not in kept],
     }
 

@@ -48,7 +48,7 @@ def resume_run(
         runtime = working_runtime(config)
 
     division = Division(**earlier["division"])
-    if config.data.val != saved.data.val:
+    if (config.data.val or ("holdout",)) != (saved.data.val or ("holdout",)):  # Both can mean a holdout.
         division = Division(division.left_out, held_out=None)
     # A run that saved no pixel range must not have one fitted now.
     reading = (

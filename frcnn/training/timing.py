@@ -28,10 +28,9 @@ from frcnn.models.parts import Parts
 from frcnn.structures.batch import Batch
 from frcnn.training.shapes import BatchShape
 from frcnn.training.trainer import Trainer, split_batch
-from frcnn.utils.errors import UserError
+from frcnn.utils.errors import UserError, first_line
 from frcnn.utils.memory import available_gpu_memory, is_out_of_memory, release_memory
 from frcnn.utils.progress import Progress
-from frcnn.utils.reasons import first_line
 from frcnn.utils.runtime import Runtime
 
 log = logging.getLogger(__name__)

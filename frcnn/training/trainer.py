@@ -58,6 +58,7 @@ class Trainer:
         self.schedule = Schedule.of(settings, total_steps)
         self.steps_done = 0
         self.lr = 0.0  # the learning rate of the last step
+        self.began_backward = False  # whether the current step has reached a backward pass
         self.was_warming_up = False  # whether the last step was slowed by compiling, tuning or a retry
         self.splits = 1  # after memory has run out, each micro-batch is run in this many parts
         self.warns_of_splits = True
@@ -89,7 +90,7 @@ class Trainer:
         return self.schedule.length
 
     @property
-    def exported(self) -> Detector:
+    def saved_model(self) -> Detector:
         """The model that is scored and saved: the moving average if there is one."""
         return self.ema.model if self.ema else self.model
 
@@ -185,6 +186,7 @@ class Trainer:
 
     def _gradients(self, batches: list[Batch], num_objects: Tensor) -> Tensor:
         """Compute the gradients of the step, and return the mean value for each of `tags`."""
+        self.began_backward = False
         self._seed_dropout()
         self.optimizer.zero_grad(set_to_none=not self.compiled.uses_graphs)
         parts = [part for batch in batches for part in split_batch(batch, self.splits)]
@@ -205,6 +207,7 @@ class Trainer:
         with self.runtime.autocast():
             result = (self.parallel or self.compiled)(batch, num_objects)
         losses = torch.stack(list(result.terms.values()))
+        self.began_backward = True
         self.scaler.scale(losses.sum() / (self.config.train.accumulate * self.splits)).backward()
         counts = {
             f"{stage}/{name}": count for stage, named in result.stats.items() for name, count in named.items()
@@ -226,19 +229,20 @@ class Trainer:
             raise RuntimeError("The compiled gradient is not finite.")
 
     def _prepare_retry(self, error: Exception, batches: list[Batch]) -> bool:
-        """Remove the likely cause of `error`. Returns False if there is nothing left to try."""
-        if is_out_of_memory(error):
-            if self.parallel:  # the other processes may already be exchanging gradients
-                return False
-            if not self.compiled.uses_graphs and self._split_further():  # the graphs' memory goes first
-                return True
+        """Remove the likely cause of `error`. Return False if there is nothing left to try."""
+        # Once the backward pass has begun, the other processes may be exchanging gradients.
+        if self.parallel and (self.began_backward or is_out_of_memory(error)):
+            return False
+        # If CUDA graphs hold memory, giving them up is tried before smaller micro-batches.
+        if is_out_of_memory(error) and not self.compiled.uses_graphs and self._split_further():
+            return True
         if any(map(self.compiled.compiles, batches)) or self.compiled.uses_graphs:
             self.compiled.give_up(error)
             return True
         return False
 
     def _split_further(self) -> bool:
-        """Run the micro-batches in smaller parts from now on. Returns False if each part is one image."""
+        """Run the micro-batches in smaller parts from now on. Return False if each part is one image."""
         images = self._images_per_micro_batch
         if self.splits >= images:
             return False

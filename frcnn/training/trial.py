@@ -9,9 +9,8 @@ from frcnn.models.build import build_detector
 from frcnn.structures.batch import Batch
 from frcnn.structures.padded import PaddedInstances
 from frcnn.training.trainer import SKIPPED, Trainer
-from frcnn.utils.errors import UserError
+from frcnn.utils.errors import UserError, first_line
 from frcnn.utils.memory import forbid_spilling
-from frcnn.utils.reasons import first_line
 from frcnn.utils.runtime import Runtime, choose_runtime
 
 log = logging.getLogger(__name__)
@@ -38,7 +37,7 @@ def _fault(config: Config, runtime: Runtime) -> str:
         trainer = Trainer(build_detector(config, 1, load_pretrained=False), config, runtime, total_steps=1)
         on_device = batch.to(runtime.device)
         skipped = trainer.step([on_device])[SKIPPED]
-        trainer.exported.eval().detect(on_device.images, on_device.sizes)
+        trainer.saved_model.eval().detect(on_device.images, on_device.sizes)
     except UserError:
         return ""  # the config is at fault and not the device, so the run itself reports it
     except Exception as error:  # a missing operator and a failed kernel raise different types

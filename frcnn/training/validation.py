@@ -21,9 +21,9 @@ from frcnn.utils.progress import Progress
 def detect_on_all_ranks(job: Job, progress: Progress) -> list[Followed]:
     """Detect objects in the validation images. Each rank does a share, and gets all results in order."""
     trainer, group, records = job.trainer, job.trainer.group, job.dataset.splits["val"].records
-    group.share_buffers(trainer.exported)
+    group.share_buffers(trainer.saved_model)
     with torch.compiler.set_stance("force_eager"):  # validation's many shapes are not worth compiling
-        engine = Engine(trainer.exported, trainer.config, trainer.runtime.in_fp32())
+        engine = Engine(trainer.saved_model, trainer.config, trainer.runtime.in_fp32())
         shards = group.from_each(
             partial(_follow_within_memory, engine, records[group.rank :: group.size], progress)
         )

@@ -21,3 +21,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the known name most like `word`, or an empty string if none is close."""
     nearest = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def first_line(error: BaseException) -> str:
+    """Return the first line of an error's message, up to 200 characters, or its type if it has none."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from frcnn.utils.reasons import first_line
+from frcnn.utils.errors import first_line
 
 
 @cache

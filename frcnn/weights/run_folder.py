@@ -118,7 +118,7 @@ def find_resumable(out: Path | None, name: str) -> RunFolder | None:
     stamped = re.compile(re.escape(name) + STAMP.pattern)
     folders = [out] if out else sorted(path for path in RUNS.glob("*") if stamped.fullmatch(path.name))
     runs = [RunFolder(folder) for folder in folders]
-    return next((run for run in reversed(runs) if run.config.exists() and run.log.exists()), None)
+    return next((run for run in reversed(runs) if run.config.exists() and run.record.exists()), None)
 
 
 def find_weights(path: Path | None) -> Path:

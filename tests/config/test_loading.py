@@ -2,12 +2,12 @@ import re
 
 import pytest
 
-from frcnn.config import Config, dump_config, load_config, override_config, parse_config, with_settings
+from frcnn.config import Config, load_config, override_config, with_settings
 from frcnn.config.other_frameworks import DETECTRON2, ULTRALYTICS
 from frcnn.config.validation import config_keys, flatten
 from frcnn.utils.errors import UserError
 from scripts import config_reference
-from tests.helpers import ROOT, settings, write
+from tests.helpers import ROOT, saved_and_read, settings, write
 
 CLEAN = (
     "seed: 10\ndata:\n  root: my data/café\n  train: 007\ntrain:\n  lr: 0.001\nanchors:\n  ratios: [1, 2]\n"
@@ -110,7 +110,7 @@ def test_a_bad_file_is_named(content, message, tmp_path):
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
 def test_a_shipped_config_survives_being_written_and_read(path):
     config = load_config(path, ["data.train=['none', '007']"])
-    assert parse_config(dump_config(config), "dump").model_dump() == config.model_dump()
+    assert saved_and_read(config).model_dump() == config.model_dump()
 
 
 def test_the_reference_page_is_the_schema():
@@ -155,7 +155,7 @@ def test_keys_that_the_detector_never_reads_are_named():
     assert load_config("custom", keys).ignored_keys(Config()) == ["retinanet.depth"]
     one_stage = load_config("retinanet", keys)
     assert one_stage.ignored_keys(Config()) == ["rpn.channels", "proposal_target.positive_iou"]
-    assert parse_config(dump_config(load_config("retinanet")), "saved").ignored_keys(Config()) == []
+    assert saved_and_read(load_config("retinanet")).ignored_keys(Config()) == []
 
 
 def test_keys_that_the_matching_never_reads_are_named():

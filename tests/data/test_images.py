@@ -112,7 +112,7 @@ def test_labels_drawn_without_the_rotation_are_turned_with_every_kind_of_it(tmp_
         assert record.objects.boxes.tolist() == [
             [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
         ]
-        assert record.in_label_frame(record.objects.boxes).tolist() == [list(BOX)]
+        assert record.from_label_frame.inverse().move_boxes(record.objects.boxes).tolist() == [list(BOX)]
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF"])

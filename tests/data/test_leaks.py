@@ -164,6 +164,39 @@ def test_what_belongs_together_stays_on_one_side_of_the_holdout(shown_by, tmp_pa
         assert len({each.path.removeprefix(f"{tmp_path}/")[0] for each in dataset.splits["val"].records}) == 1
 
 
+def test_a_fixed_camera_that_varies_its_jpeg_quality_keeps_its_split(tmp_path, load):
+    for number in range(16):
+        save(
+            tmp_path / ("val" if number % 4 else "train") / f"{number}.jpg", shot(number), quality=75 + number
+        )
+    for number in range(16, 24):
+        save(tmp_path / f"train/{number}.jpg", shot(number), quality=75 + number)
+    assert sizes(load()) == (12, 12)
+
+
+@pytest.mark.parametrize(("augmented", "expected"), [(True, (6, 4)), (False, (10, 4))])
+def test_equal_roboflow_names_mark_copies_only_if_the_pictures_agree(augmented, expected, tmp_path, load):
+    for number in range(10):
+        save(tmp_path / f"train/{number}_jpg.rf.{number:032x}.jpg", flight(number, 0))
+    for number in range(4):
+        turned = flight(number, 0).rotate(184).point(lambda level: 0.8 * level)
+        save(
+            tmp_path / f"valid/{number}_jpg.rf.{99:032x}.jpg", turned if augmented else flight(50 + number, 0)
+        )
+    assert sizes(load()) == expected
+
+
+def test_data_group_reports_unmatched_images_and_groups_in_both_given_splits(tmp_path, load):
+    for seed, name in enumerate(["train/P1_a", "train/P2_a", "train/other", "val/P2_b", "val/P3_a"]):
+        save(tmp_path / f"{name}.png", photo(seed))
+    dataset = load(r"data.group=[P]\d")
+    assert sizes(dataset) == (3, 2)
+    assert {each.file.removeprefix(f"{tmp_path}/"): each.cause for each in dataset.problems} == {
+        "train/other.png": "does not match data.group",
+        "val/P2_b.png": "has the same data.group as a training image",
+    }
+
+
 def test_data_group_is_never_divided_and_must_tell_images_apart(tmp_path, load):
     for number, patient in enumerate("aaaaaaabbb"):
         save(tmp_path / f"patient-{patient}_{number}.jpg", photo(number))

@@ -5,13 +5,13 @@ import pytest
 import tifffile
 
 import frcnn
-from frcnn.config import dump_config, parse_config, with_settings
+from frcnn.config import with_settings
 from frcnn.data.dataset import load_for_scoring
 from frcnn.data.images.decoding import record_pixels
 from frcnn.data.images.pictures import as_pixels
 from frcnn.training.loop import train
 from frcnn.utils.errors import UserError
-from tests.helpers import settings, tiny_config, voc_xml, write
+from tests.helpers import saved_and_read, settings, tiny_config, voc_xml, write
 
 
 def write_frames(root, ground, level, dtype, spoil=lambda frame: None, side=16):
@@ -49,7 +49,7 @@ def test_one_scale_keeps_the_contrast_in_training_and_prediction(
 ):
     write_frames(tmp_path, ground, level, dtype, spoil, side)
     dataset = load()
-    saved = parse_config(dump_config(with_settings(settings(), dataset.settings)), "saved")
+    saved = saved_and_read(with_settings(settings(), dataset.settings))
     records = dataset.splits["train"].records + dataset.splits["val"].records
     images = [record_pixels(record)[..., 0].astype(int) for record in records]
     assert len({image[40, 40] for image in images}) == 1

@@ -5,13 +5,14 @@ import json
 import pytest
 
 import frcnn
-from frcnn.config import dump_config, load_config, override_config, parse_config
+from frcnn.config import load_config, override_config
 from frcnn.utils.errors import UserError
 from tests.data.exports import cvat, labelme
 from tests.helpers import (
     TINY,
     as_scenes,
     coco_document,
+    saved_and_read,
     scenes,
     settings,
     write,
@@ -92,7 +93,7 @@ def test_the_settings_survive_a_runs_config(three):
     config = load_config(
         three[0], [str(three[1]), "data.rename={no. 1: 'yes', 0: cat}"]
     ).with_absolute_paths()
-    again = override_config(parse_config(dump_config(config), "saved"), ["seed=1"])
+    again = override_config(saved_and_read(config), ["seed=1"])
     assert (again.data.roots, again.data.rename) == (tuple(three[:2]), {"no. 1": "yes", "0": "cat"})
     assert load_config({"data": {"rename": {0: "cat"}}}).data.rename == {"0": "cat"}
     assert settings().data.rename == {}

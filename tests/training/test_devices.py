@@ -183,7 +183,7 @@ def test_no_tensor_is_float64_which_apples_gpu_lacks():
     trainer = Trainer(build_detector(config, 3), config, CPU, 10)
     with Types():
         trainer.step([batch])
-        trainer.exported.eval().trace(batch.images, batch.sizes)
+        trainer.saved_model.eval().trace(batch.images, batch.sizes)
     assert torch.float32 in seen and torch.float64 not in seen
 
 

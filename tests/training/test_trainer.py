@@ -61,8 +61,8 @@ def test_the_product_is_the_moving_average():
     averaged.step([random_batch()])
     first = weights(averaged.model)
     averaged.step([random_batch(1)])
-    torch.testing.assert_close(weights(averaged.exported), 0.05 * first + 0.95 * weights(averaged.model))
-    assert not torch.allclose(weights(averaged.exported), weights(averaged.model))
+    torch.testing.assert_close(weights(averaged.saved_model), 0.05 * first + 0.95 * weights(averaged.model))
+    assert not torch.allclose(weights(averaged.saved_model), weights(averaged.model))
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw", "muon"])

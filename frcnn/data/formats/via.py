@@ -20,7 +20,7 @@ SIGNATURE = re.compile(
     r'(?i)shape_attributes|"_via_img_metadata"|"regions"\s*:\s*(\[\]|\{\})\s*,\s*"file_attributes"'
 )
 CLASS_ATTRIBUTE = re.compile(r"(object|region)?[ _-]?(class|label|categor)[a-z]*[ _-]?(name)?", re.IGNORECASE)
-Region = dict[str, Any]
+ViaRegion = dict[str, Any]
 
 
 def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
@@ -47,7 +47,7 @@ def _parse(class_attribute: str | None, path: str, found: Annotations) -> Iterat
         and len({value for own in every for value in own.values()}) < len(keys)
     )
 
-    def class_of(region: Region) -> str:
+    def class_of(region: ViaRegion) -> str:
         own = _attributes(region)
         return own.get(likely[0], "") if len(likely) == 1 else "".join(own if by_key else own.values())
 
@@ -58,15 +58,15 @@ def _parse(class_attribute: str | None, path: str, found: Annotations) -> Iterat
             )
 
 
-def _from_json(path: str) -> list[tuple[str, list[Region]]]:
+def _from_json(path: str) -> list[tuple[str, list[ViaRegion]]]:
     document = read_json(path)
     images = _values(document.get("_via_img_metadata", document) if isinstance(document, dict) else document)
     return [(image["filename"], [each for each in _values(image["regions"]) if each]) for image in images]
 
 
-def _from_csv(path: str, found: Annotations) -> list[tuple[str, list[Region]]]:
+def _from_csv(path: str, found: Annotations) -> list[tuple[str, list[ViaRegion]]]:
     (_, header), *rows = read_table(path, SIGNATURE)
-    images: dict[str, list[Region]] = {}
+    images: dict[str, list[ViaRegion]] = {}
     for line_number, row in rows:
         with reporting(found.problems, f"{path}, line {line_number}"):
             fields = dict(zip((title.lstrip("#").lower() for title in header), row, strict=False))
@@ -82,7 +82,7 @@ def _values(items: Any) -> list[Any]:
     return list(items.values() if isinstance(items, dict) else items)
 
 
-def _attributes(region: Region) -> dict[str, str]:
+def _attributes(region: ViaRegion) -> dict[str, str]:
     """Return a region's attributes that have a value. The value of a checkbox is its ticked options."""
     texts = {
         key: " ".join(sorted(filter(value.get, value))) if isinstance(value, dict) else str(value).strip()

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image, ImageFile
 
 from frcnn.data.discovery.files import read_bytes
 from frcnn.data.images import tiff
-from frcnn.data.images.limits import CUT_UP, MAX_IMAGE_BYTES, OVER_THE_LIMIT, check_size
+from frcnn.data.images.limits import MAX_IMAGE_BYTES, OVER_THE_LIMIT, TooLarge, check_size
 from frcnn.data.images.orientation import upright_pixels
 from frcnn.data.images.pixels import PixelRange, to_rgb
 from frcnn.data.problems import BadFile, Problem
@@ -66,7 +66,7 @@ def read_header(path: str) -> Header:
         with Path(path).open("rb") as file:
             start = file.read(32)
             if file.seek(0, io.SEEK_END) > MAX_IMAGE_BYTES:
-                raise BadFile(f"is over the limit of {MAX_IMAGE_BYTES >> 30} GiB for an image file", CUT_UP)
+                raise TooLarge(f"is over the limit of {MAX_IMAGE_BYTES >> 30} GiB for an image file")
         if start.startswith(tiff.SIGNATURES) and (layout := tiff.read_layout(path)):
             check_size(layout.height, layout.width)
             depth = 8 * _decode(path).itemsize
@@ -130,10 +130,10 @@ def _as_bad_file() -> Iterator[None]:
     try:
         yield
     except Image.DecompressionBombError as error:
-        raise BadFile(OVER_THE_LIMIT, CUT_UP) from error
+        raise TooLarge(OVER_THE_LIMIT) from error
     except (MemoryError, OSError, SyntaxError, ValueError, RuntimeError, cv2.error) as error:
         if isinstance(error, MemoryError) or getattr(error, "code", None) == cv2.Error.StsNoMem:
-            raise BadFile("is too large for this machine's free memory", CUT_UP) from error
+            raise TooLarge("is too large for this machine's free memory") from error
         reason = getattr(error, "strerror", None) or "damaged, cut short or not an image"
         raise BadFile(f"unreadable image ({reason})", REPLACE) from error
 

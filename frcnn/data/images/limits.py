@@ -28,12 +28,11 @@ def check_size(height: int, width: int) -> None:
     """Raise `BadFile` if an image of this size is over the limit, or would not fit in the free memory."""
     pixels = height * width
     if pixels > MAX_PIXELS:
-        raise BadFile(OVER_THE_LIMIT, CUT_UP)
+        raise TooLarge(OVER_THE_LIMIT)
     if pixels > ALWAYS_FITS and (needed := BYTES_PER_PIXEL * pixels) > (free := _free_memory()):
-        raise BadFile(
+        raise TooLarge(
             f"has {pixels / 1e6:.0f} megapixels and needs {needed / 1e9:.1f} GB of memory, "
-            f"but only {max(free, 0) / 1e9:.1f} GB are free",
-            CUT_UP,
+            f"but only {max(free, 0) / 1e9:.1f} GB are free"
         )
 
 
@@ -49,3 +48,10 @@ def _free_memory() -> int:
             with suppress(OSError, ValueError):  # the file is absent, or holds "max"
                 room.append(int(Path(file).read_text()) - used.rss)
     return min(room)
+
+
+class TooLarge(BadFile):
+    """An image is past a limit on its size, or does not fit in the machine's free memory."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause, CUT_UP)

@@ -9,7 +9,7 @@ from torch import Tensor, bfloat16
 
 from frcnn.config.input import Input
 from frcnn.data.images.decoding import VIDEO_SUFFIXES, read_header, read_values
-from frcnn.data.images.limits import CUT_UP, MAX_PIXELS, OVER_THE_LIMIT
+from frcnn.data.images.limits import CUT_UP, MAX_PIXELS, OVER_THE_LIMIT, TooLarge
 from frcnn.data.images.pixels import to_rgb
 from frcnn.data.problems import BadFile
 from frcnn.utils.errors import UserError
@@ -51,8 +51,8 @@ def as_values(image: object, config: Input) -> np.ndarray:
 
 
 def _fix(error: BadFile) -> str:
-    """Return the advice for an image that has no labels."""
-    return CUT_UP if error.fix == CUT_UP else "Check the path, or replace the file."
+    """Return the advice for an image that has no labels. Most errors' own advice is about datasets."""
+    return error.fix if isinstance(error, TooLarge) else "Check the path, or replace the file."
 
 
 def _file_values(path: str) -> np.ndarray:

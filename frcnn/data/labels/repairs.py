@@ -25,7 +25,7 @@ TURNED = "The image is used upright, and its boxes were rotated with it."
 NOT_TRAINED = "The box is left out of training."
 
 
-class Frame(NamedTuple):
+class LabelFrame(NamedTuple):
     """The coordinates that an image's labels were drawn in."""
 
     height: int
@@ -138,24 +138,24 @@ def _extent(entry: ImageEntry) -> tuple[int, int]:
 
 def _frame(
     entry: ImageEntry, header: Header | None, config: DataSection, problems: list[Problem]
-) -> Frame | None:
+) -> LabelFrame | None:
     """Return the coordinates that the entry's labels are in, or None if the user has to decide that."""
     if header is None:
         if entry.size is None:
             action = "The image is taken to be just large enough to hold its boxes."
             problems.append(Problem(entry.source, "records no image size", action, minor=True))
-        return Frame(*entry.size or _extent(entry))
+        return LabelFrame(*entry.size or _extent(entry))
     upright = header.height, header.width
     if entry.normalised:
-        return Frame(*upright, scale=upright[::-1])
+        return LabelFrame(*upright, scale=upright[::-1])
     if header.orientation >= 5 and entry.size != upright:
         extent = np.array(_extent(entry))
         fits_only_as_stored = (extent <= upright[::-1]).all() and (extent > np.add(upright, 2)).any()
         if entry.size == upright[::-1] or (entry.size is None and fits_only_as_stored):
             problems.append(Problem(entry.source, "was labelled without the image's EXIF rotation", TURNED))
-            return Frame(header.width, header.height, as_stored=True)
+            return LabelFrame(header.width, header.height, as_stored=True)
     if entry.size is None or entry.size == upright:
-        return Frame(*upright)
+        return LabelFrame(*upright)
 
     height, width = entry.size
     cause = f"records the size {width}×{height}, but the image is {header.width}×{header.height}"
@@ -164,14 +164,14 @@ def _frame(
         return None
     if config.on_size_mismatch == "keep":
         problems.append(Problem(entry.source, cause, "The boxes were kept as written."))
-        return Frame(*upright)
+        return LabelFrame(*upright)
     problems.append(Problem(entry.source, cause, "The boxes were rescaled to the image."))
-    return Frame(*upright, scale=(header.width / width, header.height / height))
+    return LabelFrame(*upright, scale=(header.width / width, header.height / height))
 
 
 def _objects(
     entry: ImageEntry,
-    image: Frame,
+    image: LabelFrame,
     classes: Mapping[str, int],
     config: DataSection,
     problems: list[Problem],

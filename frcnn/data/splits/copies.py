@@ -14,6 +14,8 @@ from frcnn.data.splits.signatures import COARSE, FINE
 TOLERANCES = {"luma": 6, "chroma": 4, "fine_luma": 12, "fine_chroma": 20}
 SAME_GRAIN = 0.9  # A JPEG that is saved again with the same tables keeps at least this share of its pixels.
 SAME_BOX_IOU = 0.5
+MOST_VERSIONS = 4  # An image that matches more different pictures than this shows a still scene.
+AUGMENTED_CORRELATION = 0.55  # between the coarse thumbnails of two augmented versions of one photograph
 
 
 def copy_pairs(signatures: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -38,6 +40,22 @@ def copy_pairs(signatures: np.ndarray, known: np.ndarray) -> np.ndarray:
     flipped = near_pairs(_search_vectors(mirrored), vectors, radius)
     flipped = select_pairs(flipped[is_asymmetric[flipped[:, 0]]], _look_the_same, mirrored, known)
     return np.unique(np.concatenate([np.array(pairs, int).reshape(-1, 2), direct, flipped]), axis=0)
+
+
+def look_augmented(a: np.ndarray, b: np.ndarray) -> bool:
+    """Return whether most pairs of signatures could be flipped, turned or brightened versions of each other.
+
+    This is too loose to find such pairs. It only confirms pairs that their file names suggest.
+    """
+
+    def standardised(luma: np.ndarray) -> np.ndarray:
+        centred = luma - luma.mean(axis=(1, 2), keepdims=True)
+        return centred / np.linalg.norm(centred, axis=(1, 2), keepdims=True).clip(min=1e-6)
+
+    first, second = standardised(a["luma"]), standardised(b["luma"])
+    views = [np.rot90(each, turns, (1, 2)) for each in (second, second[:, ::-1]) for turns in range(4)]
+    correlations = np.max([(first * view).sum(axis=(1, 2)) for view in views], axis=0)
+    return bool(np.median(correlations) >= AUGMENTED_CORRELATION)
 
 
 def _content(signature: np.void) -> tuple[int, bytes]:
@@ -81,8 +99,11 @@ def _are_one_exposure(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _without_still_scenes(pairs: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Return the `pairs` without the images that match several separate shots of one camera.
 
-    Such an image is probably another shot of the same scene, and not a copy.
+    Such an image is probably another shot of the same scene, and not a copy. The shots are recognised by
+    their pixel noise or, if the camera varies its encoding, by their number.
     """
+    versions = np.unique(np.stack([pairs[:, 0], known["checksum"][pairs[:, 1]]], axis=1), axis=0)
+    pairs = pairs[np.bincount(versions[:, 0])[pairs[:, 0]] <= MOST_VERSIONS]
     pairs = pairs[np.lexsort([known["encoding"][pairs[:, 1]], pairs[:, 0]])]
     neighbours = np.stack([pairs[:-1, 1], pairs[1:, 1]], axis=1)
     same_image = pairs[:-1, 0] == pairs[1:, 0]

@@ -18,7 +18,7 @@ from frcnn.utils.errors import UserError
 Group = list[int]  # indices of images
 
 
-class Groups(NamedTuple):
+class ImageGroups(NamedTuple):
     """Four ways to divide the images into groups. Each way merges some groups of the one before it."""
 
     inseparable: list[Group]  # copies of one picture, and images with the same match of `data.group`
@@ -27,14 +27,14 @@ class Groups(NamedTuple):
     sequences: list[Group]  # also all files of a folder whose names differ only in a number
 
 
-def find_groups(images: SignedImages, pattern: str | None) -> Groups:
+def find_groups(images: SignedImages, pattern: str | None) -> ImageGroups:
     """Return the groups of images that should stay on one side of a holdout.
 
     `pattern` is `data.group`. The images that it matches are not grouped by their appearance or by the
     numbers in their names.
     """
     records, signatures = images
-    declared = [_declared_group(record, pattern) for record in records]
+    declared = [declared_group(record, pattern) for record in records]
     if pattern and not any(declared):
         example = f", such as {records[0].path}" if records[0].path else ""
         raise UserError(f"data.group: '{pattern}' matches no training image's path{example}. Correct it.")
@@ -53,10 +53,10 @@ def find_groups(images: SignedImages, pattern: str | None) -> Groups:
 
     links = copies + _chains(enumerate(declared))
     levels = [links, links + frames, links + frames + alike, links + alike + consecutive]
-    return Groups(*(linked_groups(len(records), level) for level in levels))
+    return ImageGroups(*(linked_groups(len(records), level) for level in levels))
 
 
-def _declared_group(record: Record, pattern: str | None) -> tuple[str, ...] | None:
+def declared_group(record: Record, pattern: str | None) -> tuple[str, ...] | None:
     """Return what `data.group` captures in the image's path, or its whole match if it captures nothing."""
     found = re.search(pattern, record.path) if pattern and record.path else None
     return (found.groups() or (found[0],)) if found else None

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from frcnn.data.records import Record
-from frcnn.data.splits.groups import Group, Groups
+from frcnn.data.splits.groups import Group, ImageGroups
 
 
 class _Holdout:
@@ -49,7 +49,7 @@ class _Holdout:
 
 def draw_holdout(
     records: Sequence[Record],
-    groups: Groups,
+    groups: ImageGroups,
     share: float,
     seed: int,
     excluded: Collection[int] = (),
@@ -94,7 +94,7 @@ def draw_holdout(
 
 
 def _candidates(
-    records: Sequence[Record], groups: Groups, free: set[int], holdout: _Holdout, seed: int
+    records: Sequence[Record], groups: ImageGroups, free: set[int], holdout: _Holdout, seed: int
 ) -> tuple[list[Group], list[Group]]:
     """Return the groups to hold out whole, and the parts of larger groups to use if those are too few.
 

@@ -1,15 +1,16 @@
 """Keeps copies of training images out of the scored images, and counts look-alikes. See docs/leaks.md."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import NamedTuple
 
 from frcnn.config import Config
 from frcnn.data.problems import Problem, counted
 from frcnn.data.records import Dataset, Record, Split
 from frcnn.data.splits.checksums import identify, recognise
-from frcnn.data.splits.copies import copy_pairs
-from frcnn.data.splits.groups import find_groups
+from frcnn.data.splits.copies import copy_pairs, look_augmented
+from frcnn.data.splits.groups import declared_group, find_groups
 from frcnn.data.splits.history import History, merged
 from frcnn.data.splits.holdout import draw_holdout
 from frcnn.data.splits.look_alikes import look_alike_pairs
@@ -82,7 +83,8 @@ def divide_for_training(
         if "val" in given:
             replaced = val_split.name
             cause = f"most images of '{replaced}' are also in '{given['train'].name}', or are copies"
-            problems.append(Problem(root, cause, "A holdout of the training split is scored instead."))
+            action = "A holdout is scored instead. To keep your split, set eval.allow_training_images=true."
+            problems.append(Problem(root, cause, action))
         chosen = _indices(train, division.held_out)
         train, val, val_split = (
             train.without(chosen),
@@ -91,6 +93,9 @@ def divide_for_training(
         )
     train = train.without(_indices(train, division.left_out))
     val = val.subset(_indices(val, division.scored or ()) or range(len(val.records)))
+
+    if config.data.group:
+        problems += _group_problems(train, val, config.data.group)
 
     history = History(merged(inherited.trained, train.signatures), complete=inherited.complete)
     seen = _seen(val, history)
@@ -203,10 +208,32 @@ def _copies_to_remove(train: SignedImages, val: SignedImages) -> dict[int, int] 
 def _copies(train: SignedImages, val: SignedImages) -> dict[int, int]:
     """Map each training image to a validation image that is a copy of it, by their pixels or their names."""
     copies = {own: twin for twin, own in copy_pairs(val.signatures, train.signatures).tolist()}
-    for key in (source_name, lambda record: record.path):
-        known = {key(record): index for index, record in enumerate(val.records) if key(record)}
-        copies |= {index: known[key(each)] for index, each in enumerate(train.records) if key(each) in known}
-    return copies
+    # Separate uploads can have the same names, so the pictures must support what the names say.
+    named = _same_key(train, val, source_name)
+    if named and look_augmented(train.signatures[list(named)], val.signatures[list(named.values())]):
+        copies |= named
+    return copies | _same_key(train, val, lambda record: record.path)
+
+
+def _same_key(train: SignedImages, val: SignedImages, key: Callable[[Record], object]) -> dict[int, int]:
+    """Map each training image to a validation image with the same `key`. An empty key matches nothing."""
+    known = {key(record): index for index, record in enumerate(val.records) if key(record)}
+    return {index: known[key(each)] for index, each in enumerate(train.records) if key(each) in known}
+
+
+def _group_problems(train: SignedImages, val: SignedImages, pattern: str) -> list[Problem]:
+    """Report the images that `data.group` does not match, and its groups that are in both splits."""
+    key = partial(declared_group, pattern=pattern)
+    unmatched = [
+        Problem(_name(record), "does not match data.group", "It belongs to no group. Check the pattern.")
+        for record in (*train.records, *val.records)
+        if not key(record)
+    ]
+    action = "Your split was kept, so the score may be optimistic. data.val=holdout keeps groups apart."
+    return unmatched + [
+        Problem(_name(val.records[index]), "has the same data.group as a training image", action)
+        for index in _same_key(val, train, key)
+    ]
 
 
 def _training_can_spare(train: SignedImages, val: SignedImages, copies: Collection[int]) -> bool:

@@ -42,4 +42,4 @@ class BestWeights:
         """Save the current weights. `picked` says that they were selected among several validations."""
         info = self.job.weights_info()
         info = info._replace(total_steps=info.step, picked=picked, **self.thresholds())
-        save_weights(self.job.run.best_weights, self.job.trainer.exported, info)
+        save_weights(self.job.run.best_weights, self.job.trainer.saved_model, info)

@@ -45,4 +45,4 @@ class Checkpointer:
         info = self.job.weights_info()
         if final:
             info = info._replace(total_steps=info.step, **thresholds)
-        save_weights(self.job.run.weights, self.job.trainer.exported, info)
+        save_weights(self.job.run.weights, self.job.trainer.saved_model, info)
