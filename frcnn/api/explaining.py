@@ -87,7 +87,7 @@ def explain(
     outputs.write(listing, suspects_csv(findings.report))
     write_json(findings.report)
     log.info(
-        "%s\nThe report is %s. The labels that are probably wrong are listed beside it in %s",
+        "%s\nThe report is %s. Any labels that are probably wrong are listed beside it, in %s",
         explain_text(findings.report),
         path,
         listing.name,

@@ -139,7 +139,7 @@ def _recall_warning(config: Config, records: Sequence[Record]) -> str:
 
 def _input_size_warning(config: Config, sizes: DataSizes, small_side: float) -> str:
     tile, warnings = config.input.tile, []
-    if small_side < TOO_SMALL:
+    if small_side < TOO_SMALL and not config.train.init_from:  # Trained weights should keep their size.
         key = "input.tile_zoom" if tile else "input.short_side"
         warnings.append(f"Objects this small are often missed. If time allows, raise {key}.")
     if tile and (share := float((sizes.objects[:, 1] > tile).mean())):

@@ -48,7 +48,7 @@ def report_plan(plan: RunPlan, runtime: Runtime, dry_run: bool = False) -> None:
         log.info("Expect about %s in all%s.", _duration(plan.seconds), memory)
     if plan.full_length_seconds:
         minutes = math.ceil(plan.full_length_seconds / 60)
-        log.info("The time limit cuts this run short. At full length it needs train.minutes=%d.", minutes)
+        log.info("The time limit shortens this run. The full schedule needs train.minutes=%d.", minutes)
     for warning in plan.warnings:
         log.warning("%s", warning)
     if plan.choices and not dry_run:

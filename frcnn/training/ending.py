@@ -7,6 +7,7 @@ from pathlib import Path
 from frcnn.autoconfig.planning import FEW_STEPS
 from frcnn.config import Config
 from frcnn.evaluation.summary import ap_text, log_scores
+from frcnn.training.fine_tuning import log_fine_tuning_result
 from frcnn.training.optimizer import peak_lr
 from frcnn.utils.shell import command_line
 from frcnn.weights.file import read_info
@@ -14,6 +15,7 @@ from frcnn.weights.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 MIN_USEFUL_AP50 = 0.05
+NOISE_AP = 0.01  # Two runs with different seeds differ by about this much.
 # The range in which learning rates usually work. For SGD, the upper end grows with batches above 16.
 USUAL_SGD_RATES, USUAL_ADAPTIVE_RATES = (1e-4, 0.04), (1e-5, 0.004)
 
@@ -21,8 +23,9 @@ USUAL_SGD_RATES, USUAL_ADAPTIVE_RATES = (1e-4, 0.04), (1e-5, 0.004)
 def log_ending(run: RunFolder, config: Config, dataset_format: str, from_python: bool) -> None:
     """Log a finished run's scores and weights, and then the commands to try next.
 
-    A run that learnt nothing gets its likely cause instead. `from_python` says that the caller passed their
-    own data, transform or parts. No command can do that, so none is suggested.
+    A run that learnt nothing, or that became worse by fine-tuning, gets a warning instead of commands.
+    `from_python` says that the caller passed their own data, transform or parts. No command can do that, so
+    none is suggested.
     """
     metrics = json.loads(run.metrics.read_bytes())
     log_scores(metrics, dataset_format)
@@ -38,9 +41,16 @@ def log_ending(run: RunFolder, config: Config, dataset_format: str, from_python:
                 run.best_weights,
             )
 
+    before = log_fine_tuning_result(run)
     if metrics["ap50"] is not None and metrics["ap50"] < MIN_USEFUL_AP50:
         cause = likely_cause(config, read_info(run.weights).step)
         log.warning("The model learnt almost nothing, so its final weights are of no use. %s", cause)
+    elif before and metrics["ap"] is not None and metrics["ap"] < (before["ap"] or 0) - NOISE_AP:
+        log.warning(
+            "Fine-tuning made the model worse on these images, so the earlier weights in %s are still the "
+            "better ones. Train for longer, or with a lower train.lr.",
+            config.train.init_from,
+        )
     elif not from_python:
         log.info("%s", _next_commands(run.path))
 

@@ -84,15 +84,20 @@ def log_dropped_classes(fine_tuning: dict[str, Any]) -> None:
     if dropped := fine_tuning["dropped_classes"]:
         log.warning(
             "The new model drops these classes of the earlier one, because the new data does not have them: "
-            "%s. To keep them, train on the earlier data too.",
+            "%s. To keep them, train on the earlier data too, with the same data.rename, data.drop and "
+            "data.ignore as the earlier run.",
             _listed(dropped),
         )
 
 
-def log_fine_tuning_result(run: RunFolder) -> None:
-    """Log the scores before and after, and the classes that were dropped or could not be validated."""
+def log_fine_tuning_result(run: RunFolder) -> dict[str, float | None] | None:
+    """Log the scores before and after, and the classes that were dropped or could not be validated.
+
+    Returns:
+        The scores before fine-tuning, or None if the run has none.
+    """
     if not (fine_tuning := read_record(run)["fine_tuning"]):
-        return
+        return None
     metrics = json.loads(run.metrics.read_bytes())
     if fine_tuning["before"]:
         new = fine_tuning["new_classes"]
@@ -111,6 +116,7 @@ def log_fine_tuning_result(run: RunFolder) -> None:
             "have become worse at them.",
             _listed(unvalidated),
         )
+    return fine_tuning["before"]
 
 
 def _listed(names: Sequence[str]) -> str:

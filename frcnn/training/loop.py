@@ -18,7 +18,6 @@ from frcnn.training.callbacks.runner import CallbackRunner
 from frcnn.training.distributed import join_process_group
 from frcnn.training.ending import log_ending
 from frcnn.training.faults import Interrupted, resumable
-from frcnn.training.fine_tuning import log_fine_tuning_result
 from frcnn.training.job import Job, Request
 from frcnn.training.new_run import dry_run, start_run
 from frcnn.training.resume_run import resume_run
@@ -68,7 +67,6 @@ def train(
                 runner.end()
         if group.is_rank_zero:
             from_python = bool(request.python_objects()) or data is not None
-            log_fine_tuning_result(job.run)
             log_ending(job.run, job.trainer.config, job.dataset.format, from_python)
     return job.run
 

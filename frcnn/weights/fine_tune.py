@@ -104,7 +104,8 @@ def start_from(weights: Path, model: Detector, config: Config, classes: Sequence
     ]
     shifts = [key for key in SHIFTING if attrgetter(key)(info.config) != attrgetter(key)(config)]
     caution = f", which was trained with another value of {' and '.join(shifts)}" if shifts else ""
-    return f"Starting from {weights}{caution}. What starts fresh: {'; '.join(fresh) or 'nothing'}."
+    outcome = f"These parts start untrained: {'; '.join(fresh)}." if fresh else "All weights were kept."
+    return f"Starting from {weights}{caution}. {outcome}"
 
 
 def _kept_rows(before: OutputRows, now: OutputRows, shapes: Axis, classes: Axis) -> Rows:

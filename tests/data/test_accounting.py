@@ -100,6 +100,15 @@ def test_two_jobs_that_label_the_same_photos_for_other_classes_are_merged(name, 
     assert "has no '" not in brief_summary(dataset.problems)
 
 
+def test_copies_that_disagree_on_a_class_are_not_merged(tmp_path, load):
+    first, more = [("red", (2, 2, 20, 20))], [("red", (30, 2, 50, 20)), ("blue", (2, 30, 20, 50))]
+    for job, objects in (("v1", first), ("v2", first + more)):
+        WRITERS["voc"](tmp_path / job, {name: (size, objects) for name, (size, _) in TRAIN.items()})
+        write_images(tmp_path / job, TRAIN)
+    with pytest.raises(UserError, match=r"(?s)another number of objects.*Remove the copy"):
+        load(f"data.root=[{tmp_path / 'v1'},{tmp_path / 'v2'}]")
+
+
 @pytest.mark.parametrize("name", ["voc", "yolo"])
 @pytest.mark.parametrize("as_list", [False, True])
 def test_a_class_that_only_one_dataset_labels_is_reported(name, as_list, tmp_path, load):

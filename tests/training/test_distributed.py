@@ -100,7 +100,7 @@ def test_five_validation_images_on_two_ranks_give_one_processs_metrics(trained, 
     two, one = (json.loads((tmp_path / name).read_text()) for name in ("run/metrics.json", "one.json"))
     assert two == one
     assert (two["images"], two["ap50"] > 0.5) == (5, True)
-    assert len(re.findall("Scored on", shown)) == len(list((tmp_path / "run").glob("events.*"))) == 1
+    assert len(re.findall("Scores on", shown)) == len(list((tmp_path / "run").glob("events.*"))) == 1
 
 
 @pytest.mark.parametrize("victim", [0, 1])

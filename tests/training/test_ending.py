@@ -47,6 +47,7 @@ def test_a_long_class_table_is_shown_only_at_the_debug_level(metrics, said):
 def test_a_run_that_learnt_nothing_says_why_and_suggests_no_export(trained, metrics, tmp_path, said):
     run, config = RunFolder(tmp_path), load_config("custom", ["train.optimizer=sgd", "train.lr=0.3"])
     shutil.copy(trained.weights, run.weights)
+    shutil.copy(trained.record, run.record)
 
     def ending(**scores):
         run.metrics.write_text(json.dumps(metrics | scores))
@@ -72,3 +73,15 @@ def test_a_run_that_learnt_nothing_says_why_and_suggests_no_export(trained, metr
 )
 def test_the_likely_cause_follows_the_settings(overrides, steps, cause):
     assert cause in likely_cause(load_config("custom", overrides), steps)
+
+
+@pytest.mark.parametrize(("before", "is_worse"), [(0.6, True), (0.415, False)])
+def test_a_fine_tuned_model_that_became_worse_is_not_offered_for_export(
+    before, is_worse, trained, metrics, tmp_path, said
+):
+    run, scores = RunFolder(tmp_path), {"ap": before, "ap50": 0.9}
+    fine_tuning = {"before": scores, "dropped_classes": [], "new_classes": []}
+    run.record.write_text(json.dumps(json.loads(trained.record.read_text()) | {"fine_tuning": fine_tuning}))
+    run.metrics.write_text(json.dumps(metrics))
+    text = said(log_ending, run, load_config("custom", ["train.init_from=earlier"]), "coco", False)
+    assert ("made the model worse" in text, "frcnn export" in text) == (is_worse, not is_worse)

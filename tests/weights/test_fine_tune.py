@@ -40,7 +40,7 @@ def test_a_run_that_starts_from_a_trained_one_is_good_at_once(trained, tmp_path)
     overrides = [f"train.init_from={trained.path}", "train.steps=1", "train.lr=1e-9"]
     run = train(load_config(trained.config, overrides), tmp_path)
     assert json.loads(run.metrics.read_text())["ap50"] > 0.7
-    assert "What starts fresh: nothing" in run.log.read_text()
+    assert "All weights were kept" in run.log.read_text()
 
 
 def test_fine_tuning_reports_the_scores_before_and_after_and_the_classes_it_loses(trained, tmp_path):
@@ -94,7 +94,7 @@ def test_the_shipped_config_takes_the_runs_architecture_and_resumes_without_it(t
     overrides += ["precision=fp32", "proposal_target.samples=16", "proposal.post_nms_test=40"]
     config = load_config(devkit / "VOC2007", overrides)
     run = train(config, tmp_path / "run")
-    assert "What starts fresh: nothing" in run.log.read_text()
+    assert "All weights were kept" in run.log.read_text()
     assert json.loads(run.metrics.read_text())["ap50"] > 0.7
 
     source.unlink()

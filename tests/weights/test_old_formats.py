@@ -95,3 +95,18 @@ def test_fine_tuning_keeps_its_history_in_the_run_folder_only(old):
     run = frcnn.train(old / "run", f"data.root={old / 'data'}", "train.steps=1", out=old / "tuned")
     assert_shareable(run / "model.safetensors", *PRIVATE, str(old))
     assert json.loads((run / "holdout.json").read_text()).keys() == {"im11", "im13", "im3"}
+
+
+@only_format_2
+def test_it_resumes_without_its_log_and_with_its_holdout_asked_for_by_name(old):
+    for name in ("metrics.json", "train.log"):
+        (old / "run" / name).unlink()
+    run = frcnn.train(old / "run", f"data.root={old / 'data'}", "data.val=holdout", resume=True)
+    assert json.loads((run / "metrics.json").read_text())["images"] == 3
+
+
+@pytest.mark.parametrize("old", ["format1"], indirect=True)
+def test_a_pretrained_run_resumes_with_the_stages_that_format_1_froze(old):
+    config = old / "run/config.yaml"
+    config.write_text(config.read_text().replace("pretrained: false", "pretrained: true"))
+    assert frcnn.train(old / "run", f"data.root={old / 'data'}", resume=True) == old / "run"

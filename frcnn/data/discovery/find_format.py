@@ -163,6 +163,8 @@ def _nothing_found(folder: Folder, kinds: Kinds, config: DataSection) -> UserErr
 
     def looks_like(path: str) -> str:
         kind = kinds.get(path) or PACKED.get(suffix(path), "no labels that frcnn knows")
+        if kind == "yolo":  # A text file counts as YOLO labels only together with its image.
+            return "yolo labels, but no image has the same name"
         return f"{kind} labels" if kind in FORMATS else kind
 
     others = {path: looks_like(path) for path in sorted(folder.paths) if suffix(path) not in IMAGE_SUFFIXES}

@@ -5,7 +5,7 @@ A job is one label file that labels many images, or else one folder of label fil
 
 import hashlib
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -40,19 +40,22 @@ def merge_copies(labelled: Sequence[JobRecord], folder: Folder, problems: list[P
     for group in _identical_files(records):
         first, *others = copies = [records[index] for index in group]
         jobs = {labelled[index].job for index in group}
-        if len({job_classes[job] for job in jobs}) > 1 and len(set(map(_classes_of, copies))) > 1:
+        cause = f"is the same file as {folder.relative(str(first.path))}"
+        if disagree := _counts_differ(copies):
+            cause += ", but has another number of objects of the same class"
+        merges = len({job_classes[job] for job in jobs}) > 1 and len(set(map(_classes_of, copies))) > 1
+        if merges and disagree:
+            action = "Only one of the labellings can be right. Remove the copy whose labels are out of date."
+        elif merges:
             records[group[0]] = replace(first, objects=_union(copies))
             for index in group[1:]:
                 del records[index]
-            action = (
-                "The copies were merged into one image. Each class has the boxes of the first copy with it."
-            )
+            action = "The copies were merged into one image, which has the classes of all of them."
         elif len(jobs) > 1 and len(folder.roots) > 1:
-            action = "Each copy is used with its own labels."
+            action = "Each copy is used with its own labels. Remove any copy whose labels are out of date."
         else:
             continue
-        cause = f"is the same file as {folder.relative(str(first.path))}"
-        problems += [Problem(str(other.path), cause, action) for other in others]
+        problems += [Problem(str(other.path), cause, action, fatal=merges and disagree) for other in others]
     return [JobRecord(labelled[index].job, record) for index, record in records.items()]
 
 
@@ -92,6 +95,12 @@ def _some(items: list[str], separator: str, noun: str) -> str:
 
 def _classes_of(record: Record) -> frozenset[int]:
     return frozenset(record.objects.labels.tolist())
+
+
+def _counts_differ(copies: Sequence[Record]) -> bool:
+    """Return whether two copies of an image label the same class, with different numbers of objects."""
+    counts = {count for copy in copies for count in Counter(copy.objects.labels.tolist()).items()}
+    return len(counts) > len(dict(counts))
 
 
 def _classes_by(labelled: Sequence[JobRecord], group_of: Callable[[str], str]) -> dict[str, frozenset[int]]:

@@ -40,7 +40,7 @@ def keep_objects(found: Annotations) -> None:
     for note, count in counts.items():
         noun, action, minor = note
         found.problems.append(
-            Problem(first[note], f"its split has {counted(count, noun)}", action, minor=minor)
+            Problem(first[note], f"the split of this file has {counted(count, noun)}", action, minor=minor)
         )
 
 

@@ -36,9 +36,9 @@ def explain_text(report: Mapping[str, Any]) -> str:
     """Return the summary for the terminal. The page has the full tables."""
     metrics, lines = report["metrics"], []
     if metrics["ap"] is not None:
-        interval = report["ap_interval"] and " (95% interval {:.1%} to {:.1%})".format(*report["ap_interval"])
+        interval = report["ap_interval"] and " (95% interval {:.3f} to {:.3f})".format(*report["ap_interval"])
         lines.append(
-            f"AP {metrics['ap']:.1%}{interval or ''}, AP50 {metrics['ap50']:.1%}. {leak_note(metrics)}"
+            f"AP {metrics['ap']:.3f}{interval or ''}, AP50 {metrics['ap50']:.3f}. {leak_note(metrics)}"
         )
     if best := report["best_threshold"]:
         lines.append(
