@@ -108,14 +108,11 @@ def ranking_csv(ranking: Sequence[RankedImage]) -> str:
 def _record(file: Path, found: Instances, info: WeightsInfo) -> Record:
     """Return a record of an image file, with its detections in the place of labels."""
     objects = Instances.labelled(found.boxes.astype(float), found.labels)
-    scale = info.config.input.pixel_range
     try:
         header = read_header(file.as_posix())
     except BadFile:  # the file was moved after it was read, so it matches no other image
         return Record(str(file), None, 1, 1, 1, objects)
-    return Record(
-        str(file), file.as_posix(), *header[:3], objects, scale if isinstance(scale, tuple) else None
-    )
+    return Record(str(file), file.as_posix(), *header[:3], objects, info.config.input.fixed_range)
 
 
 def _labelled_files(inputs: Sequence[Path], trained_on: DataSection) -> set[Path]:

@@ -50,7 +50,11 @@ def test_a_drawing_shows_what_a_low_threshold_keeps(trained):
 
 @pytest.mark.parametrize(
     ("value", "message"),
-    [("{redd: 0.5}", "no class 'redd'"), ("{red:0.5}", "a space after each colon"), ("{red: 50}", "from 0 to 1")],
+    [
+        ("{redd: 0.5}", "no class 'redd'"),
+        ("{red:0.5}", "a space after each colon"),
+        ("{red: 50}", "from 0 to 1"),
+    ],
 )
 def test_bad_thresholds_are_refused(value, message, trained):
     with pytest.raises(frcnn.UserError, match=message):
