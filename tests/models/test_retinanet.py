@@ -83,5 +83,7 @@ def test_fine_tuning_keeps_the_rows_of_known_shapes_and_classes(trained, tmp_pat
 
     config = load_config(first.config, ["anchor_target.matching=free_anchor"])
     free = build_detector(config, 1)
-    assert start_from(first.weights, free, config, ["red"]).endswith("fresh: the deltas of towers.regress.")
+    assert start_from(first.weights, free, config, ["red"]).endswith(
+        "untrained: the deltas of towers.regress."
+    )
     assert "towers.classify" in start_from(trained.weights, free, config, ["red"])

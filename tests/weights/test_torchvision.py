@@ -75,7 +75,7 @@ def test_older_key_names_and_a_training_scripts_wrapping_change_nothing(theirs, 
 def test_fine_tuning_keeps_the_rows_of_coco_names_in_any_case(theirs, saved):
     model = build_detector(load_config("from_coco"), 2, load_pretrained=False)
     assert start_from(saved, model, load_config("from_coco"), ["Dog", "yeti"]).endswith(
-        "fresh: the classes yeti."
+        "untrained: the classes yeti."
     )
     assert torch.equal(
         model.roi_head.classify.weight[:2], theirs.roi_heads.box_predictor.cls_score.weight[[0, 18]]
