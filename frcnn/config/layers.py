@@ -29,9 +29,9 @@ class Layer(NamedTuple):
     stated: bool  # whether the user set them, rather than a shipped config or frcnn
 
 
-def override_config(config: Config, overrides: Sequence[str], stated: bool = True) -> Config:
+def override_config(config: Config, overrides: Sequence[str]) -> Config:
     """Return `config` with the `key=value` strings that a user typed."""
-    return from_layers([*layers_of(config), Layer(parse_overrides(overrides), stated)], "the command line")
+    return from_layers([*layers_of(config), Layer(parse_overrides(overrides), True)], "the command line")
 
 
 def with_settings(config: Config, settings: Mapping[str, Any], stated: bool = False) -> Config:

@@ -140,7 +140,7 @@ def test_a_datasets_path_means_the_custom_config_and_wins_over_a_shipped_name(ty
 def test_what_the_user_stated_is_told_from_what_a_shipped_config_says(tmp_path):
     path = write(tmp_path / "mine.yaml", "base: custom\nmodel: {fpn_channels: 32}")
     config = override_config(load_config(path, ["train.epochs=24"]), ["seed=3"])
-    config = override_config(config, ["train.momentum=0.5"], stated=False)
+    config = with_settings(config, {"train.momentum": 0.5})
     assert flatten(config.stated()) == {"seed": 3, "model.fpn_channels": 32, "train.epochs": 24}
 
 
