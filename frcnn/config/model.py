@@ -108,6 +108,25 @@ class RoiHead(Section):
     """The β of the smooth-L1 box loss. 0 gives plain L1."""
 
 
+class MaskHead(Section):
+    """The branch that predicts a mask for each detection, with `task: masks`."""
+
+    depth: Count = 4
+    """The number of 3×3 convolutions."""
+    channels: Count = 256
+    """The number of channels of each convolution."""
+    pool_size: Count = 14
+    """The number of bins on each side of RoIAlign's output. A mask has twice as many cells on each side."""
+    sampling_ratio: Count = 2
+    """The number of sample points on each side of a RoIAlign bin."""
+    norm: bool = False
+    """Apply GroupNorm after each 3×3 convolution."""
+    shared_mask: bool = False
+    """Predict one mask for all classes. Rare classes then benefit from the masks of common classes."""
+    samples: Count | None = None
+    """The most foreground RoIs of one image that the branch learns from in a step. `null` uses them all."""
+
+
 class RetinaNetSection(Section):
     """RetinaNet's head, and its losses when anchors are matched by IoU."""
 

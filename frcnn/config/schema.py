@@ -12,10 +12,11 @@ from frcnn.config.anchors import Anchors
 from frcnn.config.data import DataSection
 from frcnn.config.fields import (
     Section,
+    Task,
     Whole,
 )
 from frcnn.config.input import Augment, Input
-from frcnn.config.model import Model, RetinaNetSection, RoiHead, Rpn
+from frcnn.config.model import MaskHead, Model, RetinaNetSection, RoiHead, Rpn
 from frcnn.config.stages import AnchorTarget, Detection, FreeAnchor, Proposal, ProposalTarget
 from frcnn.config.train import Eval, Train
 
@@ -25,6 +26,9 @@ Tree = dict[str, Any]
 class Config(Section):
     """These keys belong to no section. `base: FILE` inherits from FILE, a path relative to this config."""
 
+    task: Task = "boxes"
+    """What the model predicts for each object: an upright box, a box with a [mask](masks.md), or a
+    [rotated box](rotated.md)."""
     auto: bool = False
     """Whether to [choose the settings](automatic.md) that you did not set, from the data and the machine."""
     auto_limits: bool = False
@@ -47,6 +51,7 @@ class Config(Section):
     anchors: Anchors = Anchors()
     rpn: Rpn = Rpn()
     roi_head: RoiHead = RoiHead()
+    mask_head: MaskHead = MaskHead()
     retinanet: RetinaNetSection = RetinaNetSection()
     proposal: Proposal = Proposal()
     anchor_target: AnchorTarget = AnchorTarget()
@@ -105,6 +110,8 @@ class Config(Section):
             )
         if self.roi_head.kind == "vgg" and self.roi_head.pool_size != 7:
             raise ValueError("VGG's fc6 takes 7×7 bins; set roi_head.pool_size: 7")
+        if self.task != "boxes" and self.model.detector == "retinanet":
+            raise ValueError(f"task: {self.task} needs a RoI head, which RetinaNet lacks; use another config")
         if self.train.patience and self.eval.every == 0:
             raise ValueError(
                 "train.patience counts validations, and eval.every: 0 has none; set eval.every: 1"
@@ -115,6 +122,8 @@ class Config(Section):
         """Return the keys that the user changed, compared with `usual`, but that this model never reads."""
         one_stage, matching = self.model.detector == "retinanet", self.anchor_target.matching
         unread = ["rpn.", "roi_head.", "proposal_target."] if one_stage else ["retinanet."]
+        if self.task != "masks":
+            unread += ["mask_head."]
         if one_stage:
             unread += ["detection.objectness_weight", *["anchor_target.matching"] * (matching == "nearest")]
         if one_stage or matching != "nearest":

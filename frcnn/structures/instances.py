@@ -36,12 +36,21 @@ class Instances:
     # Detections have this field.
     scores: OptionalArray = None  # [N]
 
+    # The network's targets and outputs have one of these fields, if the task has it.
+    corners: OptionalArray = None  # [N, 4, 2] a rotated box, clockwise on screen; never cut to the image
+    # [N, M, M] a mask stretched over the object's box. A target is uint8, from 0 to 255 for the share of a cell
+    # that the object covers. An output is a probability.
+    box_masks: OptionalArray = None
+    has_mask: OptionalArray = None  # [N] of targets: False for an object that was labelled with only a box
+
     # Labelled objects have these fields.
     areas: OptionalArray = None  # [N] in square pixels, for COCO's AP by size
     difficult: OptionalArray = None  # [N] VOC's flag for an object that is not scored
     crowd: OptionalArray = None  # [N] COCO's flag for one box around many objects
     usable: OptionalArray = None  # [N] False for duplicates and empty boxes, which training leaves out
-    shapes: OptionalArray = None  # [N] the `Shape` that was drawn, or None for an upright box
+
+    # [N] the `Shape` that was drawn or the `Mask` that was detected, or None for an upright box.
+    shapes: OptionalArray = None
 
     # This field belongs to the image, so indexing keeps all of it.
     ignore_boxes: np.ndarray = field(default_factory=lambda: NO_BOXES)  # [I, 4] neither object nor background
@@ -98,6 +107,9 @@ class Instances:
             moved["ignore_boxes"] = transform.move_boxes(self.ignore_boxes)
         if self.areas is not None:
             moved["areas"] = self.areas * transform.area_factor
+        if self.corners is not None:
+            corners = transform.move_points(self.corners)
+            moved["corners"] = corners[:, [0, 3, 2, 1]] if transform.mirrors else corners
         if self.shapes is not None:
             moved["shapes"] = shape_column([shape and shape.transformed(transform) for shape in self.shapes])
         return self.replace(**moved)

@@ -27,6 +27,9 @@ class PaddedInstances:
     labels: Tensor  # [B, N] class indices from 0
     valid: Tensor  # [B, N] False in the padding
     scores: OptionalTensor = None  # [B, N] of detections
+    corners: OptionalTensor = None  # [B, N, 4, 2] rotated boxes; `boxes` then holds their upright bounds
+    box_masks: OptionalTensor = None  # [B, N, M, M] each mask, stretched over its box
+    has_mask: OptionalTensor = None  # [B, N] of ground truth
     ignore_boxes: OptionalTensor = None  # [B, I, 4] of ground truth; padded with empty boxes
 
     @classmethod

@@ -19,7 +19,7 @@ from frcnn.weights.run_folder import RunFolder
 SHARED_SECTIONS = (
     *("seed", "device", "precision", "runtime", "auto", "auto_limits", "input", "augment", "anchors"),
     *("rpn", "roi_head", "retinanet", "proposal", "anchor_target", "free_anchor", "proposal_target"),
-    *("detection", "eval"),
+    *("task", "mask_head", "detection", "eval"),
 )
 # Of the other sections, only these keys are shared.
 SHARED_KEYS = {
