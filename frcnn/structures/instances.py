@@ -38,8 +38,8 @@ class Instances:
 
     # The network's targets and outputs have one of these fields, if the task has it.
     corners: OptionalArray = None  # [N, 4, 2] a rotated box, clockwise on screen; never cut to the image
-    # [N, M, M] a mask stretched over the object's box. A target is uint8, from 0 to 255 for the share of a cell
-    # that the object covers. An output is a probability.
+    # [N, M, M] a mask stretched over the object's box. A target is uint8, from 0 to 255 for the share of
+    # a cell that the object covers. An output is a probability.
     box_masks: OptionalArray = None
     has_mask: OptionalArray = None  # [N] of targets: False for an object that was labelled with only a box
 

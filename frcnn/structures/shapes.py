@@ -21,9 +21,14 @@ class Polygons:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Corners:
-    """A rotated box."""
+    """A rotated box as it was drawn, which may be any quadrilateral."""
 
     points: np.ndarray  # [4, 2], clockwise on screen
+
+    @property
+    def parts(self) -> tuple[np.ndarray, ...]:
+        """The outline, in the same form as `Polygons.parts`."""
+        return (self.points,)
 
     def transformed(self, transform: GeometricTransform) -> "Corners":
         points = transform.move_points(self.points)
