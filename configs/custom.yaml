@@ -45,6 +45,14 @@ roi_head:
   backbone_logits: true
   iou_targets: true
 
+mask_head:  # used with task=masks
+  depth: 3
+  channels: 64
+  sampling_ratio: 1
+  norm: true
+  shared_mask: true
+  samples: 24
+
 detection:
   objectness_weight: 0.3
   nms_iou: 0.7

@@ -11,6 +11,11 @@ proposal_target:
 roi_head:
   hidden: 1024
 
+mask_head:
+  depth: 4
+  channels: 192
+  samples: 64
+
 train:
   lr: 0.0008
   backbone_lr: 0.2

@@ -7,3 +7,7 @@ model:
 
 roi_head:
   hidden: 256
+
+mask_head:
+  channels: 48
+  samples: 16

@@ -96,6 +96,9 @@ class RoiHead(Section):
     cascade: Many[Fraction] = ()
     """A list of IoU thresholds. For each, the head runs again on the boxes that it has refined, and a box
     with at least that IoU is foreground."""
+    cascade_min_score: Fraction = 0.0
+    """At inference, a RoI goes on to the cascade's further passes only if one of its scores is above this
+    value. The other RoIs are dropped."""
     backbone_logits: bool = False
     """Also classify each RoI directly from the backbone's last two feature maps, and add the logits."""
     iou_targets: bool = False

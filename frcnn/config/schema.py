@@ -122,6 +122,8 @@ class Config(Section):
         """Return the keys that the user changed, compared with `usual`, but that this model never reads."""
         one_stage, matching = self.model.detector == "retinanet", self.anchor_target.matching
         unread = ["rpn.", "roi_head.", "proposal_target."] if one_stage else ["retinanet."]
+        if self.task == "rotated":
+            unread += ["detection.vote_iou"]
         if self.task != "masks":
             unread += ["mask_head."]
         if one_stage:

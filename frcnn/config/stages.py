@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from frcnn.config.fields import (
     BoxWeights,
@@ -30,6 +30,9 @@ class Proposal(Section):
     uses only this key of the section."""
     min_size: NonNegative = 0.001
     """A box is kept only if both of its sides are longer than this many pixels after clipping."""
+    min_objectness: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """At inference, a box is kept only if its objectness is above this value. The RoI head's work then
+    [follows the image](performance.md#inference)."""
     nms_iou: Fraction = 0.7
     """NMS removes a box whose IoU with a better box on the same pyramid level is above this value."""
     post_nms_train: Count = 2000
@@ -134,7 +137,7 @@ class Detection(Section):
     """With a weight w, the score is objectness^w × class probability^(1 − w). RetinaNet ignores this key."""
     vote_iou: Fraction | None = None
     """Turns on box voting. A detection's box becomes the score-weighted mean of the boxes of its class whose
-    IoU with it is above this value."""
+    IoU with it is above this value. Rotated boxes are not voted on."""
     max_detections: Count = 100
     """The number of detections kept for each image or tile. COCO AP uses the same limit."""
     class_thresholds: dict[str, Fraction] | Literal["best"] | None = None

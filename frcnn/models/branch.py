@@ -23,6 +23,12 @@ class RoIBranch(nn.Module, ABC):
     docs/extending.md has an example.
     """
 
+    max_rois: int | None = None  # if set, the branch learns from at most this many RoIs of an image
+
+    def learns_from(self, gt: PaddedInstances) -> Tensor:
+        """Return a mask `[B, G]` of the objects that have the labels that this branch needs."""
+        return gt.valid
+
     @abstractmethod
     def losses(self, features: Features, rois: Tensor, objects: PaddedInstances) -> dict[str, Tensor]:
         """Return this branch's scalar losses by name.
@@ -42,9 +48,14 @@ def branch_losses(
     branches: Iterable[Any], features: Features, targets: RoiTargets, gt: PaddedInstances, limit: int
 ) -> dict[str, Tensor]:
     """Return the losses of all `branches` on the foreground RoIs, of which an image has at most `limit`."""
-    index, valid = top_k(torch.zeros_like(targets.classes), targets.classes > 0, limit)
-    rois, objects = boxes.take(targets.rois, index), gt.take(targets.object_index.gather(1, index), valid)
-    return {name: loss for each in branches for name, loss in each.losses(features, rois, objects).items()}
+    terms: dict[str, Tensor] = {}
+    for branch in branches:
+        usable = (targets.classes > 0) & branch.learns_from(gt).gather(1, targets.object_index)
+        # The sampler has already put the RoIs in a random order, so the first ones are a random sample.
+        index, valid = top_k(torch.zeros_like(targets.classes), usable, min(limit, branch.max_rois or limit))
+        objects = gt.take(targets.object_index.gather(1, index), valid)
+        terms |= branch.losses(features, boxes.take(targets.rois, index), objects)
+    return terms
 
 
 def branch_predictions(

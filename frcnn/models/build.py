@@ -1,10 +1,7 @@
 """Building a detector from a config. The networks themselves take plain arguments and never read it."""
 
-import sys
-from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import nn
@@ -13,14 +10,13 @@ from frcnn.anchors.grid import AnchorGenerator
 from frcnn.config import Config
 from frcnn.models import trunks
 from frcnn.models.backbone import PROBE_SIZE, Backbone
+from frcnn.models.build_head import build_roi_head, roi_strides
 from frcnn.models.build_stages import (
     build_anchor_target_layer,
     build_detection_layer,
     build_free_anchor_matching,
     build_proposal_layer,
-    build_proposal_target_layer,
 )
-from frcnn.models.cascade import CascadeHead
 from frcnn.models.detector import Detector
 from frcnn.models.fast_conv import use_fast_convs
 from frcnn.models.faster_rcnn import FasterRCNN
@@ -28,20 +24,17 @@ from frcnn.models.folding import fold_frozen_norms, set_eps
 from frcnn.models.fpn import FeaturePyramid, OneLevel
 from frcnn.models.losses import SmoothL1, giou_loss
 from frcnn.models.matching import FocalMatching, Matching, SampledMatching
-from frcnn.models.parts import HeadInputs, Parts
-from frcnn.models.pooling import BackboneClassifier, Pooler
+from frcnn.models.parts import Parts
 from frcnn.models.retinanet import RetinaNet
-from frcnn.models.roi_head import BoxHead, RoIHead
 from frcnn.models.rpn_head import RpnHead
 from frcnn.models.timm_models import TimmModel
 from frcnn.models.towers import Towers
 from frcnn.stages.anchor_target import AnchorTargetLayer
 from frcnn.stages.nearest_anchors import NearestAnchorTargetLayer
-from frcnn.stages.proposal_target import ProposalTargetLayer
-from frcnn.structures.box_coder import ANCHOR_CODER, BoxCoder, DeltaCoder
+from frcnn.structures.box_coder import ANCHOR_CODER, BoxCoder
+from frcnn.structures.rotated_coder import RotatedCoder
 from frcnn.utils.errors import UserError
 
-T = TypeVar("T")
 TWO_STAGE_PARTS = {
     "roi_head",
     "roi_branch",
@@ -97,7 +90,7 @@ def build_detector(
         model = FasterRCNN(
             RpnHead(channels, config.rpn.channels or channels, shapes, prior, weights),
             parts.proposal_layer or build_proposal_layer(config),
-            _roi_head(config, source, backbone, channels, num_classes, parts),
+            build_roi_head(config, source, backbone, channels, num_classes, parts),
             config.rpn.sampled_backward and not config.matches_freely and parts.matching is None,
             **shared,
         )
@@ -111,17 +104,19 @@ def output_layers(config: Config) -> dict[str, OutputRows]:
     weights, head = config.anchor_delta_weights, config.roi_head
     if config.model.detector == "retinanet":
         return {"towers.classify": OutputRows(True, True), "towers.regress": OutputRows(True, False, weights)}
-    return {
+    units = RotatedCoder(head.box_weights).units if config.task == "rotated" else head.box_weights
+    masks = {"roi_head.branches.0.classify": OutputRows(False, not config.mask_head.shared_mask)}
+    return (masks if config.task == "masks" else {}) | {
         "rpn_head.predict": OutputRows(True, False, (1.0, *weights)),
         "roi_head.classify": OutputRows(False, True, background=True),
         "roi_head.classify_backbone": OutputRows(False, True, background=True),
-        "roi_head.regress": OutputRows(False, not head.shared_box, head.box_weights),
+        "roi_head.regress": OutputRows(False, not head.shared_box, units),
     }
 
 
 def _features(config: Config, source: TimmModel, own: nn.Module | None) -> tuple[Backbone, nn.Module, int]:
     """Return the backbone, the pyramid, and the number of channels of the pyramid's maps."""
-    settings, strides = config.model, sorted({*config.anchors.strides, *_roi_strides(config)})
+    settings, strides = config.model, sorted({*config.anchors.strides, *roi_strides(config)})
     if not settings.fpn and len(strides) > 1:
         raise UserError(
             "With model.fpn=false there is only one feature map, but several strides are set. "
@@ -139,14 +134,6 @@ def _features(config: Config, source: TimmModel, own: nn.Module | None) -> tuple
             "Set anchors.strides to one of those strides."
         )
     return backbone, OneLevel(strides[0]), backbone.channels[strides[0]]
-
-
-def _roi_strides(config: Config) -> list[int]:
-    """Return the strides of the pyramid levels that RoIs are pooled from."""
-    if config.roi_head.strides is not None and config.model.detector != "retinanet":
-        return sorted(set(config.roi_head.strides))
-    anchor_strides = config.anchors.strides
-    return [stride for stride in anchor_strides if stride <= 32] or [anchor_strides[0]]
 
 
 def _prior(config: Config, parts: Parts) -> float:
@@ -182,75 +169,6 @@ def _matching(config: Config, parts: Parts, box_coder: BoxCoder) -> Matching:
         )
     focal, labeller = config.retinanet, cast(AnchorTargetLayer, layer)
     return FocalMatching(labeller, box_loss or SmoothL1(focal.box_beta), focal.alpha, focal.gamma, box_coder)
-
-
-def _roi_head(
-    config: Config, source: TimmModel, backbone: Backbone, channels: int, num_classes: int, parts: Parts
-) -> RoIHead:
-    """Return the RoI head: the configured one with any branch added, or the caller's own."""
-    head = _box_head(config, source, backbone, channels, num_classes, parts)
-    inputs = HeadInputs(head, channels, _roi_strides(config), num_classes)
-    if parts.roi_branch is not None:
-        head.branches.append(_make_part(parts.roi_branch, inputs))
-    if parts.roi_head is None:
-        return head
-    own_head = _make_part(parts.roi_head, inputs)
-    if head.branches and head not in own_head.modules():
-        raise UserError(
-            "The roi_branch is added to the configured head, which your roi_head does not use. "
-            "Keep inputs.configured in your head, or remove roi_branch from frcnn.Parts(...)."
-        )
-    return own_head
-
-
-def _make_part(part: Callable[[HeadInputs], T], inputs: HeadInputs) -> T:
-    """Return the module that the class or function `part` makes. A ready-made module is copied."""
-    return cast(T, deepcopy(part)) if isinstance(part, nn.Module) else part(inputs)
-
-
-def _box_head(
-    config: Config, source: TimmModel, backbone: Backbone, channels: int, num_classes: int, parts: Parts
-) -> BoxHead:
-    settings, configured = config.roi_head, build_proposal_target_layer(config)
-    layer = parts.proposal_target_layer or replace(configured, sampler=parts.sampler or configured.sampler)
-    if isinstance(layer, ProposalTargetLayer):
-        labeller, max_foreground = layer, int(layer.samples * layer.positive_fraction)
-    else:  # a plain function only samples, and may return any number of foreground RoIs
-        labeller, max_foreground = configured, sys.maxsize
-    trunk, width = _trunk(config, source, channels)
-    classifier = BackboneClassifier(backbone.channels, num_classes) if settings.backbone_logits else None
-    arguments: dict[str, Any] = {
-        "pooler": Pooler(_roi_strides(config), settings.pool_size, settings.sampling_ratio, settings.aligned),
-        "trunk": trunk,
-        "width": width,
-        "num_classes": num_classes,
-        "proposal_target_layer": layer,
-        "max_foreground": max_foreground,
-        "box_coder": parts.box_coder or DeltaCoder(settings.box_weights),
-        "box_loss": parts.box_loss or SmoothL1(settings.box_beta),
-        "shared_box": settings.shared_box,
-        "iou_targets": settings.iou_targets,
-        "objectness_weight": config.detection.objectness_weight,
-        "classify_backbone": classifier,
-    }
-    return CascadeHead(settings.cascade, labeller, **arguments) if settings.cascade else BoxHead(**arguments)
-
-
-def _trunk(config: Config, source: TimmModel, channels: int) -> tuple[nn.Module, int]:
-    """Return the RoI head's trunk, and the length of the vectors that it outputs."""
-    head = config.roi_head
-    if head.kind == "mlp":
-        return trunks.mlp(channels * head.pool_size**2, head.hidden, norm=head.norm), head.hidden
-    family, part = ("ResNet", "layer4") if head.kind == "conv5" else ("VGG", "pre_logits.fc2")
-    donor = source.create()
-    if part not in dict(donor.named_modules()) or _roi_strides(config) != [16]:
-        raise UserError(
-            f"roi_head.kind: {head.kind} needs a {family} as model.backbone and anchors.strides: [16]. "
-            "With other backbones or strides, use roi_head.kind: mlp."
-        )
-    if head.kind == "conv5":
-        return trunks.Conv5(donor.layer4), donor.num_features
-    return trunks.vgg_classifier(donor), donor.pre_logits.fc2.out_channels
 
 
 def _set_up_norms(model: Detector, config: Config, channels: int, own_backbone: bool) -> None:

@@ -66,11 +66,12 @@ class FasterRCNN(Detector):
         dense = self.at_anchors(maps, grid)
         proposals = self.proposal_layer(dense.logits[..., 0], dense.deltas, grid, image_sizes, training=False)
         features = Features(make_table(maps), backbone_maps)
-        candidates, origins = self.roi_head.detect(features, proposals, image_sizes)
-        filtered = self.detection_layer(candidates, image_sizes)
+        candidates = self.roi_head.detect(features, proposals, image_sizes)
+        filtered = self.detection_layer(candidates.detections, image_sizes)
         detections = branch_predictions(self.roi_head, features, filtered.detections, image_sizes)
         first = {"anchors": dense.anchors_and_boxes(image_sizes, self.anchor_coder)} if from_anchors else {}
-        return Trace(first | proposals.steps, origins, filtered._replace(detections=detections))
+        steps = {**first, **proposals.steps, **candidates.steps}
+        return Trace(steps, candidates.origins, filtered._replace(detections=detections))
 
     def at_anchors(self, maps: dict[int, Tensor], grid: AnchorGrid) -> Dense:
         logits, deltas = self.rpn_head(maps, grid)

@@ -25,7 +25,10 @@ class Losses(NamedTuple):
 
 
 class Regression(NamedTuple):
-    """Predicted deltas, with the boxes that they start from and should reach. All are `[B, S, 4]`."""
+    """Predicted deltas, with the boxes that they start from and should reach.
+
+    All are `[B, S, 4]` for upright boxes. A rotated box has its angle as a fifth number, and seven deltas.
+    """
 
     deltas: Tensor
     references: Tensor  # anchors or RoIs
@@ -44,10 +47,10 @@ class Regression(NamedTuple):
 
     def only(self, positive: Tensor) -> Self:
         """Return a copy in which each sample that is not `positive` is a 1×1 box, whose loss is finite."""
-        unit, keep = constant((0, 0, 1, 1), positive.device, torch.float32), positive[..., None]
+        unit, keep = constant((0, 0, 1, 1, 0), positive.device, torch.float32), positive[..., None]
         return self._replace(
-            references=torch.where(keep, self.references, unit),
-            gt_boxes=torch.where(keep, self.gt_boxes, unit),
+            references=torch.where(keep, self.references, unit[: self.references.shape[-1]]),
+            gt_boxes=torch.where(keep, self.gt_boxes, unit[: self.gt_boxes.shape[-1]]),
         )
 
 

@@ -4,6 +4,7 @@ Shapes: B images, R RoIs in each image, P bins on each side of a RoI, C channels
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 import torch
@@ -14,6 +15,7 @@ from frcnn.models.losses import BoxLoss, Losses, Regression, average, nan_unless
 from frcnn.models.pooling import BackboneClassifier, Features, Pooler
 from frcnn.stages.proposal import Proposals
 from frcnn.stages.proposal_target import ProposalTargetStage, RoiTargets
+from frcnn.stages.trace import Survivors
 from frcnn.structures import boxes
 from frcnn.structures.batch import Batch
 from frcnn.structures.box_coder import BoxCoder
@@ -25,6 +27,7 @@ class Candidates(NamedTuple):
 
     detections: PaddedInstances  # [B, R × K], in no order
     origins: Tensor  # [B, R × K, 4] the proposal that each box was refined from
+    steps: Mapping[str, Survivors] = {}  # the proposals that passed each of the head's own filters
 
     @classmethod
     def of(cls, proposals: Proposals, refined: Tensor, scores: Tensor) -> Self:
@@ -63,15 +66,16 @@ class BoxHead(RoIHead):
         iou_targets: bool,
         objectness_weight: float,
         classify_backbone: BackboneClassifier | None,
+        num_deltas: int = 4,  # for one box
     ) -> None:
         super().__init__()
         self.pooler, self.trunk = pooler, trunk
         self.proposal_target_layer, self.max_foreground = proposal_target_layer, max_foreground
-        self.box_coder, self.box_loss = box_coder, box_loss
+        self.box_coder, self.box_loss, self.num_deltas = box_coder, box_loss, num_deltas
         self.iou_targets, self.objectness_weight = iou_targets, objectness_weight
         # These keep PyTorch's initialisation. With the paper's far smaller one, short runs learn too slowly.
         self.classify = nn.Linear(width, num_classes + 1)
-        self.regress = nn.Linear(width, 4 if shared_box else num_classes * 4)
+        self.regress = nn.Linear(width, num_deltas if shared_box else num_classes * num_deltas)
         self.classify_backbone = classify_backbone
         self.branches = nn.ModuleList()  # each is a `RoIBranch`
 
@@ -81,7 +85,7 @@ class BoxHead(RoIHead):
         logits = self.classify(vectors).float()
         if self.classify_backbone is not None:
             logits = logits + self.classify_backbone.logits(features.backbone, rois)
-        return logits, self.regress(vectors).float().unflatten(-1, (-1, 4))
+        return logits, self.regress(vectors).float().unflatten(-1, (-1, self.num_deltas))
 
     def losses(self, features: Features, proposals: Proposals, batch: Batch) -> Losses:
         targets, gt_matched, stats = self.proposal_target_layer(proposals, batch.gt, batch.seeds)
@@ -108,7 +112,7 @@ class BoxHead(RoIHead):
         regression, log_scores = regression.only(foreground), logits.log_softmax(-1)
         classification = -log_scores.gather(-1, classes)[..., 0]
         if self.iou_targets:  # the target is the refined box's IoU for the class, and 1 - IoU for background
-            iou = boxes.paired_iou(regression.boxes.detach(), regression.gt_boxes)
+            iou = self.paired_iou(regression.boxes.detach(), regression.gt_boxes)
             classification = torch.lerp(-log_scores[..., 0], classification, iou)
         terms = {
             "roi_class": average(classification, targets.valid),
@@ -116,11 +120,15 @@ class BoxHead(RoIHead):
         }
         return nan_unless_finite(terms, logits, deltas)
 
+    def paired_iou(self, predicted: Tensor, gt_boxes: Tensor) -> Tensor:
+        """Return the IoU of each refined box with its ground truth."""
+        return boxes.paired_iou(predicted, gt_boxes)
+
     def deltas_of(self, labels: Tensor, deltas: Tensor) -> Tensor:
         """Return each RoI's deltas `[B, R, 4]` for its class in `labels` `[B, R]`."""
         if deltas.shape[2] == 1:
             return deltas[:, :, 0]
-        return deltas.gather(2, labels[..., None, None].expand(-1, -1, 1, 4))[:, :, 0]
+        return deltas.gather(2, labels[..., None, None].expand(-1, -1, 1, self.num_deltas))[:, :, 0]
 
     def refine(self, rois: Tensor, deltas: Tensor) -> Tensor:
         """Return the `rois` moved by the deltas of each class, `[B, R, K or 1, 4]`."""

@@ -32,6 +32,22 @@ def top_k_in_spans(scores: Tensor, eligible: Tensor, k: int, spans: Sequence[sli
     return index, eligible.gather(1, index)
 
 
+def compact(keep: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the indices of the true entries in each row of `keep`, in order, as `trimmed` returns them."""
+    return trimmed(*top_k(torch.zeros_like(keep, dtype=torch.float32), keep, keep.shape[1]))
+
+
+def trimmed(index: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a result of `top_k` without the columns that are padding in every row, so later work is less.
+
+    At least one column stays. The host waits for the count, so this function is only for inference.
+    """
+    if torch.compiler.is_exporting() or type(valid) is not Tensor or valid.is_meta:
+        return index, valid  # such tensors have no values to count
+    count = max(1, int(valid.any(0).sum()))
+    return index[:, :count], valid[:, :count]
+
+
 def _sort_keys(scores: Tensor, eligible: Tensor) -> Tensor:
     """Return distinct integers that sort as the scores do, with the entries that are not eligible lowest."""
     # The bits of a float sort as the float does, once those of a negative number are inverted.

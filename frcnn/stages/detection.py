@@ -8,7 +8,8 @@ from torch import Tensor
 
 from frcnn.config.stages import Detection
 from frcnn.ops.nms import nms
-from frcnn.ops.top_k import top_k
+from frcnn.ops.rotated_nms import greedy_survivors, rival_ious
+from frcnn.ops.top_k import top_k, trimmed
 from frcnn.stages.trace import Filtered
 from frcnn.structures import boxes
 from frcnn.structures.padded import PaddedInstances
@@ -16,6 +17,7 @@ from frcnn.structures.padded import PaddedInstances
 DEFAULT = Detection()
 MIN_SIDE = 0.01  # a box that is thinner than this after clipping is dropped
 VOTERS = 10  # box voting uses the best `VOTERS * max_detections` candidates
+ROTATED_CANDIDATES = 10  # rotated NMS compares the best `ROTATED_CANDIDATES * max_detections` candidates
 MAX_EXTRA = 1000  # Soft-NMS rescores `3 * max_detections` boxes, but at most this many beyond the limit
 
 # Any detection layer takes the candidate detections and the image sizes.
@@ -40,16 +42,19 @@ class DetectionLayer:
         confident = usable & (candidates.scores > self.score_threshold)
         limit = self.max_detections
         wanted = limit + min(2 * limit, MAX_EXTRA) if self.soft_nms_sigma else limit
-        survives_nms = nms(clipped, candidates.scores, candidates.labels, confident, self.nms_iou, wanted)
-        best, valid = top_k(candidates.scores, survives_nms, wanted)
         candidates = candidates.replace(boxes=clipped, valid=usable)
+        if candidates.corners is None:
+            survives_nms = nms(clipped, candidates.scores, candidates.labels, confident, self.nms_iou, wanted)
+        else:
+            survives_nms = _rotated_nms(candidates, confident, self.nms_iou, ROTATED_CANDIDATES * limit)
+        best, valid = trimmed(*top_k(candidates.scores, survives_nms, wanted))
         detections = candidates.take(best, valid)
         if self.soft_nms_sigma:
             scores = _soft_nms_scores(detections, self.soft_nms_sigma, self.overlap)
             valid = valid & (scores > self.score_threshold)
             survives_nms = survives_nms.scatter(1, best, valid)
-            detections = detections.replace(scores=scores).take(*top_k(scores, valid, limit))
-        if self.vote_iou is not None:
+            detections = detections.replace(scores=scores).take(*trimmed(*top_k(scores, valid, limit)))
+        if self.vote_iou is not None and candidates.corners is None:
             voters = candidates.take(*top_k(candidates.scores, confident, VOTERS * self.max_detections))
             detections = detections.replace(
                 boxes=_voted_boxes(detections, voters, self.vote_iou, self.overlap)
@@ -57,15 +62,26 @@ class DetectionLayer:
         return Filtered(candidates, confident, survives_nms, detections)
 
 
+def _rotated_nms(candidates: PaddedInstances, confident: Tensor, iou_threshold: float, limit: int) -> Tensor:
+    """Return a mask of the candidates that survive NMS by rotated IoU. Only the best `limit` take part."""
+    index, valid = trimmed(*top_k(candidates.scores, confident, limit))
+    best = candidates.take(index, valid)
+    survives = greedy_survivors(rival_ious(best.corners, best.labels, valid) > iou_threshold, valid)
+    return torch.zeros_like(confident).scatter(1, index, survives)
+
+
 def _soft_nms_scores(detections: PaddedInstances, sigma: float, overlap: boxes.Overlap) -> Tensor:
     """Return each score, lowered according to its box's highest IoU with a better box of the same class.
 
     This is Soft-NMS (Bodla et al., 2017) in a single pass.
     """
-    rank = torch.arange(detections.scores.shape[1], device=detections.scores.device)
-    is_rival = (detections.labels[:, :, None] == detections.labels[:, None]) & (rank < rank[:, None])
-    highest_iou = torch.where(is_rival, overlap(detections.boxes, detections.boxes), 0).amax(-1)
-    return detections.scores * (highest_iou.square() / -sigma).exp()
+    if detections.corners is None:
+        rank = torch.arange(detections.scores.shape[1], device=detections.scores.device)
+        is_rival = (detections.labels[:, :, None] == detections.labels[:, None]) & (rank < rank[:, None])
+        ious = torch.where(is_rival, overlap(detections.boxes, detections.boxes), 0)
+    else:
+        ious = rival_ious(detections.corners, detections.labels, detections.valid)
+    return detections.scores * (ious.amax(-1).square() / -sigma).exp()
 
 
 def _voted_boxes(

@@ -3,15 +3,16 @@
 Shapes: B images, N anchors, K candidates after the first top-k, P proposals.
 """
 
+import math
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 from torch import Tensor
 
 from frcnn.anchors.grid import AnchorGrid
 from frcnn.config.stages import Proposal
 from frcnn.ops.nms import nms, sorted_nms
-from frcnn.ops.top_k import top_k, top_k_in_spans
+from frcnn.ops.top_k import top_k, top_k_in_spans, trimmed
 from frcnn.stages.trace import Survivors
 from frcnn.structures import boxes
 from frcnn.structures.box_coder import ANCHOR_CODER, BoxCoder
@@ -28,6 +29,13 @@ class Proposals(NamedTuple):
     anchors: Tensor  # [B, P] the index of the anchor that each proposal came from
     steps: dict[str, Survivors]  # the boxes that passed each filter
     stats: dict[str, Tensor]  # counts for each image, [B]
+
+    def take(self, index: Tensor, valid: Tensor) -> Self:
+        """Return the proposals at `index` `[B, K]`, of which those in `valid` are not padding."""
+        objectness, anchors = self.objectness.gather(1, index), self.anchors.gather(1, index)
+        return self._replace(
+            boxes=boxes.take(self.boxes, index), objectness=objectness, valid=valid, anchors=anchors
+        )
 
 
 class ProposalStage(Protocol):
@@ -50,6 +58,7 @@ class ProposalLayer:
     post_nms_test: int = DEFAULT.post_nms_test
     from_padding: bool = DEFAULT.from_padding
     box_coder: BoxCoder = ANCHOR_CODER
+    min_objectness: float = DEFAULT.min_objectness
 
     def __call__(
         self, logits: Tensor, deltas: Tensor, grid: AnchorGrid, image_sizes: Tensor, *, training: bool
@@ -65,23 +74,30 @@ class ProposalLayer:
         anchors = boxes.take(grid.boxes, index)
         candidates = predicted_boxes(boxes.take(deltas, index), anchors, image_sizes, self.box_coder)
         large_enough = in_top_k & boxes.larger_than(candidates, self.min_size)
+        steps = {
+            "pre_nms_top_k": Survivors(candidates, in_top_k),
+            "min_size": Survivors(candidates, large_enough),
+        }
+
+        # At inference, drop the unlikely boxes too, so that an image with few objects takes little work.
+        likely = large_enough
+        if self.min_objectness and not training:
+            likely = likely & (scores > math.log(self.min_objectness / (1 - self.min_objectness)))
+            steps["min_objectness"] = Survivors(candidates, likely)
 
         # Run NMS within each level, and keep the best survivors of all levels.
         if candidates.is_cuda:
             counts = [min(pre_nms, each.size) for each in grid.levels]
-            survives_nms = sorted_nms(candidates, large_enough, counts, self.nms_iou)
+            survives_nms = sorted_nms(candidates, likely, counts, self.nms_iou)
         else:
             level = grid.level_of(index)
-            survives_nms = nms(candidates, scores, level, large_enough, self.nms_iou, post_nms)
+            survives_nms = nms(candidates, scores, level, likely, self.nms_iou, post_nms)
         best, valid = top_k(scores, survives_nms, post_nms)
+        if "min_objectness" in steps:
+            best, valid = trimmed(best, valid)
         proposals = boxes.take(candidates, best).masked_fill(~valid[..., None], 0)
 
-        steps = {
-            "pre_nms_top_k": Survivors(candidates, in_top_k),
-            "min_size": Survivors(candidates, large_enough),
-            "nms": Survivors(candidates, survives_nms),
-            "post_nms_top_k": Survivors(proposals, valid),
-        }
+        steps |= {"nms": Survivors(candidates, survives_nms), "post_nms_top_k": Survivors(proposals, valid)}
         stats = {"anchors": eligible.sum(1)} | {
             f"after_{name}": step.alive.sum(1) for name, step in steps.items()
         }

@@ -13,7 +13,15 @@ from frcnn.training.muon import Muon
 
 DEPTHS = 6  # the backbone's layers fall into this many groups for layer-wise decay
 # Muon updates the weight matrices whose names start with one of these. Output layers are left to AdamW.
-HIDDEN_LAYERS = ("fpn.", "rpn_head.conv.", "roi_head.trunk.", "towers.class_tower.", "towers.box_tower.")
+HIDDEN_LAYERS = (
+    "fpn.",
+    "rpn_head.conv.",
+    "roi_head.trunk.",
+    "roi_head.branches.0.trunk.",
+    "roi_head.branches.0.upsample.",
+    "towers.class_tower.",
+    "towers.box_tower.",
+)
 
 
 class _GroupSettings(NamedTuple):
