@@ -92,6 +92,11 @@ class Augment(Section):
     """The probability of a left-right flip."""
     vertical_flip: Fraction = 0.0
     """The probability of an upside-down flip."""
+    quarter_turns: Fraction = 0.0
+    """The probability that an image is turned by a random one of 0°, 90°, 180° and 270°. Set 1 for images
+    that have no "up"."""
+    rotation: Annotated[float, Field(ge=0, le=180)] = 0.0
+    """Each image is rotated about its centre by a random angle of up to this many degrees, either way."""
     multi_scale: Some[Positive] = (1.0,)
     """Each step multiplies the input size by one of these factors, chosen at random."""
     scale_jitter: Pair | None = None

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from frcnn.config.fields import Task
 from frcnn.data.images.pixels import PixelRange
 from frcnn.data.problems import Problem
 from frcnn.structures.geometry import GeometricTransform
 from frcnn.structures.instances import Instances
+from frcnn.structures.outlines import object_corners
 
 ImageId = int | str
 Box = tuple[float, float, float, float]
@@ -49,11 +51,17 @@ class Record:
         orientation = self.orientation if self.labelled_as_stored else 1
         return GeometricTransform.exif_rotation(orientation, (self.height, self.width))
 
-    def without_shapes(self) -> "Record":
-        """Return the record without its objects' polygons, corners and masks."""
-        if self.objects.shapes is None:
+    def for_task(self, task: Task, rotates: bool = False) -> "Record":
+        """Return the record with only what the task's targets are made from: boxes, shapes or corners.
+
+        With `rotates`, upright boxes keep their shapes too, because a rotated shape gives a tighter box.
+        """
+        objects = self.objects
+        corners = object_corners(objects) if task == "rotated" else None
+        shapes = objects.shapes if task == "masks" or (task == "boxes" and rotates) else None
+        if corners is objects.corners and shapes is objects.shapes:
             return self
-        return replace(self, objects=self.objects.replace(shapes=None))
+        return replace(self, objects=objects.replace(shapes=shapes, corners=corners))
 
     def learnt(self, with_difficult: bool) -> np.ndarray:
         """Return a mask `[N]` of the objects that are training targets."""

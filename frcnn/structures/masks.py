@@ -92,6 +92,13 @@ def rasterise(shape: Shape, window: Window) -> np.ndarray:
     return moved.view(bool)
 
 
+def cut_shape(shape: Shape, window: Window) -> Mask:
+    """Return the part of a shape that lies inside a whole-pixel window of its image."""
+    left, top, right, bottom = pixel_window(shape, (window[3], window[2]))
+    left, top = min(max(left, window[0]), right), min(max(top, window[1]), bottom)
+    return mask_from_pixels(rasterise(shape, (left, top, right, bottom)), left, top)
+
+
 def pixel_window(shape: Shape, image_size: Size) -> Window:
     """Return the smallest whole-pixel window of an image of `image_size` that holds the shape's pixels."""
     return _whole_pixels(mask_bounds(_as_mask(shape, (0, 0, image_size[1], image_size[0]))), image_size)

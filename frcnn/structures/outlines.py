@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from frcnn.structures import rle
+from frcnn.structures.convex import rectangles_around
 from frcnn.structures.geometry import box_corners
 from frcnn.structures.instances import Instances
 from frcnn.structures.shapes import Mask, Shape
@@ -76,15 +77,11 @@ def smallest_rectangle(shape: Shape | np.ndarray) -> np.ndarray:
     hull = convex_hull(shape)
     if len(hull) < 2:
         return np.zeros((4, 2)) + hull.sum(0)
-    # One side of the smallest rectangle lies on an edge of the hull. As complex numbers, products rotate.
-    points = hull[:, 0] + 1j * hull[:, 1]
-    edges = np.roll(points, -1) - points
-    directions = edges / np.abs(edges)
-    turned = (points - points[0]) / directions[:, None]
-    boxes = np.stack([turned.real.min(1), turned.imag.min(1), turned.real.max(1), turned.imag.max(1)], axis=1)
-    best = (boxes[:, 2:] - boxes[:, :2]).prod(1).argmin()
-    placed = box_corners(boxes[best]) @ (1, 1j) * directions[best] + points[0]
-    corners = np.column_stack([placed.real, placed.imag]).round(9) + 0.0  # adding 0.0 turns -0.0 into 0.0
+    # One side of the smallest rectangle lies on an edge of the hull.
+    edges = np.stack([hull, *[np.roll(hull, -1, axis=0)] * 2, hull], axis=1)
+    candidates = rectangles_around(hull, edges)
+    areas = np.square(candidates[:, 1::2] - candidates[:, :1]).sum(2).prod(1)
+    corners = candidates[areas.argmin()].round(9) + 0.0  # adding 0.0 turns -0.0 into 0.0
     if isinstance(shape, Mask):
         first = hull.min(0)
     else:

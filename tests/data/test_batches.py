@@ -14,8 +14,9 @@ from frcnn.data.loader.batch_sampler import (
     group_by_canvas,
     training_batches,
 )
-from frcnn.data.loader.batches import _without_shapes, load_batches, make_batch
-from frcnn.data.loader.transforms import TransformedSample, inference_samples, input_size, sample_objects
+from frcnn.data.loader.batches import _without_unused_shapes, load_batches, make_batch
+from frcnn.data.loader.targets import sample_objects
+from frcnn.data.loader.transforms import TransformedSample, inference_samples, input_size
 from frcnn.structures.shapes import Corners, Mask, Polygons, shape_column
 from frcnn.utils.errors import UserError
 from tests.helpers import record, settings, tiny_config
@@ -93,7 +94,7 @@ def test_box_training_neither_moves_nor_pickles_drawn_shapes(records, monkeypatc
     monkeypatch.delattr(Polygons, "transformed")
     (spec,) = training_batches([with_shapes(each) for each in records], tiny_config(), range(1))
     assert make_batch(spec, False).gt.valid.sum() == 16
-    assert b"Polygons" in pickle.dumps(spec) and b"Polygons" not in pickle.dumps(_without_shapes(spec))
+    assert b"Polygons" in pickle.dumps(spec) and b"Polygons" not in pickle.dumps(_without_unused_shapes(spec))
 
 
 def test_colour_jitter_changes_the_pixels_alone(records):
@@ -134,7 +135,7 @@ def test_an_epoch_has_every_image_and_at_most_one_mixed_batch(images, batch_size
 
 def test_a_batch_depends_on_the_seed_and_step_but_not_on_workers_or_earlier_steps(records):
     def batches(steps, *overrides):
-        config = tiny_config(*AUGMENT, *overrides)
+        config = tiny_config(*AUGMENT, "augment.quarter_turns=1", "augment.rotation=20", *overrides)
         return list(load_batches(training_batches(records, config, steps), config.data, torch.device("cpu")))
 
     whole = batches(range(9))

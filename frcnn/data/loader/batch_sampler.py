@@ -9,13 +9,15 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from frcnn.config import Config
+from frcnn.config.fields import Task
 from frcnn.config.input import Augment, Input
 from frcnn.config.schedule import Schedule
 from frcnn.data.loader.tiles import tiles
-from frcnn.data.loader.transforms import Size, TransformedSample, random_mosaic, random_sample
+from frcnn.data.loader.transforms import TransformedSample, random_mosaic, random_sample
 from frcnn.data.records import Record
+from frcnn.structures.geometry import Size
 
-ORDER, SCALE, SAMPLE, MOSAIC = range(4)  # separate streams of random numbers
+ORDER, SCALE, SAMPLE, MOSAIC, TURNS = range(5)  # separate streams of random numbers
 
 
 class Draw(NamedTuple):
@@ -26,13 +28,17 @@ class Draw(NamedTuple):
     augment: Augment
     factor: float  # the step's choice from `augment.multi_scale`
     seeds: Sequence[int]
+    turns: int = 0  # clockwise quarter turns
 
     def sample(self) -> TransformedSample:
-        """Return the sample, with its random crop, flips and colours chosen."""
-        settings = self.config, self.augment, self.factor, np.random.default_rng(self.seeds)
-        if len(self.records) > 1:
-            return random_mosaic(self.records, *settings)
-        return random_sample(self.records[0], *settings)
+        """Return the sample, with its random crop, flips, colours and rotation chosen."""
+        rng, limit = np.random.default_rng(self.seeds), self.augment.rotation
+        settings = self.config, self.augment, self.factor, rng
+        is_mosaic = len(self.records) > 1
+        sample = (
+            random_mosaic(self.records, *settings) if is_mosaic else random_sample(self.records[0], *settings)
+        )
+        return sample._replace(turns=self.turns, degrees=rng.uniform(-limit, limit))
 
 
 class BatchSpec(NamedTuple):
@@ -41,19 +47,20 @@ class BatchSpec(NamedTuple):
     samples: list[TransformedSample]
     canvas: Size  # the height and width that the images are padded to
     draws: Sequence[Draw] = ()  # in training, the draw of each sample
+    task: Task = "boxes"  # decides which targets the batch holds besides boxes
 
     @classmethod
-    def of(cls, draws: Sequence[Draw]) -> Self:
+    def of(cls, draws: Sequence[Draw], task: Task = "boxes") -> Self:
         """Return the training batch that has one sample for each draw."""
         samples = [draw.sample() for draw in draws]
         height, width = (max(sample.extent[axis] for sample in samples) for axis in (0, 1))
-        return cls(samples, training_canvas((height, width), draws[0].config, draws[0].factor), draws)
+        return cls(samples, training_canvas((height, width), draws[0].config, draws[0].factor), draws, task)
 
     def part(self, index: int, parts: int) -> "BatchSpec":
         """Return one of `parts` equal micro-batches. It keeps the whole batch's padded size, the canvas."""
         size = len(self.samples) // parts
         own = slice(index * size, (index + 1) * size)
-        return BatchSpec(self.samples[own], self.canvas, self.draws[own])
+        return self._replace(samples=self.samples[own], draws=self.draws[own])
 
 
 def images_per_epoch(records: Sequence[Record], config: Input) -> int:
@@ -85,11 +92,15 @@ def training_batches(
     records = _once_per_tile(records, config.input)
     epoch_steps = -(-len(records) // batch_size)
     schedule = schedule or Schedule.of(config.train, config.train.steps or config.train.epochs * epoch_steps)
-    upright = np.array([record.height > record.width for record in records])
+    excess_height = np.array([record.height - record.width for record in records])
 
     @lru_cache(maxsize=1)
-    def batches_of(epoch: int) -> np.ndarray:
-        return epoch_batches(upright, batch_size, np.random.default_rng([seed, ORDER, epoch]))
+    def plan_of(epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the epoch's batches and each image's turns. Images are batched by their turned shape."""
+        rng, count = np.random.default_rng([seed, TURNS, epoch]), len(records)
+        turns = rng.integers(4, size=count) * (rng.random(count) < config.augment.quarter_turns)
+        upright = excess_height * (-1) ** turns > 0
+        return epoch_batches(upright, batch_size, np.random.default_rng([seed, ORDER, epoch])), turns
 
     for step in steps:
         epoch, position = divmod(step, epoch_steps)
@@ -97,11 +108,14 @@ def training_batches(
         progress = schedule.position(step) / schedule.first_length
         augment = augment_at(config.augment, progress, schedule.length_at(step) / epoch_steps)
         rng, draws = np.random.default_rng([seed, MOSAIC, step]), []
-        for slot, index in enumerate(batches_of(epoch)[position]):
+        batches, turns = plan_of(epoch)
+        for slot, index in enumerate(batches[position]):
             others = rng.integers(len(records), size=3) if rng.random() < augment.mosaic else ()
             own = [records[i] for i in (index, *others)]
-            draws.append(Draw(own, config.input, augment, factor, (seed, SAMPLE, step, slot)))
-        yield BatchSpec.of(draws)
+            draws.append(
+                Draw(own, config.input, augment, factor, (seed, SAMPLE, step, slot), int(turns[index]))
+            )
+        yield BatchSpec.of(draws, config.task)
 
 
 def augment_at(augment: Augment, progress: float, epochs: float) -> Augment:

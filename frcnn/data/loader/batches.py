@@ -16,7 +16,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from frcnn.config.data import DataSection
 from frcnn.data.loader.batch_sampler import BatchSpec, Draw
-from frcnn.data.loader.transforms import read_sample_pixels, sample_objects, sample_pixels
+from frcnn.data.loader.targets import sample_targets
+from frcnn.data.loader.transforms import read_sample_pixels, sample_pixels, turned_pixels
 from frcnn.data.records import Record
 from frcnn.data.sample_records import SampleSource, transformed
 from frcnn.data.samples import Sample, Transform
@@ -49,7 +50,7 @@ def load_batches(
         workers = 0  # a notebook's own functions and classes cannot be sent to a new process
     loader = DataLoader(
         _BatchDataset(config.difficult == "train", own, transform, num_classes),
-        sampler=map(_without_shapes, chain([first], specs)),
+        sampler=map(_without_unused_shapes, chain([first], specs)),
         batch_size=None,
         num_workers=workers,
         pin_memory=device.type == "cuda",
@@ -79,7 +80,7 @@ def make_batch(
     """Return the padded batch that `spec` describes.
 
     Args:
-        spec: The samples, and the size to pad them to.
+        spec: The samples, the size to pad them to, and the task whose targets the batch holds.
         with_difficult: Whether VOC's difficult objects are targets. Otherwise they are ignored regions.
         read: A function that returns a record's whole image. By default the images are read here.
         device: Where inference images are resized. The default is the CPU.
@@ -87,11 +88,16 @@ def make_batch(
     dtype = torch.float32 if spec.samples[0].exact else torch.uint8
     images = torch.zeros(len(spec.samples), *spec.canvas, 3, dtype=dtype, device=device)
     for image, sample in zip(images, spec.samples, strict=True):
+        rows, columns = sample.extent
+        is_turned = sample.turns or sample.degrees
+        mosaic = image.new_zeros(*sample.extent[:: (-1) ** sample.turns], 3) if is_turned else image
         for piece in sample.pieces:
             (top, left), (height, width) = piece.corner, piece.size
             pixels = sample_pixels(piece, read(piece.record), device) if read else read_sample_pixels(piece)
-            image[top : top + height, left : left + width] = pixels
-    objects = [sample_objects(sample.without_shapes(), with_difficult) for sample in spec.samples]
+            mosaic[top : top + height, left : left + width] = pixels
+        if is_turned:
+            image[:rows, :columns] = turned_pixels(sample, mosaic)
+    objects = [sample_targets(sample, with_difficult, spec.task) for sample in spec.samples]
     return Batch(
         images,
         sizes=torch.tensor([sample.extent for sample in spec.samples]),
@@ -112,7 +118,7 @@ class _BatchDataset(Dataset[Batch | UserError]):
     def __getitem__(self, spec: BatchSpec) -> Batch | UserError:
         try:
             if spec.draws and (self.transform or self.samples is not None):
-                redrawn = BatchSpec.of([self._redrawn(draw) for draw in spec.draws])
+                redrawn = BatchSpec.of([self._redrawn(draw) for draw in spec.draws], spec.task)
                 height, width = map(max, spec.canvas, redrawn.canvas)
                 return make_batch(redrawn._replace(canvas=(height, width)), self.with_difficult)
             return make_batch(spec, self.with_difficult)
@@ -133,12 +139,15 @@ class _BatchDataset(Dataset[Batch | UserError]):
         return draw._replace(records=records)
 
 
-def _without_shapes(spec: BatchSpec) -> BatchSpec:
-    """Return the spec without drawn shapes, which a batch does not hold and which are slow to pickle."""
+def _without_unused_shapes(spec: BatchSpec) -> BatchSpec:
+    """Return the spec without the drawn shapes that its targets do not need, which are slow to pickle."""
     return spec._replace(
-        samples=[sample.without_shapes() for sample in spec.samples],
+        samples=[sample.for_task(spec.task) for sample in spec.samples],
         draws=[
-            draw._replace(records=[each.without_shapes() for each in draw.records]) for draw in spec.draws
+            draw._replace(
+                records=[each.for_task(spec.task, draw.augment.rotation > 0) for each in draw.records]
+            )
+            for draw in spec.draws
         ],
     )
 

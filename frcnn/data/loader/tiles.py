@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from frcnn.config.input import Input
+from frcnn.structures.geometry import Window
 
-Window = tuple[int, int, int, int]  # x1, y1, x2, y2 in the image's own pixels
 Region = tuple[float, float, float, float]
 EVERYWHERE = (-inf, -inf, inf, inf)
 

@@ -1,4 +1,4 @@
-"""How one image is shown to the network: which window of it, at what size, with which flips and colours.
+"""How one image is shown to the network: which window of it, at what size, with which turns and colours.
 
 A sample is decided from the record alone, so a batch's shape is known before any image is decoded.
 """
@@ -6,24 +6,25 @@ A sample is decided from the record alone, so a batch's shape is known before an
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 from torchvision.transforms.v2 import functional as transforms
 
+from frcnn.config.fields import Task
 from frcnn.config.input import Augment, Input
 from frcnn.data.images.decoding import record_pixels
 from frcnn.data.images.reduced import read_reduced
 from frcnn.data.loader.tiles import EVERYWHERE, Region, Window, tiles
 from frcnn.data.records import Record
-from frcnn.structures.geometry import GeometricTransform
+from frcnn.structures.geometry import GeometricTransform, Size
 from frcnn.structures.instances import Instances
 
-Size = tuple[int, int]  # height, width
-MIN_VISIBLE = 0.3  # an object becomes an ignored region if a crop shows less than this share of it
 NEAR_AN_OBJECT = 0.5  # the share of training tiles that are placed on an object
 MAX_EXACT_PIXELS = 50_000_000  # a larger window is resized in 8 bits, because float32 would fill the memory
 MAX_GPU_SHRINK = 16  # CUDA's antialiasing cannot shrink much more, as its filter must fit in shared memory
+EXIF_CODE_OF_TURNS = (1, 6, 3, 8)
 MIN_REDUCED_PIXELS = 2_000_000  # training decodes a smaller image whole, because that is fast enough
 
 
@@ -42,6 +43,8 @@ class TransformedSample(NamedTuple):
     seed: int = 0
     corner: Size = (0, 0)  # the top and left of this piece in its mosaic
     others: tuple["TransformedSample", ...] = ()  # the other pieces of its mosaic
+    turns: int = 0  # the whole mosaic is then turned clockwise by this many quarter turns
+    degrees: float = 0  # and is at last rotated clockwise about its centre, keeping its size
 
     @property
     def pieces(self) -> tuple["TransformedSample", ...]:
@@ -50,19 +53,36 @@ class TransformedSample(NamedTuple):
 
     @property
     def extent(self) -> Size:
-        """The size of the whole mosaic."""
+        """The size of the whole mosaic, after its quarter turns."""
         height, width = (max(each.corner[axis] + each.size[axis] for each in self.pieces) for axis in (0, 1))
-        return height, width
+        return (width, height) if self.turns % 2 else (height, width)
 
     @property
     def crop(self) -> GeometricTransform:
         """The transform from the image's pixels to the sample's, before any flip."""
         return GeometricTransform.crop_and_resize(self.window, self.size)
 
-    def without_shapes(self) -> "TransformedSample":
-        """Return the sample without drawn shapes, for a model that uses only boxes."""
-        others = tuple(piece.without_shapes() for piece in self.others)
-        return self._replace(record=self.record.without_shapes(), others=others)
+    @property
+    def into_mosaic(self) -> GeometricTransform:
+        """The transform that flips this piece after its `crop`, and puts it in its place in the mosaic."""
+        flip = GeometricTransform.flip(self.size, self.flip, self.vertical_flip)
+        return flip.then(GeometricTransform(offset=self.corner[::-1]))
+
+    @property
+    def turn(self) -> GeometricTransform:
+        """The transform that applies the quarter turns and the rotation to the whole mosaic."""
+        height, width = self.extent
+        turn = GeometricTransform.exif_rotation(EXIF_CODE_OF_TURNS[self.turns], (height, width))
+        if not self.degrees:
+            return turn
+        return turn.then(GeometricTransform.rotation(self.degrees, (width / 2, height / 2)))
+
+    def for_task(self, task: Task) -> "TransformedSample":
+        """Return the sample with only those shapes in its records that the task's targets are made from."""
+        first, *others = (
+            piece._replace(record=piece.record.for_task(task, bool(self.degrees))) for piece in self.pieces
+        )
+        return first._replace(others=tuple(others))
 
     def to_image(self, objects: Instances) -> Instances:
         """Return objects that were found in this sample in the pixels of the whole image."""
@@ -208,27 +228,17 @@ def _flip_and_recolor(sample: TransformedSample, image: Tensor) -> Tensor:
 
 
 def sample_objects(sample: TransformedSample, with_difficult: bool) -> Instances:
-    """Return the training objects in the pixels of the sample, from all images of its mosaic."""
-    objects = Instances.concatenate([_piece_objects(piece, with_difficult) for piece in sample.pieces])
-    return objects.replace(
-        boxes=objects.boxes.astype(np.float32), ignore_boxes=objects.ignore_boxes.astype(np.float32)
-    )
+    """Return `targets.sample_objects`, for callers that still import it from here."""
+    from frcnn.data.loader import targets
+
+    return targets.sample_objects(sample, with_difficult)
 
 
-def _piece_objects(piece: TransformedSample, with_difficult: bool) -> Instances:
-    """Move an image's objects into its piece of a mosaic. Those that are mostly cut off become ignored."""
-    (height, width), (top, left) = piece.size, piece.corner
-    whole = piece.record.training_objects(with_difficult).transformed(piece.crop)
-    cut = whole.clipped((0, 0, width, height))
-    visible = _areas(cut.boxes) / np.maximum(_areas(whole.boxes), 1e-12)
-    kept = visible >= MIN_VISIBLE
-    ignored = np.concatenate(
-        [cut.ignore_boxes[_areas(cut.ignore_boxes) > 0], cut.boxes[~kept & (visible > 0)]]
-    )
-    flip = GeometricTransform.flip(piece.size, piece.flip, piece.vertical_flip)
-    into_mosaic = GeometricTransform(offset=(left, top))
-    return cut[kept].replace(ignore_boxes=ignored).transformed(flip.then(into_mosaic))
-
-
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2:] - boxes[:, :2]).prod(1)
+def turned_pixels(sample: TransformedSample, mosaic: Tensor) -> Tensor:
+    """Return the `mosaic` `[h, w, 3]` after the sample's `turn`. A rotation leaves black corners."""
+    if not sample.degrees:
+        return mosaic.rot90(-sample.turns)
+    # OpenCV puts a pixel's centre at whole coordinates.
+    to_centres = GeometricTransform(offset=(0.5, 0.5))
+    matrix = to_centres.then(sample.turn).then(to_centres.inverse()).matrix[:2]
+    return torch.from_numpy(cv2.warpAffine(mosaic.numpy(), matrix, sample.extent[::-1]))
