@@ -104,6 +104,9 @@ class Eval(Section):
 
     every: Whole | None = None
     """The epochs between validations. 0 validates only at the end, and `null` validates up to 4 times."""
+    time_share: Fraction | None = 0.1
+    """The share of `train.minutes` that [scoring](automatic.md#the-time-for-scoring) may take. `null` always
+    scores every image."""
     keep_best: bool = False
     """Also save the weights that [validate best](training.md#best-weights-and-early-stopping)."""
     batch_size: Count | None = None

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from frcnn.models.detector import Detector
-from frcnn.models.fast_conv import FastConv
+from frcnn.models.fast_conv import FastConv, FastLinear
 from frcnn.models.folding import FoldedConv
 from frcnn.structures.batch import Batch
 
@@ -157,7 +157,7 @@ def _layers(model: Detector) -> dict[str, Any]:
     return {
         name: layer
         for name, layer in model.named_modules()
-        if type(layer) in (nn.Linear, nn.Conv2d, FastConv, FoldedConv)
+        if type(layer) in (nn.Linear, nn.Conv2d, FastLinear, FastConv, FoldedConv)
         and getattr(layer, "padding_mode", "zeros") == "zeros"
     }
 

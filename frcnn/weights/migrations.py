@@ -45,7 +45,11 @@ def migrate_metadata(metadata: dict[str, str], path: Path) -> tuple[dict[str, An
 def migrate_config(config: Config) -> Config:
     """Return a saved config, with each key that it lacks set so that the run behaves as it did before."""
     earlier = {"auto_limits": bool(config.detection.objectness_weight)}
-    missing = {key: value for key, value in earlier.items() if key not in config.model_fields_set}
+    missing: dict[str, Any] = {
+        key: value for key, value in earlier.items() if key not in config.model_fields_set
+    }
+    if "time_share" not in config.eval.model_fields_set:
+        missing["eval.time_share"] = None
     return with_settings(config, missing, stated=True) if missing else config
 
 
