@@ -1,4 +1,4 @@
-"""Drawing boxes and captions on images."""
+"""Drawing boxes, masks and rotated boxes on images."""
 
 import colorsys
 import math
@@ -9,62 +9,78 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from frcnn.data.images.reduced import read_preview
-from frcnn.data.records import Box, Record
+from frcnn.data.records import Record
 from frcnn.inference.opening import DEFAULT_THRESHOLD
-from frcnn.predict.fonts import legible
+from frcnn.predict.captions import Color, detection_captions, draw_captions
+from frcnn.structures.geometry import GeometricTransform, Size
 from frcnn.structures.instances import Instances
+from frcnn.structures.masks import paste, pixel_window, rasterise
+from frcnn.structures.shapes import Corners, Shape
 
 MAX_JPEG_SIDE = 65500
 EXAMPLE_SIDE = 800  # the longer side of a picture of a validation image
 MIN_AREA_PER_CAPTION = 10_000  # in square pixels; with less for each box, captions would hide the image
+MASK_OPACITY = 100  # out of 255
 
 
-def class_color(label: int) -> tuple[int, int, int]:
+def class_color(label: int) -> Color:
     """Return the RGB colour of a class. Steps of the golden ratio keep the hues of nearby classes apart."""
     red, green, blue = colorsys.hsv_to_rgb((0.33 + label * 0.618) % 1, 0.85, 1.0)
     return round(red * 255), round(green * 255), round(blue * 255)
 
 
-def draw_boxes(
-    pixels: np.ndarray, boxes: np.ndarray, labels: np.ndarray, captions: Sequence[str], long_side: int
+def draw_objects(
+    pixels: np.ndarray, objects: Instances, captions: Sequence[str] | None, long_side: int
 ) -> Image.Image:
-    """Return the image resized to a longer side of `long_side`, with a box and a caption for each object.
+    """Return a resized copy of an image with each object's box, and its mask or rotated box if it has one.
 
-    A caption that would overlap an earlier one is left out. A very crowded image gets no captions.
+    Args:
+        pixels: The image, as `[H, W, 3]` uint8 RGB.
+        objects: Labelled or detected objects, in the pixels of the image.
+        captions: A text for each object, or None to draw no captions. A caption is left out if it would cover
+            a small object or an earlier caption. A very crowded image gets no captions.
+        long_side: The longer side of the result.
+
+    Example:
+        draw_objects(pixels, objects, [classes[label] for label in objects.labels], 800).show()
     """
     scale = long_side / max(pixels.shape[:2])
-    size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
     if scale != 1:
+        size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
         pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
+        objects = objects.transformed(GeometricTransform(scale=(scale, scale)))
     image = Image.fromarray(pixels)
-    room = math.sqrt(long_side**2 / max(1, len(boxes)) / MIN_AREA_PER_CAPTION)
+    room = math.sqrt(long_side**2 / max(1, len(objects)) / MIN_AREA_PER_CAPTION)
     unit = max(1, round(min(long_side / 1000, room)))  # in pixels; lines and letters are multiples of it
     canvas = ImageDraw.Draw(image)
-    objects = list(zip((boxes * scale).tolist(), labels.tolist(), captions, strict=True))
-    for box, label, _ in objects:
-        canvas.rectangle(box, outline=class_color(label), width=2 * unit if room >= 1 else 1)
-    if room < 1:
-        return image
-
-    captioned: list[Box] = []
-    for (x, y, _, bottom), label, caption in objects:
-        text, font = legible(caption[:60], 12 * unit, stand_in=f"[class {label}]")
-        width, height = font.getlength(text) + 4 * unit, 16 * unit
-        left = max(0, min(x, image.width - width))
-        # A caption goes above its box. At the top of the image, it goes below a small box and in a large one.
-        top = y - height if y >= height else bottom if bottom - y < 3 * height else y
-        if not any(
-            left < x2 and x1 < left + width and top < y2 and y1 < top + height for x1, y1, x2, y2 in captioned
-        ):
-            captioned.append((left, top, left + width, top + height))
-            canvas.rectangle(captioned[-1], class_color(label))
-            canvas.text((left + 2 * unit, top + unit), text, fill="black", font=font)
+    columns = objects.boxes.tolist(), objects.labels.tolist(), _shapes(objects, pixels.shape[:2])
+    for box, label, shape in list(zip(*columns, strict=True))[::-1]:  # the best detection ends up on top
+        color, shorter_side = class_color(label), min(box[2] - box[0], box[3] - box[1])
+        width = max(1, min(2 * unit, int(shorter_side / 8))) if room >= 1 else 1
+        if isinstance(shape, Corners):
+            canvas.line(shape.points[[0, 1, 2, 3, 0, 1]].ravel().tolist(), color, width, joint="curve")
+        elif shape is None:
+            canvas.rectangle(box, outline=color, width=width)
+        else:
+            _draw_mask(image, shape, color)
+            canvas.rectangle(box, outline=color, width=max(1, width // 2))
+    if captions is not None and room >= 1:
+        draw_captions(image, objects, captions, [class_color(label) for label in columns[1]], unit)
     return image
 
 
-def draw_at_full_size(pixels: np.ndarray, detections: Instances, classes: Sequence[str]) -> Image.Image:
-    """Return the image at its own size, with each detection's box, class name and score."""
-    return _draw_detections(pixels, detections, classes, min(max(pixels.shape[:2]), MAX_JPEG_SIDE))
+def draw_boxes(
+    pixels: np.ndarray, boxes: np.ndarray, labels: np.ndarray, captions: Sequence[str], long_side: int
+) -> Image.Image:
+    """Return the result of `draw_objects` for upright boxes."""
+    return draw_objects(pixels, Instances(boxes=boxes, labels=labels), captions, long_side)
+
+
+def draw_at_full_size(
+    pixels: np.ndarray, detections: Instances, captions: Sequence[str] | None
+) -> Image.Image:
+    """Return the result of `draw_objects` at the image's own size."""
+    return draw_objects(pixels, detections, captions, min(max(pixels.shape[:2]), MAX_JPEG_SIDE))
 
 
 def draw_examples(
@@ -79,7 +95,8 @@ def draw_examples(
         pixels, to_preview = read_preview(records[index], EXAMPLE_SIDE)
         scores = results[index].scores
         shown = results[index][np.argsort(-scores)[: int((scores >= DEFAULT_THRESHOLD).sum()) or 3]]
-        pictures.append(_draw_detections(pixels, shown.transformed(to_preview), classes, EXAMPLE_SIDE))
+        captions = detection_captions(shown, classes)
+        pictures.append(draw_objects(pixels, shown.transformed(to_preview), captions, EXAMPLE_SIDE))
     return pictures
 
 
@@ -88,11 +105,24 @@ def spread(length: int, count: int) -> list[int]:
     return np.linspace(0, length - 1, min(count, length)).round().astype(int).tolist()
 
 
-def _draw_detections(
-    pixels: np.ndarray, detections: Instances, classes: Sequence[str], long_side: int
-) -> Image.Image:
-    captions = [
-        f"{classes[label][:55]} {score:.2f}"
-        for label, score in zip(detections.labels, detections.scores, strict=True)
-    ]
-    return draw_boxes(pixels, detections.boxes, detections.labels, captions, long_side)
+def _shapes(objects: Instances, image_size: Size) -> list[Shape | None]:
+    """Return the shape to draw for each object, or None for an object that has only an upright box."""
+    if objects.corners is not None:
+        return [Corners(points) for points in objects.corners]
+    if objects.box_masks is not None:  # the targets of a training batch
+        has_mask = np.ones(len(objects), bool) if objects.has_mask is None else objects.has_mask
+        shares = objects.box_masks / (255 if objects.box_masks.dtype == np.uint8 else 1)
+        rows = zip(shares, objects.boxes, has_mask, strict=True)
+        return [paste(share, box, image_size) if has else None for share, box, has in rows]
+    return [None] * len(objects) if objects.shapes is None else list(objects.shapes)
+
+
+def _draw_mask(image: Image.Image, shape: Shape, color: Color) -> None:
+    """Tint the shape's pixels. Its edge gets the full colour, so that touching masks can be told apart."""
+    window = pixel_window(shape, (image.height, image.width))
+    inside = rasterise(shape, window).astype(np.uint8)
+    if inside.size:
+        interior = cv2.erode(np.pad(inside, 1), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))[
+            1:-1, 1:-1
+        ]
+        image.paste(color, window, Image.fromarray(inside * 255 - interior * (255 - MASK_OPACITY)))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from frcnn.predict.captions import detection_captions
 from frcnn.predict.drawing import draw_at_full_size
 from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
@@ -81,9 +82,8 @@ class Prediction:
             prediction.plot(min_score=0).show()
         """
         min_scores = self._confident_scores[self.labels] if min_score is None else min_score
-        return draw_at_full_size(
-            self._read_image(), self._detections[self.scores >= min_scores], self._classes
-        )
+        shown = self._detections[self.scores >= min_scores]
+        return draw_at_full_size(self._read_image(), shown, detection_captions(shown, self._classes))
 
     def save(self, file: str | PathLike[str], min_score: float | None = None) -> Path:
         """Write the result of `plot` to an image file, and return the file's path.

@@ -19,6 +19,7 @@ from frcnn.evaluation.result_files import coco_rows
 from frcnn.inference.engine import AnyEngine, decoding_threads
 from frcnn.inference.memory import within_memory
 from frcnn.inference.opening import Opened
+from frcnn.predict.captions import detection_captions
 from frcnn.predict.drawing import draw_at_full_size
 from frcnn.predict.media import Media
 from frcnn.predict.ranking import rank_images, ranking_csv
@@ -175,7 +176,8 @@ def _draw(opened: Opened[AnyEngine], draw_from: float | None, outcome: Outcome) 
         raise outcome
     kept = opened.apply_class_thresholds(outcome.detections)
     min_scores = opened.confident_scores[kept.labels] if draw_from is None else draw_from
-    drawing = draw_at_full_size(outcome.pixels, kept[kept.scores >= min_scores], opened.info.classes)
+    shown = kept[kept.scores >= min_scores]
+    drawing = draw_at_full_size(outcome.pixels, shown, detection_captions(shown, opened.info.classes))
     return DrawnImage(outcome.detections, drawing)
 
 
