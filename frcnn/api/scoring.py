@@ -46,7 +46,7 @@ def evaluate(
         *overrides: Settings such as `"data.val=test"`. Weights outside their run folder need `data.root`.
         data: Your own samples, instead of `data.root`.
         parts: The parts of your own that the model was trained with.
-        detections: A COCO results file or a VOC results folder to score, instead of running a model.
+        detections: A COCO results file or a folder of VOC or DOTA result files, to score instead of a model.
         category_ids: How that file numbers the classes: dataset, plus1, minus1, from0 or from1.
         out: The folder for the result files and pictures. The default is `RUN/eval/SPLIT`.
         json: A file to write the returned dict to as well.
@@ -55,7 +55,7 @@ def evaluate(
     Example:
         ap = frcnn.evaluate("runs/helmets", "data.val=test")["ap"]
     """
-    from frcnn.evaluation.metrics import score
+    from frcnn.evaluation.metrics import ap_name, leading, leading_prefix, score
     from frcnn.evaluation.summary import log_scores
     from frcnn.explain.eval_files import EVAL_FILES, write_eval_files
     from frcnn.inference.engine import Engine, detect_records, detection_limit
@@ -86,12 +86,12 @@ def evaluate(
         metrics = score(split, results, classes, detection_limit(split.records, engine.config))
         if isinstance(engine, Engine) and engine.runtime.precision != "fp32" and metrics["ap"] is not None:
             exact = detect_records(engine._replace(runtime=engine.runtime.in_fp32()), split.records, progress)
-            metrics["ap_in_fp32"] = score(split, exact, classes, metrics["max_detections"])["ap"]
+            in_fp32 = score(split, exact, classes, metrics["max_detections"])
+            metrics |= {f"{each}ap_in_fp32": in_fp32[f"{each}ap"] for each in ("", leading_prefix(metrics))}
+            name, precision = ap_name(metrics), engine.runtime.precision
             log.info(
-                "AP is %.3f in %s, and %.3f in fp32.",
-                metrics["ap"],
-                engine.runtime.precision,
-                metrics["ap_in_fp32"],
+                "The %s is %.3f in %s, and %.3f in fp32.",
+                *(name, leading(metrics)["ap"], precision, leading(in_fp32)["ap"]),
             )
         write_eval_files(outputs, folder, metrics, split, results, classes, engine.config.eval.pictures)
     write_json(metrics)
@@ -137,7 +137,7 @@ def _score_files(
     config, note = with_limits_for(config, split.records)
     if note:
         log.info("%s", note)
-    results = read_results(detections, split, dataset.classes, category_ids)
+    results = read_results(detections, split, dataset.classes, category_ids, config.task)
     metrics = score(split, results, dataset.classes, detection_limit(split.records, config))
     write_json(metrics)
     log_scores(metrics, dataset.format)

@@ -11,7 +11,10 @@ from frcnn.utils.progress import Progress
 def add_arguments(parser: ArgumentParser) -> None:
     add_run(parser, also=", or an exported .onnx file. With --detections, a config or a dataset")
     parser.add_argument(
-        "--detections", type=Path, metavar="PATH", help="a VOC results folder or COCO results JSON to score"
+        "--detections",
+        type=Path,
+        metavar="PATH",
+        help="COCO results, or a VOC or DOTA results folder, to score",
     )
     parser.add_argument(
         "--category-ids",

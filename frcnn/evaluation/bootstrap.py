@@ -11,7 +11,8 @@ from statistics import NormalDist
 import numpy as np
 
 from frcnn.data.records import Record
-from frcnn.evaluation.coco import BITS, RECALLS, match, order_of_ids
+from frcnn.evaluation.coco import BITS, RECALLS, for_task_ap, match, order_of_ids
+from frcnn.evaluation.overlap import has_mask, task_pairs
 from frcnn.evaluation.results import ranked_by_class, spans
 from frcnn.structures.instances import Instances
 
@@ -23,14 +24,19 @@ LEVEL = 0.05  # the significance level
 class Scored:
     """A split's detections, matched to its objects once, so that AP can be computed for any resample.
 
+    The AP is the task's own, or that of the boxes if a split has no masks to compare detected masks with.
     The resamples depend only on the number of images, so two results for one split can be compared in pairs.
     """
 
     def __init__(
         self, records: Sequence[Record], results: Sequence[Instances], num_classes: int, limit: int
     ) -> None:
-        order = order_of_ids(records)
-        true, ignored = np.concatenate([match(results[i], records[i].objects, limit) for i in order], axis=1)
+        if not any((has_mask(each.objects) & each.objects.scored).any() for each in records):
+            results = [result.replace(shapes=None) for result in results]
+        order, records = order_of_ids(records), for_task_ap(records, results)
+        true, ignored = np.hstack(
+            [match(results[i], records[i].objects, limit, task_pairs(results[i], records[i])) for i in order]
+        )
         image = np.repeat(order, [len(results[i].scores) for i in order])
         ranked = ranked_by_class([results[i] for i in order], num_classes)
         self._detections = [(image[own], true[own], ignored[own]) for own in ranked]

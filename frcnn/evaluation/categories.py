@@ -8,8 +8,8 @@ import numpy as np
 from frcnn.data.discovery.folder import fold
 from frcnn.data.problems import BadFile
 from frcnn.data.records import ImageId, Record, Split
+from frcnn.evaluation.overlap import MATCH_IOU
 from frcnn.evaluation.results import overlaps, spans
-from frcnn.evaluation.voc import MATCH_IOU
 from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 

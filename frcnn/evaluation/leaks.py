@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from frcnn.data.problems import counted
+from frcnn.evaluation.metrics import ap_name, leading
 
 
 def leak_note(metrics: Mapping[str, Any]) -> str:
@@ -11,6 +12,7 @@ def leak_note(metrics: Mapping[str, Any]) -> str:
 
     The note never says that nothing leaked, because the search can miss altered copies and distant frames.
     """
+    name, metrics = ap_name(metrics), leading(metrics)
     trained_on, left_out = metrics.get("trained_on", 0), metrics.get("left_out", 0)
     similar, notes = metrics.get("similar_to_training") or 0, []
     if trained_on is None:
@@ -32,5 +34,5 @@ def leak_note(metrics: Mapping[str, Any]) -> str:
             notes.append("The score may be lower on other scenes.")
         else:
             ap, ap50 = metrics["ap_without_similar"], metrics["ap50_without_similar"]
-            notes.append(f"On the other images, AP is {ap:.3f} and AP50 is {ap50:.3f}.")
+            notes.append(f"On the other images, {name} is {ap:.3f} and {name}50 is {ap50:.3f}.")
     return " ".join(notes)

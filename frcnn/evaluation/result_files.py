@@ -1,4 +1,4 @@
-"""Writing detections: the VOC devkit's result files, and COCO's results JSON."""
+"""Writing detections: the result files of the VOC and DOTA devkits, and COCO's results JSON."""
 
 import json
 import re
@@ -7,10 +7,15 @@ from typing import Any
 from urllib.parse import quote
 
 import numpy as np
+import torch
 
 from frcnn.data.discovery.folder import fold, name
-from frcnn.data.records import Split
+from frcnn.data.records import Record, Split
+from frcnn.evaluation.overlap import xywh
+from frcnn.structures import rle, rotated
+from frcnn.structures.geometry import Size
 from frcnn.structures.instances import Instances
+from frcnn.structures.masks import to_rle
 from frcnn.utils.outputs import shortened
 
 VOC_SHIFT = np.array([1, 1, 0, 0])  # the devkit counts pixels from 1 and includes both ends
@@ -20,23 +25,28 @@ ROWS_PER_WRITE = 10_000
 def devkit_files(
     split: Split, results: Sequence[Instances], classes: Sequence[str]
 ) -> Iterator[tuple[str, Iterator[str]]]:
-    """Yield the name and the lines of each class's result file, in the VOC devkit's format."""
+    """Yield the name and the lines of each class's result file, in VOC's format or else in DOTA's."""
     labels = np.concatenate([result.labels for result in results])
     scores = np.concatenate([result.scores for result in results])
-    boxes = np.concatenate([result.boxes for result in _as_labelled(split, results)])
+    if results[0].corners is None:
+        start = "comp4_det_" + re.sub(r"[^A-Za-z0-9]+", "-", name(split.name))[:32]
+        points = np.concatenate([result.boxes for result in _as_labelled(split, results)]) + VOC_SHIFT
+    else:
+        start = "Task1"
+        points = np.concatenate([result.corners.reshape(-1, 8) for result in _as_labelled(split, results)])
+    line = "%s %.9g" + " %.4f" * points.shape[1] + "\n"
     images = np.arange(len(results)).repeat([len(result.scores) for result in results])
     ends = np.bincount(labels, minlength=len(classes)).cumsum()
 
     def lines(own: np.ndarray) -> Iterator[str]:
         for rows in np.array_split(own, 1 + len(own) // ROWS_PER_WRITE):
-            columns = (images[rows].tolist(), scores[rows].tolist(), (boxes[rows] + VOC_SHIFT).tolist())
-            for image, score, (x1, y1, x2, y2) in zip(*columns, strict=True):
-                yield f"{split.records[image].id} {score:.9g} {x1:.4f} {y1:.4f} {x2:.4f} {y2:.4f}\n"
+            columns = (images[rows].tolist(), scores[rows].tolist(), points[rows].tolist())
+            for image, score, numbers in zip(*columns, strict=True):
+                yield line % (split.records[image].id, score, *numbers)
 
-    part = re.sub(r"[^A-Za-z0-9]+", "-", name(split.name))[:32]
     by_class = np.split(np.argsort(labels, kind="stable"), ends[:-1])
     for class_name, own in zip(class_file_names(classes), by_class, strict=True):
-        yield f"comp4_det_{part}_{class_name}.txt", lines(own)
+        yield f"{start}_{class_name}.txt", lines(own)
 
 
 def coco_results(split: Split, results: Sequence[Instances], classes: Sequence[str]) -> Iterator[str]:
@@ -44,21 +54,42 @@ def coco_results(split: Split, results: Sequence[Instances], classes: Sequence[s
     separator = ""
     yield "["
     for record, result in zip(split.records, _as_labelled(split, results), strict=True):
-        if rows := [{"image_id": record.id} | row for row in coco_rows(result, split.category_ids, classes)]:
+        fields = coco_rows(result, split.category_ids, classes, label_frame_size(record))
+        if rows := [{"image_id": record.id} | row for row in fields]:
             yield separator + json.dumps(rows, separators=(",", ":"))[1:-1]
             separator = ",\n"
     yield "]\n"
 
 
-def coco_rows(result: Instances, category_ids: Sequence[int], classes: Sequence[str]) -> list[dict[str, Any]]:
-    """Return one image's detections as the rows of a COCO results file, without the image id."""
-    xywh = np.hstack([result.boxes[:, :2], result.boxes[:, 2:] - result.boxes[:, :2]], dtype=float).round(4)
-    return [
-        {"category_id": category_ids[label], "category_name": classes[label], "bbox": box, "score": score}
-        for box, score, label in zip(
-            xywh.tolist(), result.scores.tolist(), result.labels.tolist(), strict=True
-        )
-    ]
+def coco_rows(
+    result: Instances, category_ids: Sequence[int], classes: Sequence[str], image_size: Size | None = None
+) -> list[dict[str, Any]]:
+    """Return one image's detections as the rows of a COCO results file, without the image id.
+
+    A mask adds `segmentation`, as an RLE of the whole image, and `area`. A rotated box adds `corners` and
+    `area`. `image_size` is the image's height and width, which only masks need.
+    """
+    columns = {
+        "category_id": [category_ids[label] for label in result.labels.tolist()],
+        "category_name": [classes[label] for label in result.labels.tolist()],
+        "bbox": xywh(result.boxes).round(4).tolist(),
+        "score": result.scores.tolist(),
+    }
+    if result.corners is not None:
+        corners = np.array(result.corners, float)
+        areas = rotated.area(torch.from_numpy(corners)).numpy()
+        columns |= {"corners": corners.round(4).tolist(), "area": areas.round(2).tolist()}
+    elif result.shapes is not None:
+        assert image_size, "masks need the size of their image"
+        masks = [to_rle(mask, image_size) for mask in result.shapes]
+        columns |= {"segmentation": masks, "area": list(map(rle.area, masks))}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def label_frame_size(record: Record) -> Size:
+    """Return an image's height and width as its label file sees it, perhaps before EXIF rotation."""
+    size = record.height, record.width
+    return size[::-1] if record.labelled_as_stored and record.orientation > 4 else size
 
 
 def class_file_names(classes: Sequence[str]) -> list[str]:

@@ -14,7 +14,12 @@ PAIRS = 1 << 22  # the most pairs of boxes that are compared at once
 def ranked_by_class(results: Sequence[Instances], num_classes: int) -> list[np.ndarray]:
     """Return each class's indices into the concatenated results, by falling score. The sort is stable."""
     labels = np.concatenate([result.labels for result in results])
-    order = np.lexsort((-np.concatenate([result.scores for result in results]), labels))
+    return ranked_labels(labels, np.concatenate([result.scores for result in results]), num_classes)
+
+
+def ranked_labels(labels: np.ndarray, scores: np.ndarray, num_classes: int) -> list[np.ndarray]:
+    """Return each class's indices into `labels` and `scores`, by falling score. The sort is stable."""
+    order = np.lexsort((-scores, labels))
     return np.split(order, np.bincount(labels, minlength=num_classes).cumsum()[:-1])
 
 

@@ -1,13 +1,12 @@
 """Finding the score threshold that gives the best F1, with detections matched to objects at IoU 0.5."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from frcnn.data.records import Record
-from frcnn.evaluation.voc import judge
-from frcnn.structures.instances import Instances
+from frcnn.evaluation.voc import Outcomes
+
+MIN_OBJECTS = 10  # a class with fewer objects uses the overall threshold
 
 
 class Threshold(NamedTuple):
@@ -25,15 +24,21 @@ class Threshold(NamedTuple):
         return cls(*map(float, (score, *shares)))
 
 
-def best_threshold(records: Sequence[Record], results: Sequence[Instances]) -> Threshold | None:
+def best_threshold(judged: Outcomes) -> Threshold | None:
     """Return the threshold with the best F1 over all classes, or None if no detection is a true positive."""
-    scores, true = [], []
-    for record, result in zip(records, results, strict=True):
-        verdicts = judge(result, record.objects)
-        scores.append(result.scores[~verdicts.ignored])
-        true.append(verdicts.true[~verdicts.ignored])
-    objects = sum(int(record.objects.scored.sum()) for record in records)
-    return best_by_f1(np.concatenate(scores), np.concatenate(true), objects)
+    return best_by_f1(judged.scores, judged.true, int(judged.objects.sum()))
+
+
+def class_thresholds(judged: Outcomes) -> list[Threshold]:
+    """Return the threshold with the best F1 for each class, rounded down to three decimals."""
+    overall, thresholds = best_threshold(judged), []
+    usual = np.floor(overall.score * 1000) / 1000 if overall else 0.5
+    for exact_scores, true, objects in judged.by_class():
+        scores = np.floor(exact_scores * 1000) / 1000
+        best = best_by_f1(scores, true, objects) if objects >= MIN_OBJECTS else None
+        kept = true[scores >= usual]
+        thresholds.append(best or Threshold.from_counts(usual, kept.sum(), len(kept), objects))
+    return thresholds
 
 
 def best_by_f1(scores: np.ndarray, true: np.ndarray, objects: int) -> Threshold | None:

@@ -3,16 +3,15 @@
 In shapes, D is the number of an image's detections.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from frcnn.data.records import Record
-from frcnn.evaluation.results import overlaps, ranked_by_class, shares_inside, spans
+from frcnn.evaluation.overlap import MATCH_IOU, Pairs, box_pairs, task_pairs
+from frcnn.evaluation.results import ranked_labels, shares_inside
 from frcnn.structures.instances import Instances
-
-MATCH_IOU = 0.5
 
 
 class Verdicts(NamedTuple):
@@ -43,44 +42,71 @@ class Curve(NamedTuple):
         return np.maximum.accumulate(self.precision[::-1])[::-1]
 
 
-def judge(result: Instances, objects: Instances) -> Verdicts:
-    """Match one image's detections to its objects, at IoU 0.5.
+class Outcomes(NamedTuple):
+    """All detections of a split that are not ignored, each judged as a true or a false positive."""
+
+    scores: np.ndarray  # [D]
+    labels: np.ndarray  # [D]
+    true: np.ndarray  # [D]
+    objects: np.ndarray  # the number of scored objects of each class
+
+    def by_class(self) -> Iterator[tuple[np.ndarray, np.ndarray, int]]:
+        """Yield each class's `scores` and `true`, by falling score, and its number of objects."""
+        ranked = ranked_labels(self.labels, self.scores, len(self.objects))
+        for own, objects in zip(ranked, self.objects.tolist(), strict=True):
+            yield self.scores[own], self.true[own], objects
+
+    def curves(self) -> list[Curve]:
+        """Return the precision-recall curve of each class."""
+        counts = ((true.cumsum(), objects) for _, true, objects in self.by_class())
+        return [Curve(n, found / np.arange(1, len(found) + 1), found / max(n, 1)) for found, n in counts]
+
+
+def judge(result: Instances, objects: Instances, pairs: Pairs | None = None) -> Verdicts:
+    """Match one image's detections to its objects, at IoU 0.5. The default `pairs` are those of the boxes.
 
     Each detection is compared with the object of its class that it overlaps most. It is a false positive
     if a detection with a higher score has already found that object.
     """
-    true = np.zeros(len(result.scores), bool)
-    in_region: np.ndarray = true.copy()
+    pairs = box_pairs(result, objects) if pairs is None else pairs
+    true, excused, on_difficult = np.zeros((3, len(result)), bool)
     if len(objects.ignore_boxes):
-        in_region = shares_inside(result.boxes, objects.ignore_boxes).max(axis=1) >= MATCH_IOU
-    if not len(objects.boxes):
-        return Verdicts(true, in_region, np.zeros(len(true), int))
-    nearest, hit = np.zeros(len(true), int), true.copy()
-    for span in spans(len(true), len(objects.boxes)):
-        eligible = (result.labels[span, None] == objects.labels) & ~objects.crowd
-        ious = overlaps(result.boxes[span], objects.boxes) * eligible
-        nearest[span], hit[span] = ious.argmax(axis=1), ious.max(axis=1) >= MATCH_IOU
-    on_difficult = hit & objects.difficult[nearest]
+        excused = shares_inside(result.boxes, objects.ignore_boxes).max(axis=1) >= MATCH_IOU
+    in_crowd = objects.crowd[pairs.target]
+    excused[pairs.detection[in_crowd]] = True
 
-    order = np.argsort(-result.scores, kind="stable")
-    contenders = order[(hit & ~on_difficult)[order]]
+    pairs = pairs.select(~in_crowd)
+    pairs = pairs.select(np.lexsort((pairs.target, -pairs.iou)))
+    hits, first = np.unique(pairs.detection, return_index=True)
+    nearest = np.zeros(len(result), int)
+    nearest[hits] = pairs.target[first]
+    on_difficult[hits] = objects.difficult[nearest[hits]]
+
+    contenders = hits[~on_difficult[hits]]
+    contenders = contenders[np.argsort(-result.scores[contenders], kind="stable")]
     true[contenders[np.unique(nearest[contenders], return_index=True)[1]]] = True
+    return Verdicts(true, on_difficult | (excused & ~true), nearest)
 
-    same_class = result.labels[:, None] == objects.labels[objects.crowd]
-    in_crowd = shares_inside(result.boxes, objects.boxes[objects.crowd]) * same_class
-    return Verdicts(true, on_difficult | (~true & (in_region | (in_crowd >= MATCH_IOU).any(axis=1))), nearest)
+
+def outcomes(
+    records: Sequence[Record],
+    results: Sequence[Instances],
+    num_classes: int,
+    pairs: Sequence[Pairs] | None = None,
+) -> Outcomes:
+    """Judge the detections of every image. The default `pairs` are those of the task's own overlap."""
+    pairs = pairs or list(map(task_pairs, results, records))
+    verdicts = list(map(judge, results, [record.objects for record in records], pairs))
+    counted = ~np.concatenate([each.ignored for each in verdicts])
+    gt_labels = np.concatenate([record.objects.labels[record.objects.scored] for record in records])
+    return Outcomes(
+        scores=np.concatenate([result.scores for result in results])[counted],
+        labels=np.concatenate([result.labels for result in results])[counted],
+        true=np.concatenate([each.true for each in verdicts])[counted],
+        objects=np.bincount(gt_labels, minlength=num_classes),
+    )
 
 
 def curves(records: Sequence[Record], results: Sequence[Instances], num_classes: int) -> list[Curve]:
-    """Return the precision-recall curve of each class."""
-    verdicts = [judge(result, record.objects) for record, result in zip(records, results, strict=True)]
-    true = np.concatenate([verdict.true for verdict in verdicts])
-    ignored = np.concatenate([verdict.ignored for verdict in verdicts])
-    gt_labels = np.concatenate([record.objects.labels[record.objects.scored] for record in records])
-    gt_counts = np.bincount(gt_labels, minlength=num_classes).tolist()
-
-    by_class = []
-    for own, count in zip(ranked_by_class(results, num_classes), gt_counts, strict=True):
-        found = np.cumsum(true[own[~ignored[own]]])
-        by_class.append(Curve(count, found / np.arange(1, len(found) + 1), found / max(count, 1)))
-    return by_class
+    """Return the precision-recall curve of each class, by the task's own overlap."""
+    return outcomes(records, results, num_classes).curves()

@@ -19,8 +19,11 @@ from frcnn.inference.exported import ExportedModel
 from frcnn.inference.tile_merging import merge_tiles
 from frcnn.models.detector import Detector
 from frcnn.structures.batch import Batch
+from frcnn.structures.geometry import Size
 from frcnn.structures.instances import NO_OBJECTS, Instances
+from frcnn.structures.masks import paste
 from frcnn.structures.padded import PaddedInstances
+from frcnn.structures.shapes import shape_column
 from frcnn.utils.progress import Progress, silent
 from frcnn.utils.runtime import Runtime
 
@@ -80,7 +83,8 @@ def _detect(
     if isinstance(engine, ExportedEngine):
         for sample in (sample for spec in specs for sample in spec.samples):
             engine.model.require_size(sample.window, sample.record.path)
-            yield sample, engine.model.detect(read(sample.record), sample.window)
+            found = engine.model.detect(read(sample.record), sample.window)
+            yield sample, with_pasted_masks(found, (sample.record.height, sample.record.width))
         return
     for spec, batch in _batches(engine, specs, read):
         with engine.runtime.inference():
@@ -111,10 +115,15 @@ def inference_specs(
 
 
 def inference_batches(
-    engine: Engine, samples: Sequence[TransformedSample], progress: Progress
+    engine: Engine, samples: Sequence[TransformedSample], progress: Progress, with_targets: bool = False
 ) -> Iterator[tuple[BatchSpec, Batch]]:
-    """Yield the samples in batches. The model stays in evaluation mode until the iteration ends."""
+    """Yield the samples in batches. The model stays in evaluation mode until the iteration ends.
+
+    With `with_targets`, the ground truth has the masks or rotated boxes that the task's losses need.
+    """
     specs = inference_specs(samples, engine.config, engine.runtime)
+    if with_targets:
+        specs = [spec._replace(task=engine.config.task) for spec in specs]
     return _batches(engine, _counted(specs, "Detecting", progress), _reader(engine, specs))
 
 
@@ -159,7 +168,16 @@ def _counted(specs: Sequence[BatchSpec], task: str, progress: Progress) -> Itera
 def to_results(spec: BatchSpec, detections: PaddedInstances) -> Iterator[Found]:
     """Yield each sample of a batch with its detections, in the pixels of the whole image."""
     for sample, found in zip(spec.samples, detections.unstack(), strict=True):
-        yield sample, sample.to_image(found.replace(scores=found.scores.astype(np.float64)))
+        moved = sample.to_image(found.replace(scores=found.scores.astype(np.float64)))
+        yield sample, with_pasted_masks(moved, (sample.record.height, sample.record.width))
+
+
+def with_pasted_masks(found: Instances, image_size: Size) -> Instances:
+    """Return the detections with a `Mask` in the image's own pixels in place of each of their `box_masks`."""
+    if found.box_masks is None:
+        return found
+    masks = [paste(each, box, image_size) for each, box in zip(found.box_masks, found.boxes, strict=True)]
+    return found.replace(box_masks=None, shapes=shape_column(masks))
 
 
 def results_by_image(found: Iterable[Found], config: Config) -> dict[ImageId, Instances]:

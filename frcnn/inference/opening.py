@@ -25,6 +25,7 @@ from frcnn.weights.run_folder import RunFolder, find_weights
 log = logging.getLogger(__name__)
 SomeEngine = TypeVar("SomeEngine", bound=AnyEngine, covariant=True)
 DEFAULT_THRESHOLD = 0.5  # the lowest score of a confident detection, for weights that record no threshold
+FREE_KEYS = {"norm_eps", "cascade_min_score"}  # of the network's sections; they may differ from training
 
 
 class Opened(NamedTuple, Generic[SomeEngine]):
@@ -65,11 +66,16 @@ class Opened(NamedTuple, Generic[SomeEngine]):
         return np.array([given.get(name, default) for name in self.info.classes])
 
 
-def open_model(path: Path | None, overrides: Sequence[str], parts: Parts | None = None) -> Opened[AnyEngine]:
-    """Open an exported .onnx file, or anything that `open_weights` opens."""
+def open_model(
+    path: Path | None, overrides: Sequence[str], parts: Parts | None = None, min_score: float | None = None
+) -> Opened[AnyEngine]:
+    """Open an exported .onnx file, or anything that `open_weights` opens.
+
+    If `min_score` is below `detection.score_threshold`, that threshold is lowered to it.
+    """
     if path and is_onnx(path):
-        return _open_export(find_weights(path), overrides)
-    opened = open_weights(path, overrides, parts)
+        return _open_export(find_weights(path), overrides, min_score)
+    opened = open_weights(path, overrides, parts, min_score)
     if (runtime := opened.engine.config.runtime) != opened.info.config.runtime:
         raise UserError(
             f"runtime={runtime} applies only to an exported file. Write one with frcnn export, and give that "
@@ -78,7 +84,9 @@ def open_model(path: Path | None, overrides: Sequence[str], parts: Parts | None 
     return opened
 
 
-def open_weights(path: Path | None, overrides: Sequence[str], parts: Parts | None = None) -> Opened[Engine]:
+def open_weights(
+    path: Path | None, overrides: Sequence[str], parts: Parts | None = None, min_score: float | None = None
+) -> Opened[Engine]:
     """Open a run folder or a weights file in PyTorch. A `path` of None means the newest run."""
     weights = find_weights(path)
     run, (info, tensors) = RunFolder(weights.parent), read_weights(weights)
@@ -97,6 +105,7 @@ def open_weights(path: Path | None, overrides: Sequence[str], parts: Parts | Non
             "These weights were selected by their validation score, so scores on those images are optimistic."
         )
     config, raised = resolve_config(info.config, overrides, default_tiling(info, overrides))
+    config = _down_to(config, min_score)
     if raised:
         log.debug(
             "A tile is larger than a training image, so these were raised: %s", " ".join(as_overrides(raised))
@@ -108,9 +117,9 @@ def open_weights(path: Path | None, overrides: Sequence[str], parts: Parts | Non
     return Opened(weights, info, Engine(model, config, runtime))
 
 
-def _open_export(file: Path, overrides: Sequence[str]) -> Opened[ExportedEngine]:
+def _open_export(file: Path, overrides: Sequence[str], min_score: float | None) -> Opened[ExportedEngine]:
     info, graph, precision = read_export(file)
-    config = override_config(info.config, overrides)
+    config = _down_to(override_config(info.config, overrides), min_score)
     check_settings(info.config, config, fixed_size(graph) is not None, file)
     config = with_settings(config, default_tiling(info, overrides))
     _check_class_thresholds(config, info, file)
@@ -125,15 +134,26 @@ def _open_export(file: Path, overrides: Sequence[str]) -> Opened[ExportedEngine]
     return Opened(file, info, ExportedEngine(model, config, Runtime(torch.device("cpu"), precision)))
 
 
+def _down_to(config: Config, min_score: float | None) -> Config:
+    if min_score is None or min_score >= config.detection.score_threshold:
+        return config
+    return with_settings(config, {"detection.score_threshold": min_score})
+
+
 def _check_overrides(trained: Config, config: Config) -> None:
     """Warn about overrides that have no effect or do not suit the weights, and refuse impossible ones."""
+    if config.task != trained.task:
+        raise UserError(
+            f"These weights were trained with task={trained.task}, which cannot be changed afterwards. "
+            f"Remove that override, or train a new run with task={config.task} and train.init_from."
+        )
     if ignored := config.ignored_keys(trained):
         log.warning(
             "These settings have no effect on %s with %s matching: %s",
             *(config.model.detector, config.anchor_target.matching, ", ".join(ignored)),
         )
-    for section in ("model", "anchors", "roi_head"):
-        now, then = (getattr(each, section).model_dump(exclude={"norm_eps"}) for each in (config, trained))
+    for section in ("model", "anchors", "roi_head", "mask_head"):
+        now, then = (getattr(each, section).model_dump(exclude=FREE_KEYS) for each in (config, trained))
         if now != then:
             log.warning("The weights were trained with other '%s' settings, so expect low scores.", section)
     if config.anchor_delta_weights != trained.anchor_delta_weights:

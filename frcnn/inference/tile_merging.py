@@ -1,7 +1,7 @@
 """Merging the detections from the tiles of one image. docs/inference.md explains the rule.
 
 An object that several tiles see gives a group of detections. The one with the best score is kept, with all of
-its fields, and its box is extended wherever the edge of its tile cut the object.
+its fields. If the edge of its tile cut the object, the others complete its box, and its mask or rotated box.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,11 @@ from frcnn.config.input import Input
 from frcnn.data.loader.tiles import centred_in
 from frcnn.data.loader.transforms import TransformedSample
 from frcnn.evaluation.results import overlaps
+from frcnn.inference.tile_shapes import detected_shapes, iou_inside, stitched
+from frcnn.structures.geometry import point_bounds
 from frcnn.structures.instances import Instances
+from frcnn.structures.masks import EMPTY_MASK, mask_bounds
+from frcnn.structures.outlines import smallest_rectangle
 
 SAME_OBJECT_IOU = 0.5  # measured only in the area that both tiles see
 MIN_SCORE_SHARE = 0.5  # of the best score, for a detection to set a side of the merged box
@@ -42,13 +46,34 @@ def merge_tiles(
     found = Instances.concatenate(by_tile)
     best = _best_of_group(found.scores, _same_object_pairs(by_tile, windows))
     own_windows = windows.repeat([len(each) for each in by_tile], axis=0)
-    found = found.replace(boxes=_extended_boxes(found, own_windows, best, margin))
+    boxes, is_cut = _extended_boxes(found, own_windows, best, margin)
     order = np.argsort(-found.scores, kind="stable")
-    return found[order[best[order] == order]]
+    kept = order[best[order] == order]
+    merged = found.replace(boxes=boxes)[kept]
+    if found.corners is None and found.shapes is None:
+        return merged
+
+    for row in np.flatnonzero(is_cut[kept]):
+        group = best == kept[row]
+        if (whole := stitched(found[group], own_windows[group], margin)) is EMPTY_MASK:
+            continue
+        if found.corners is None:
+            merged.shapes[row] = whole
+            merged.boxes[row] = (
+                np.maximum(merged.boxes[row] * OUTWARD, mask_bounds(whole) * OUTWARD) * OUTWARD
+            )
+        else:
+            merged.corners[row] = smallest_rectangle(whole)
+    if found.corners is None:
+        return merged
+    image = samples[0].record
+    return merged.replace(boxes=point_bounds(merged.corners)).clipped((0, 0, image.width, image.height))
 
 
-def _extended_boxes(found: Instances, windows: np.ndarray, best: np.ndarray, margin: float) -> np.ndarray:
-    """Return the boxes, with each one that its tile cut replaced by the box of its whole group.
+def _extended_boxes(
+    found: Instances, windows: np.ndarray, best: np.ndarray, margin: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the boxes, with each cut one replaced by the box of its whole group, and which ones were cut.
 
     A side is cut if it lies at the edge of its tile, and another detection of the group reaches further. Each
     side of the group's box comes from the confident detections that saw that side, so that a loose detection
@@ -71,7 +96,8 @@ def _extended_boxes(found: Instances, windows: np.ndarray, best: np.ndarray, mar
     side_scores = np.where(is_cut, 0, found.scores[:, None])
     is_confident = side_scores >= MIN_SCORE_SHARE * group_maximum(side_scores)
     whole = group_maximum(np.where(is_confident, sides, -np.inf))
-    return np.where(is_cut.any(axis=1, keepdims=True), whole, sides) * OUTWARD
+    boxes = np.where(is_cut.any(axis=1, keepdims=True), whole, sides) * OUTWARD
+    return boxes, is_cut.any(axis=1)
 
 
 def _same_object_pairs(by_tile: Sequence[Instances], windows: np.ndarray) -> Iterator[tuple[int, int]]:
@@ -83,9 +109,8 @@ def _same_object_pairs(by_tile: Sequence[Instances], windows: np.ndarray) -> Ite
     for i, first in enumerate(by_tile):
         low, high = np.maximum(windows[i, :2], windows[:i, :2]), np.minimum(windows[i, 2:], windows[:i, 2:])
         for j in np.flatnonzero((low < high).all(axis=1)).tolist():
-            second, shared_area = by_tile[j], (*low[j], *high[j])
-            ious = overlaps(first.clipped(shared_area).boxes, second.clipped(shared_area).boxes)
-            ious *= first.labels[:, None] == second.labels
+            second = by_tile[j]
+            ious = _ious_inside(first, second, (*low[j], *high[j]))
             merit = ious * first.scores[:, None] * second.scores
             candidates = np.argwhere(ious > SAME_OBJECT_IOU).tolist()
             paired: set[int] = set()
@@ -93,6 +118,16 @@ def _same_object_pairs(by_tile: Sequence[Instances], windows: np.ndarray) -> Ite
                 if paired.isdisjoint(pair := (starts[i] + a, starts[j] + b)):
                     paired.update(pair)
                     yield pair
+
+
+def _ious_inside(first: Instances, second: Instances, area: Sequence[float]) -> np.ndarray:
+    """Return the IoU inside `area` of each pair of one class, by the task's own shapes."""
+    boxes, other_boxes = first.clipped(area).boxes, second.clipped(area).boxes
+    ious = overlaps(boxes, other_boxes) * (first.labels[:, None] == second.labels)
+    shapes, others = detected_shapes(first), detected_shapes(second)
+    for a, b in np.argwhere(ious > 0) if shapes else ():
+        ious[a, b] = iou_inside(shapes[a], others[b], np.stack([boxes[a], other_boxes[b]]))
+    return ious
 
 
 def _best_of_group(scores: np.ndarray, pairs: Iterator[tuple[int, int]]) -> np.ndarray:

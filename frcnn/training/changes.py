@@ -11,15 +11,19 @@ from frcnn.utils.errors import UserError
 from frcnn.utils.shell import command_line
 from frcnn.weights.run_folder import RunFolder
 
+# A key that starts with one of these changes only inference.
+SCORING = (
+    *("detection.", "proposal.pre_nms_test", "proposal.post_nms_test"),
+    *("proposal.min_objectness", "roi_head.cascade_min_score"),
+)
 # A key that starts with one of these cannot change what is learnt. The data itself is compared by checksums.
 HARMLESS = (
     *("device", "runtime", "machine.device", "machine.precision", "auto_limits"),
     *("rpn.sampled_backward", "model.pretrained_file"),
-    *("eval.", "detection.", "proposal.pre_nms_test", "proposal.post_nms_test"),
+    *("eval.", *SCORING),
     *("data.root", "data.format", "data.train", "data.val", "data.workers", "data.on_"),
     *("train.compile", "train.cuda_graphs", "train.log_every", "train.checkpoint_", "train.patience"),
 )
-SCORING = ("detection.", "proposal.pre_nms_test", "proposal.post_nms_test")
 LENGTH = ("train.minutes", "train.steps", "train.epochs", "train.replans")
 BATCHING = ("train.accumulate", "machine.processes")
 LISTED_IMAGES = 5

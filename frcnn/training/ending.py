@@ -6,6 +6,7 @@ from pathlib import Path
 
 from frcnn.autoconfig.planning import FEW_STEPS
 from frcnn.config import Config
+from frcnn.evaluation.metrics import leading
 from frcnn.evaluation.summary import ap_text, log_scores
 from frcnn.training.fine_tuning import log_fine_tuning_result
 from frcnn.training.optimizer import peak_lr
@@ -41,11 +42,11 @@ def log_ending(run: RunFolder, config: Config, dataset_format: str, from_python:
                 run.best_weights,
             )
 
-    before = log_fine_tuning_result(run)
-    if metrics["ap50"] is not None and metrics["ap50"] < MIN_USEFUL_AP50:
+    gain, ap50 = log_fine_tuning_result(run), leading(metrics)["ap50"]
+    if ap50 is not None and ap50 < MIN_USEFUL_AP50:
         cause = likely_cause(config, read_info(run.weights).step)
         log.warning("The model learnt almost nothing, so its final weights are of no use. %s", cause)
-    elif before and metrics["ap"] is not None and metrics["ap"] < (before["ap"] or 0) - NOISE_AP:
+    elif gain is not None and gain < -NOISE_AP:
         log.warning(
             "Fine-tuning made the model worse on these images, so the earlier weights in %s are still the "
             "better ones. Train for longer, or with a lower train.lr.",

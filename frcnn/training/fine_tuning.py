@@ -12,7 +12,8 @@ from torch import Tensor
 
 from frcnn.config import Config
 from frcnn.data.records import Dataset
-from frcnn.evaluation.coco import coco_scores
+from frcnn.evaluation.coco import coco_scores, task_scores
+from frcnn.evaluation.metrics import PREFIXES, leading, main_scores, with_prefix
 from frcnn.evaluation.summary import ap_text
 from frcnn.inference.engine import Engine, detect_records, detection_limit
 from frcnn.models.parts import Parts
@@ -62,7 +63,10 @@ def _score(
     runtime: Runtime,
     progress: Progress,
 ) -> dict[str, float | None]:
-    """Return the AP and AP50 of the earlier model, run with its own input size and thresholds."""
+    """Return the AP and AP50 of the earlier model, run with its own input size and thresholds.
+
+    Masks or rotated boxes are scored only if both models have them.
+    """
     its_config = info.config.model_copy(update={"data": config.data, "eval": config.eval})
     its_parts = Parts(**{key: getattr(parts, key, None) for key in info.parts})
     model = load_model(tensors, its_config, len(info.classes), its_parts).to(runtime.device)
@@ -75,8 +79,11 @@ def _score(
     for new, old in matching_classes(info.classes, dataset.classes).items():
         labels[old] = new
     results = [each.replace(labels=labels[each.labels])[labels[each.labels] >= 0] for each in found]
-    scores = coco_scores(records, results, len(dataset.classes), detection_limit(records, its_config)).overall
-    return {"ap": scores["ap"], "ap50": scores["ap50"]}
+    scoring = records, results, len(dataset.classes), detection_limit(records, its_config)
+    scores = coco_scores(*scoring).overall
+    if its_config.task == config.task != "boxes":
+        scores |= with_prefix(task_scores(*scoring).overall, PREFIXES[config.task])
+    return main_scores(scores)
 
 
 def log_dropped_classes(fine_tuning: dict[str, Any]) -> None:
@@ -90,21 +97,25 @@ def log_dropped_classes(fine_tuning: dict[str, Any]) -> None:
         )
 
 
-def log_fine_tuning_result(run: RunFolder) -> dict[str, float | None] | None:
+def log_fine_tuning_result(run: RunFolder) -> float | None:
     """Log the scores before and after, and the classes that were dropped or could not be validated.
 
     Returns:
-        The scores before fine-tuning, or None if the run has none.
+        How much fine-tuning raised AP, or None if the run has no score from before.
     """
     if not (fine_tuning := read_record(run)["fine_tuning"]):
         return None
     metrics = json.loads(run.metrics.read_bytes())
-    if fine_tuning["before"]:
-        new = fine_tuning["new_classes"]
+    gain = None
+    if before := fine_tuning["before"]:
+        new, after = fine_tuning["new_classes"], {key: metrics[key] for key in before}
+        if after["ap"] is not None:
+            gain = leading(after)["ap"] - (leading(before)["ap"] or 0)
         log.info(
-            "On the same validation images, the scores are %s before fine-tuning, and %s after it.%s",
-            ap_text(fine_tuning["before"]),
-            ap_text(metrics),
+            "On the same validation images, the %s are %s before fine-tuning, and %s after it.%s",
+            "scores" if after.keys() == main_scores(metrics).keys() else "scores of the upright boxes",
+            ap_text(before),
+            ap_text(after),
             f" These classes are new, so the earlier model scored 0: {_listed(new)}." if new else "",
         )
     else:
@@ -116,7 +127,7 @@ def log_fine_tuning_result(run: RunFolder) -> dict[str, float | None] | None:
             "have become worse at them.",
             _listed(unvalidated),
         )
-    return fine_tuning["before"]
+    return gain
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from frcnn.evaluation.metrics import leading_prefix
 from frcnn.training.trainer import GRAD_NORM, SKIPPED
 
 LR, SPEED = "train/lr", "train/images_per_second"
-HEADLINE_SCORES = ("ap", "ap50", "ap75", "voc07_map", "voc12_map")
+OTHER_RULES = ("voc07_map", "voc12_map", "dota_map")
 
 
 def fetch_metrics(tensors: Mapping[str, Tensor], lr: float) -> dict[str, float]:
@@ -35,4 +36,5 @@ def mean_metrics(steps: Sequence[Mapping[str, float]], batch_size: int, since: f
 
 def headline_scores(metrics: Mapping[str, Any]) -> dict[str, float]:
     """Return the main scores of a validation, without those that are undefined."""
-    return {key: metrics[key] for key in HEADLINE_SCORES if metrics[key] is not None}
+    keys = [prefix + key for prefix in (leading_prefix(metrics), "") for key in ("ap", "ap50", "ap75")]
+    return {key: metrics[key] for key in (*keys, *OTHER_RULES) if metrics.get(key) is not None}

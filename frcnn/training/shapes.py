@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from frcnn.config import Config
 from frcnn.config.schedule import Schedule
 from frcnn.data.loader.batch_sampler import BatchSpec, training_batches
-from frcnn.data.loader.transforms import sample_objects
+from frcnn.data.loader.targets import sample_objects
 from frcnn.data.records import Record
 from frcnn.structures.batch import Batch
 
@@ -42,7 +42,7 @@ class BatchShape(NamedTuple):
     @classmethod
     def of_spec(cls, spec: BatchSpec, with_difficult: bool) -> Self:
         """Return the shape that the loader will give to a batch, without decoding its images."""
-        images = [sample_objects(sample, with_difficult) for sample in spec.samples]
+        images = [sample_objects(sample.for_task(spec.task), with_difficult) for sample in spec.samples]
         return cls(*spec.canvas, max(1, *map(len, images)), max(len(each.ignore_boxes) for each in images))
 
     def holds(self, other: "BatchShape") -> bool:

@@ -114,6 +114,8 @@ def largest_shape(records: Sequence[Record], config: Config) -> BatchShape:
     distinct = {(record.height, record.width): record for record in records}.values()
     factor = max(config.augment.multi_scale)
     sizes = factor * np.array([sample.size for sample in inference_samples(distinct, config.input)])
+    if config.augment.quarter_turns:
+        sizes = np.vstack([sizes, sizes[:, ::-1]])
     height, width = np.ceil(sizes.max(0)).astype(int).tolist()
     objects = most_objects(records, config.input) * (2 if config.augment.mosaic else 1)
     return BatchShape(*training_canvas((height, width), config.input, factor), objects, 0)

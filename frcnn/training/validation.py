@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import torch
 
 from frcnn.config import with_settings
 from frcnn.data.records import Record
 from frcnn.evaluation.metrics import score
-from frcnn.evaluation.thresholds import Threshold
+from frcnn.evaluation.overlap import task_pairs
+from frcnn.evaluation.thresholds import best_threshold, class_thresholds
+from frcnn.evaluation.voc import outcomes
 from frcnn.explain.funnel import Followed, collect_funnel, follow_objects
 from frcnn.inference.engine import Engine, detection_limit
 from frcnn.predict.drawing import draw_examples
@@ -42,16 +45,25 @@ def _follow_within_memory(engine: Engine, records: Sequence[Record], progress: P
     return follow_objects(engine._replace(config=config), records, progress)
 
 
-def validation_event(job: Job, followed: list[Followed], best: Threshold | None) -> Event:
-    """Score the detections, and return the event for `on_validation`."""
+def validation_event(job: Job, followed: list[Followed]) -> tuple[Event, dict[str, Any]]:
+    """Return the event for `on_validation`, and the best thresholds as `WeightsInfo` fields."""
     trainer, classes, split = job.trainer, job.dataset.classes, job.dataset.splits["val"]
     results = [image.result for image in followed]
-    return Event(
+    pairs = list(map(task_pairs, results, split.records))
+    judged = outcomes(split.records, results, len(classes), pairs)
+    best, thresholds = best_threshold(judged), {}
+    if best:
+        thresholds = {
+            "threshold": best.score,
+            "class_thresholds": [each.score for each in class_thresholds(judged)],
+        }
+    event = Event(
         trainer.steps_done,
         trainer.total_steps,
         job.run.path,
-        score(split, results, classes, detection_limit(split.records, trainer.config)),
+        score(split, results, classes, detection_limit(split.records, trainer.config), pairs),
         funnel=collect_funnel(split.records, followed).remaining(),
         threshold=best._asdict() if best else {},
         pictures=draw_examples(split.records, results, classes, trainer.config.eval.pictures),
     )
+    return event, thresholds

@@ -17,8 +17,9 @@ from frcnn.weights.file import read_weights
 # With another value for one of these keys, the same weights compute something else.
 SHIFTING = ("model.norm_eps", "model.normalise", "roi_head.aligned")
 # The sections that shape the network. Anchors are measured in input pixels, so `input` is inherited too.
-INHERITED = ("model", "input", "anchors", "rpn", "roi_head", "retinanet")
+INHERITED = ("task", "model", "input", "anchors", "rpn", "roi_head", "retinanet")
 MATCHING = ("anchor_target", "free_anchor")
+MASK_BRANCH = "roi_head.branches.0."
 Rows = dict[int, int]  # maps a row of the new tensor to the row of the old tensor
 
 
@@ -31,7 +32,7 @@ class Axis(NamedTuple):
 
 
 def inherit(config: Config, source: Config) -> Config:
-    """Return `config` with the architecture of `source`. Keys that the user set keep their values."""
+    """Return `config` with the task and architecture of `source`. The user's own keys keep their values."""
     everything, stated = layers_of(config)
     ours, theirs = flatten(everything.tree), source.model_dump(mode="json")
     # A shipped config keeps its detector, and any matching except the default recipe's: the user chose it.
@@ -43,8 +44,12 @@ def inherit(config: Config, source: Config) -> Config:
             config.anchor_target.matching,
         )
         sections += () if same else MATCHING
+    if source.task == "masks" and "task" in sections:  # Other runs have no weights that need these settings.
+        sections.append("mask_head")
     if stated.tree.get("anchors", {}).keys() - {"auto"}:
         sections = [name for name in sections if name != "anchors"]
+    if ours.get("task", "boxes") != "boxes":  # The user chose a shipped config that has a task.
+        theirs["task"] = ours["task"]
     theirs["model"]["detector"] = detector
     del theirs["input"]["pixel_range"]  # It is fitted to the new data.
     taken = Layer({name: theirs[name] for name in sections}, stated=False)
@@ -96,11 +101,14 @@ def start_from(weights: Path, model: Detector, config: Config, classes: Sequence
 
     new_classes = [name for new, name in enumerate(classes) if new not in labels]
     new_shapes = by_shape.now - len(by_shape.kept)
+    adds_masks = config.task == "masks" != info.config.task
     fresh = [
         *([f"the classes {', '.join(new_classes)}"] if new_classes else []),
         *([f"the outputs for {new_shapes} anchor shapes"] if new_shapes else []),
         *(f"the deltas of {layer}" for layer, rows in outputs.items() if rows.units != had[layer].units),
-        *dict.fromkeys(layers),
+        *dict.fromkeys(
+            "the mask branch" if adds_masks and each.startswith(MASK_BRANCH) else each for each in layers
+        ),
     ]
     shifts = [key for key in SHIFTING if attrgetter(key)(info.config) != attrgetter(key)(config)]
     caution = f", which was trained with another value of {' and '.join(shifts)}" if shifts else ""
@@ -110,6 +118,8 @@ def start_from(weights: Path, model: Detector, config: Config, classes: Sequence
 
 def _kept_rows(before: OutputRows, now: OutputRows, shapes: Axis, classes: Axis) -> Rows:
     """Map each row of a new output layer to the row of the old layer that it can be copied from."""
+    if len(before.units) != len(now.units):  # one layer predicts upright boxes, and the other rotated boxes
+        return {}
     single = Axis({0: 0}, 1, 1)
     if now.background:
         kept = {0: 0} | {new + 1: old + 1 for new, old in classes.kept.items()}

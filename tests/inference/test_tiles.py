@@ -2,19 +2,28 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 import frcnn
 from frcnn.cli.main import main
-from frcnn.data.loader.batch_sampler import steps_per_epoch, training_batches
+from frcnn.data.loader.batch_sampler import BatchSpec, steps_per_epoch, training_batches
+from frcnn.data.loader.targets import sample_objects
 from frcnn.data.loader.tiles import centred_in, tiles
-from frcnn.data.loader.transforms import inference_samples, sample_objects
+from frcnn.data.loader.transforms import inference_samples
 from frcnn.evaluation.results import overlaps
+from frcnn.inference.engine import to_results
 from frcnn.inference.settings import default_tiling
 from frcnn.inference.tile_merging import merge_tiles
+from frcnn.structures import rotated
+from frcnn.structures.geometry import point_bounds
 from frcnn.structures.instances import Instances
-from frcnn.structures.shapes import Corners, shape_column
+from frcnn.structures.masks import mask_area, mask_bounds, mask_from_pixels, rasterise
+from frcnn.structures.outlines import smallest_rectangle
+from frcnn.structures.padded import PaddedInstances
+from frcnn.structures.shapes import shape_column
 from frcnn.training.loop import train
 from frcnn.weights.file import load_model, read_weights, save_weights
+from tests.drawn_shapes import filled, rectangle
 from tests.helpers import ROOT, paint, record, scenes, settings, tiny_config, write_voc
 
 TILED = settings("input.tile=100").input
@@ -92,7 +101,7 @@ def test_tiles_find_what_the_resized_image_loses_and_the_limit_is_for_each_tile(
     tiling = ["input.tile=96", "input.tile_overlap=0.4", "detection.max_detections=10"]
     tiled = run("eval", *tiling)
     assert run("eval")["ap50"] < 0.2 and tiled["ap50"] > 0.7
-    assert run("explain", *tiling)["found"] == tiled["true_positives"] > 25
+    assert run("explain", *tiling)["funnel"]["neighbour"] == tiled["true_positives"] > 25
 
 
 def test_a_tiled_run_learns_and_fits_anchors_at_native_size(tmp_path):
@@ -133,22 +142,55 @@ def test_a_faint_piece_gives_only_the_side_that_no_other_saw():
     assert merge_tiles(samples, [left, right], TILED).boxes.tolist() == [[20, 30, 160, 70]]
 
 
-def test_a_merged_detection_keeps_the_other_fields_of_its_best_piece():
-    samples, drawn = (
-        inference_samples([record([], size=(100, 175))], TILED),
-        [Corners(np.eye(4, 2)) for _ in "ab"],
-    )
-    pieces = [
-        Instances(
-            boxes=np.array([box], float),
-            scores=np.array([score]),
-            labels=np.zeros(1, int),
-            shapes=shape_column([shape]),
+def seen_by_tiles(shapes, size, task, seed):
+    """Each tile detects the part that it sees of each shape, which is a bool array of the whole image."""
+    samples, results = inference_samples([record([], size=size)], TILED), []
+    for sample in samples:
+        x1, y1, x2, y2 = sample.window
+        masks = [mask_from_pixels(part, x1, y1) for each in shapes if (part := each[y1:y2, x1:x2]).any()]
+        found = Instances(
+            boxes=np.array([mask_bounds(each) for each in masks]).reshape(-1, 4),
+            scores=np.random.default_rng([seed, x1, y1]).uniform(0.1, 1, len(masks)),
+            labels=np.zeros(len(masks), int),
         )
-        for box, score, shape in zip(([20, 0, 100, 20], [75, 0, 160, 20]), (0.8, 0.9), drawn, strict=True)
-    ]
-    merged = merge_tiles(samples, pieces, TILED)
-    assert (merged.boxes.tolist(), merged.shapes.tolist()) == ([[20, 0, 160, 20]], drawn[1:])
+        corners = np.array([smallest_rectangle(each) for each in masks]).reshape(-1, 4, 2)
+        results.append(
+            found.replace(corners=corners) if task == "rotated" else found.replace(shapes=shape_column(masks))
+        )
+    return merge_tiles(samples, results, TILED)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_pieces_of_masks_merge_into_exactly_the_masks(seed):
+    """A ring around a seam's crossing, a diagonal bar that is three tiles long, and a bar close beside it."""
+    size, (y, x) = (250, 250), np.indices((250, 250))
+    ring = abs(np.hypot(x - 160, y - 80) - 26) < 8
+    shapes = [ring, *(filled(rectangle((115 - by, 135), (220, 9), 40), size) for by in (0, 22))]
+    merged = seen_by_tiles(shapes, size, "masks", seed)
+    found = sorted(rasterise(each, (0, 0, 250, 250)).tobytes() for each in merged.shapes)
+    assert found == sorted(each.tobytes() for each in shapes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_pieces_of_rotated_boxes_merge_and_close_neighbours_stay_apart(seed):
+    size = (250, 250)
+    drawn = [rectangle((115 - by, 135), (220, 14), 40) for by in (0, 30)]
+    drawn += [rectangle((x, 35), (60, 4), 45) for x in (153, 163, 173)]  # their upright boxes overlap by 0.6
+    merged = seen_by_tiles([filled(each, size) for each in drawn], size, "rotated", seed)
+    ious = rotated.iou(torch.tensor(np.array(drawn)), torch.tensor(merged.corners))
+    assert len(merged) == 5 and ious.amax(1).min() > 0.7
+    np.testing.assert_allclose(merged.boxes, point_bounds(merged.corners).clip(0, 250))
+
+
+@pytest.mark.parametrize("size", [(33, 77), (200, 131)])
+def test_a_mask_comes_back_in_the_images_own_pixels_with_no_shift(size):
+    (sample,) = inference_samples([record([], size=size)], settings("input.short_side=50").input)
+    pattern = np.random.default_rng(0).random((28, 28)) < 0.5
+    box = sample.crop.move_boxes(np.array([[40.0, 3, 68, 31]]))
+    found = Instances(boxes=box, labels=np.zeros(1, int), scores=np.ones(1), box_masks=pattern[None] * 1.0)
+    ((_, result),) = to_results(BatchSpec([sample], (64, 128)), PaddedInstances.stack([found]))
+    assert result.box_masks is None and mask_area(result.shapes[0], size) == pattern.sum()
+    assert (rasterise(result.shapes[0], (40, 3, 68, 31)) == pattern).all()
 
 
 def test_tiles_show_objects_at_the_size_that_training_did(trained, tmp_path):

@@ -1,10 +1,11 @@
-"""Keeps the weights with the best validation AP, and stops the run early when the AP stops rising."""
+"""Keeps the weights that validate best by the task's own AP, and stops the run when that AP stops rising."""
 
 import json
 import logging
 from collections.abc import Callable
 from typing import Any
 
+from frcnn.evaluation.metrics import ap_name, leading, main_scores
 from frcnn.training.callbacks.events import Event
 from frcnn.training.job import Job
 from frcnn.utils.atomic import write_atomically
@@ -23,10 +24,14 @@ class BestWeights:
         self.state: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {"validations": []}
 
     def on_validation(self, event: Event) -> None:
-        scores = {"step": event.step, "ap": event.metrics["ap"], "ap50": event.metrics["ap50"]}
+        scores = {"step": event.step, **main_scores(event.metrics)}
         others = [each for each in self.state["validations"] if each["step"] != event.step]
         best = self.state.get("best")
-        if best is None or best["step"] == event.step or (scores["ap"] or 0) > (best["ap"] or 0):
+        if (
+            best is None
+            or best["step"] == event.step
+            or (leading(scores)["ap"] or 0) > (leading(best)["ap"] or 0)
+        ):
             best = scores
             self._save(picked=bool(others) or event.step < event.total_steps)
         self.state = {"best": best, "picked_on": event.metrics["split"], "validations": [*others, scores]}
@@ -35,7 +40,11 @@ class BestWeights:
         waited = sum(best["step"] < each["step"] <= event.step for each in self.state["validations"])
         patience = self.job.trainer.config.train.patience
         if patience and waited >= patience and event.step < event.total_steps:
-            log.info("Stopping early, as AP has not risen since step %d (train.patience).", best["step"])
+            log.info(
+                "Stopping early, as %s has not risen since step %d (train.patience).",
+                ap_name(best),
+                best["step"],
+            )
             event.stop()
 
     def _save(self, picked: bool) -> None:

@@ -31,7 +31,7 @@ class ProgressBar:
 
     def on_validation(self, event: Event) -> None:
         level = logging.INFO if event.step < event.total_steps else logging.DEBUG  # the summary follows
-        log.log(level, "Validation at step %d: %s", event.step, ap_text(dict(event.metrics)))
+        log.log(level, "Validation at step %d: %s", event.step, ap_text(event.metrics))
 
     def on_end(self, event: Event) -> None:
         if event.step < event.total_steps:

@@ -9,7 +9,6 @@ from typing import Any
 from torch import Tensor
 
 from frcnn.config import dump_config
-from frcnn.explain.errors import class_thresholds, judge_split, overall_threshold
 from frcnn.explain.funnel import Followed
 from frcnn.structures.batch import Batch
 from frcnn.training.batch_picture import draw_batch
@@ -102,13 +101,7 @@ class CallbackRunner:
         return stop
 
     def _validation(self, followed: list[Followed]) -> bool:
-        dataset = self.job.dataset
-        judged = judge_split(dataset.splits["val"].records, [each.result for each in followed])
-        best, self.thresholds = overall_threshold(judged), {}
-        if best:
-            by_class = [each.score for each in class_thresholds(judged, len(dataset.classes))]
-            self.thresholds = {"threshold": best.score, "class_thresholds": by_class}
-        event = validation_event(self.job, followed, best)
+        event, self.thresholds = validation_event(self.job, followed)
         self.scores = json.dumps(event.metrics, indent=2)
         stop = self.dispatch("on_validation", event)
         self.since = time.perf_counter()  # a validation does not count against the throughput

@@ -17,6 +17,7 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from frcnn.config import Config, flatten
+from frcnn.evaluation.metrics import leading
 from frcnn.training.callbacks.events import Event
 from frcnn.training.metrics import headline_scores
 from frcnn.utils.text import printable
@@ -39,7 +40,7 @@ class TensorBoard:
     def on_validation(self, event: Event) -> None:
         scalars = {f"val/{key}": value for key, value in headline_scores(event.metrics).items()}
         scalars |= {f"val/{key}": event.threshold[key] for key in ("precision", "recall") if event.threshold}
-        for name, row in event.metrics["per_class"].items():
+        for name, row in leading(event.metrics)["per_class"].items():
             if row["ap"] is not None:
                 scalars[f"class_ap/{printable(name)}"] = row["ap"]
         if objects := event.metrics["objects"]:
