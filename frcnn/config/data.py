@@ -31,6 +31,8 @@ FormatName = Literal[
     "visdrone",
     "createml",
     "huggingface",
+    "dota",
+    "instance_png",
 ]
 
 
@@ -49,6 +51,9 @@ class DataSection(Section):
     """Classes that mark regions to ignore. In training and scoring they are neither object nor background."""
     class_attribute: str | None = None
     """The VIA region attribute or the CSV column that holds the class. `null` finds it by its name."""
+    mask_values: Literal["objects", "classes"] | None = None
+    """What each value in a [PNG mask](datasets.md#png-masks) stands for: one object, or a class whose
+    separate regions are the objects. `null` means `objects`, but stops if many values have several."""
     train: Some[SplitName] | None = None
     """The split, or list of splits, to train on. `null` finds the training split by its name."""
     val: Some[SplitName] | None = None
@@ -58,11 +63,13 @@ class DataSection(Section):
     group: str | None = None
     """A regular expression. Images whose paths give the same match stay on one side of a holdout."""
     difficult: Literal["ignore", "train"] = "ignore"
-    """Whether training ignores VOC's difficult objects or learns them. Scoring always ignores them."""
+    """Whether training ignores or learns VOC's and DOTA's difficult objects. Scoring always ignores them."""
     on_size_mismatch: Literal["stop", "keep", "rescale"] = "stop"
     """What to do when the labels record a wrong image size: stop, or keep or rescale the boxes."""
     on_outside: Literal["stop", "clip"] = "stop"
     """What to do when more than half of a box lies outside its image: stop, or clip the box."""
+    on_bad_shape: Literal["stop", "box"] = "stop"
+    """What `task: masks` and `task: rotated` do with a faulty polygon or mask: stop, or use only its box."""
     on_missing_image: Literal["stop", "skip"] = "stop"
     """What to do when labels or a split list refer to a missing image: stop, or leave that image out."""
     on_crowd: Literal["ignore", "object"] | None = None

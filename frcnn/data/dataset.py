@@ -12,6 +12,7 @@ from frcnn.data.images.pixel_range import with_pixel_range
 from frcnn.data.labels.ambiguities import ambiguities, unused_images
 from frcnn.data.labels.reading import open_folder, read_splits
 from frcnn.data.labels.repairs import make_record
+from frcnn.data.labels.shapes import keeps_shapes
 from frcnn.data.problems import Problem, counted, full_list
 from frcnn.data.records import Dataset, Split
 from frcnn.data.splits.history import UNKNOWN, UNTRAINED, History
@@ -57,8 +58,7 @@ def read_training_split(config: Config, classes: Sequence[str], progress: Progre
 
 def load_annotations(config: Config, progress: Progress = silent) -> Dataset:
     """Return the whole training split. An image is opened only if its labels do not give its size."""
-    folder = open_folder(config.data)
-    format_name, sources = find_format(folder, config.data)
+    folder, format_name, sources = _open(config)
     chosen = {"train": choose_splits(folder, sources, config.data, need_train=True).train}
     dataset = _without_fatal_problems(read_splits(folder, format_name, chosen, config, progress, False, ()))
     if cause := _nothing_to_learn(dataset, config.data):
@@ -88,8 +88,7 @@ def load_for_scoring(
         history: The images that the model has seen.
         trained_with: The `data` section of the model's run, to tell whether the user chose another split.
     """
-    folder = open_folder(config.data)
-    format_name, sources = find_format(folder, config.data)
+    folder, format_name, sources = _open(config)
     choice = choose_splits(folder, sources, config.data, need_train=False)
     newly_named = bool(choice.val and config.data.val) and (
         trained_with is None or config.data.val != trained_with.val
@@ -115,6 +114,13 @@ def load_for_scoring(
     return load(choice.val, history._replace(held_out={}))
 
 
+def _open(config: Config) -> tuple[Folder, str, list[SplitSource]]:
+    """Return the dataset's folder, the names of its formats, and its splits."""
+    folder = open_folder(config.data, task=config.task)
+    folder.reads_shapes = keeps_shapes(config)
+    return folder, *find_format(folder, config.data)
+
+
 def _read_train_and_val(
     config: Config, progress: Progress, inherited: History, division: Division | None, audit: bool
 ) -> DividedData:
@@ -135,8 +141,7 @@ def _read(
     config: Config, progress: Progress, audit: bool, classes: Sequence[str] = ()
 ) -> tuple[Dataset, Folder]:
     """Return the splits as the labels give them, and their folder. An audit adds the unused splits."""
-    folder = open_folder(config.data)
-    format_name, sources = find_format(folder, config.data)
+    folder, format_name, sources = _open(config)
     choice = choose_splits(folder, sources, config.data, need_train=True)
     has_images = bool(folder.images) or format_name in ("yolo", "labelme")  # These can keep images elsewhere.
     no_images = Problem(
@@ -154,7 +159,7 @@ def _read(
     if not has_images:
         dataset.problems.append(no_images)
     if config.data.on_unlabelled == "background" and not (choice.unused or config.data.train):
-        _add_negatives(dataset, folder, config.data)
+        _add_negatives(dataset, folder, config)
         dataset = with_pixel_range(dataset, with_settings(config, dataset.settings).input)
     return dataset, folder
 
@@ -180,7 +185,7 @@ def _with_refusals(data: DividedData, config: DataSection) -> DividedData:
     return data._replace(dataset=dataset._replace(problems=[*dataset.problems, problem]))
 
 
-def _add_negatives(dataset: Dataset, folder: Folder, config: DataSection) -> None:
+def _add_negatives(dataset: Dataset, folder: Folder, config: Config) -> None:
     """Add the images that no label file mentions, as background, to the split that their path suggests."""
     for path in unused_images(dataset, folder):
         entry = ImageEntry(folder.relative(path), path, path, None, None)

@@ -107,3 +107,4 @@ class Dataset(NamedTuple):
     settings: Mapping[str, Any] = {}
     # Each image that was left out of training, with the validation image that it is a copy of.
     copies: tuple[tuple[str, str], ...] = ()
+    hint: str = ""  # a sentence for the user if the labels have shapes that another task would learn

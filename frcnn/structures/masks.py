@@ -155,5 +155,7 @@ def _as_mask(shape: Shape, frame: Window) -> Mask:
 def _whole_pixels(box: Sequence[float], image_size: Size) -> Window:
     """Return the smallest window around the part of `box` that lies inside the image."""
     height, width = image_size
-    x1, y1, x2, y2 = (min(max(0, each), most) for each, most in zip(box, (width, height) * 2, strict=True))
+    x1, y1, x2, y2 = (
+        min(max(0, round(each, 6)), most) for each, most in zip(box, (width, height) * 2, strict=True)
+    )
     return math.floor(x1), math.floor(y1), math.ceil(x2), math.ceil(y2)

@@ -81,7 +81,9 @@ def smallest_rectangle(shape: Shape | np.ndarray) -> np.ndarray:
     edges = np.stack([hull, *[np.roll(hull, -1, axis=0)] * 2, hull], axis=1)
     candidates = rectangles_around(hull, edges)
     areas = np.square(candidates[:, 1::2] - candidates[:, :1]).sum(2).prod(1)
-    corners = candidates[areas.argmin()].round(9) + 0.0  # adding 0.0 turns -0.0 into 0.0
+    upright_areas = np.ptp(candidates, axis=1).prod(1)  # of equally small ones, take the most upright
+    best = np.where(areas <= areas.min() * (1 + 1e-6), upright_areas, np.inf).argmin()
+    corners = candidates[best].round(9) + 0.0  # adding 0.0 turns -0.0 into 0.0
     if isinstance(shape, Mask):
         first = hull.min(0)
     else:

@@ -32,13 +32,18 @@ def from_polygons(parts: Sequence[np.ndarray], size: Size) -> dict[str, Any]:
 
 def from_pixels(pixels: np.ndarray, left: int, top: int, size: Size) -> dict[str, Any]:
     """Return the RLE of an image of `size` that is empty except for `pixels` `[h, w]` at `left, top`."""
-    (height, width), total = pixels.shape, size[0] * size[1]
+    height, width = pixels.shape
     columns = np.zeros((width, height + 2), bool)
     columns[:, 1:-1] = pixels.T
     x, y = np.divmod(np.flatnonzero(columns[:, 1:] != columns[:, :-1]), height + 1)
     changes, repeats = np.unique((x + left) * size[0] + y + top, return_counts=True)
-    changes = changes[(repeats == 1) & (changes < total)]  # a run may go on at the top of the next column
-    return from_runs(np.diff(changes, prepend=0, append=total).tolist(), size)
+    return from_changes(changes[repeats == 1], size)  # a run may go on at the top of the next column
+
+
+def from_changes(changes: np.ndarray, size: Size) -> dict[str, Any]:
+    """Return the RLE whose value changes before each of these pixels, which are counted column by column."""
+    total = size[0] * size[1]
+    return from_runs(np.diff(changes[changes < total], prepend=0, append=total).tolist(), size)
 
 
 def run_lengths(counts: str) -> np.ndarray:
@@ -84,6 +89,11 @@ def cropped_pixels(rle: Rle) -> tuple[np.ndarray, int, int]:
 def area(rle: Rle) -> int:
     """Return the number of pixels in the mask."""
     return int(codec.area(dict(rle)))
+
+
+def shared_area(first: Rle, second: Rle) -> int:
+    """Return the number of pixels that are in both of two masks of the same size."""
+    return area(codec.merge([dict(first), dict(second)], intersect=True))
 
 
 def _as_text(rle: Rle) -> dict[str, Any]:

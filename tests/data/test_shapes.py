@@ -7,15 +7,16 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
-from pycocotools import mask as rle_codec
 
 from frcnn.data.dataset import load_annotations
 from frcnn.structures.shapes import Corners, Mask, Polygons
 from tests.data.exports import EXPORTS
+from tests.drawn_shapes import decoded, encoded
 from tests.helpers import scenes, settings, write, write_images
 
 TRIANGLE = [[10, 20], [50, 20], [30, 60]]
 TURNED = [[65, 30], [65, 70], [55, 70], [55, 30]]  # the box 40, 45, 80, 55 after a quarter turn
+AS_DRAWN = "augment.rotation=1"  # boxes then keep every shape, and no task changes one
 ELL = [(5, 6), (5, 7), (6, 7), (7, 7)]  # the x and y of a mask's pixels
 
 
@@ -24,10 +25,11 @@ def read(tmp_path):
     """Return a function that writes label files for the 200×100 image a.png, and returns its objects."""
     write_images(tmp_path, {"a": ((100, 200), [])})
 
-    def run(files):
+    def run(files, *overrides):
         for name, content in files.items():
             write(tmp_path / name, content if isinstance(content, str | bytes) else json.dumps(content))
-        (record,) = load_annotations(settings(f"data.root={tmp_path}")).splits["train"].records
+        config = settings(f"data.root={tmp_path}", *overrides or [AS_DRAWN])
+        (record,) = load_annotations(config).splits["train"].records
         return record.objects
 
     return run
@@ -36,7 +38,7 @@ def read(tmp_path):
 def points(shape):
     """Return a shape's type and its vertices, or for a mask the image pixels that it covers."""
     if isinstance(shape, Mask):
-        rows, columns = rle_codec.decode(dict(shape.rle)).nonzero()
+        rows, columns = decoded(dict(shape.rle)).nonzero()
         centres = shape.placement.move_points(np.stack([columns, rows], axis=1) + 0.5)
         return Mask, sorted(map(tuple, np.floor(centres).astype(int).tolist()))
     if isinstance(shape, Corners):
@@ -68,18 +70,22 @@ def test_an_image_with_only_boxes_has_no_shapes(name, tmp_path):
     write_images(tmp_path, scenes(1))
     EXPORTS[name](tmp_path, scenes(1))
     assert (
-        load_annotations(settings(f"data.root={tmp_path}")).splits["train"].records[0].objects.shapes is None
+        load_annotations(settings(f"data.root={tmp_path}", AS_DRAWN))
+        .splits["train"]
+        .records[0]
+        .objects.shapes
+        is None
     )
 
 
 def test_coco(read):
-    compressed = rle_codec.encode(np.asfortranarray(ell_pixels() > 0, np.uint8))["counts"].decode()
+    compressed = encoded(ell_pixels() > 0)["counts"]
     objects = read(
         {
             "x.json": coco(
                 {"segmentation": [np.ravel(TRIANGLE).tolist(), [0, 0, 1, 0, 1, 1]]},
-                {"segmentation": {"size": [100, 200], "counts": compressed}},
-                {"segmentation": {"size": [100, 200], "counts": [506, 2, 99, 1, 99, 1, 19292]}},
+                {"segmentation": {"size": [100, 200], "counts": compressed}, "bbox": [5, 6, 3, 2]},
+                {"segmentation": {"size": [100, 200], "counts": [506, 2, 99, 1, 99, 1, 19292]}, "bbox": None},
                 {"attributes": {"rotation": 90}},
                 {"segmentation": [[1, 2, 3]]},
                 {"segmentation": {"size": [100, 200], "counts": [1, 2]}},
@@ -97,7 +103,7 @@ def test_coco(read):
 
 def test_yolo_polygons_and_rotated_boxes(read):
     anticlockwise = "0 .325 .3 .275 .3 .275 .7 .325 .7"
-    assert points(read({"a.txt": anticlockwise}).shapes[0]) == (Corners, TURNED)
+    assert points(read({"a.txt": anticlockwise}, "task=rotated").shapes[0]) == (Corners, TURNED)
     square, triangle, box = read({"a.txt": f"{anticlockwise}\n0 .05 .2 .25 .2 .15 .6\n0 .5 .5 .1 .1"}).shapes
     assert (type(square), points(triangle), box) == (Polygons, (Polygons, [TRIANGLE]), None)
 
@@ -189,5 +195,9 @@ def test_shapes_are_rescaled_and_rotated_with_their_boxes(orientation, recorded,
     write(
         tmp_path / "x.json", json.dumps(coco({"segmentation": [np.ravel(TRIANGLE).tolist()]}, size=recorded))
     )
-    (record,) = load("data.train=x", "data.val=x", "data.on_size_mismatch=rescale").splits["train"].records
+    (record,) = (
+        load("data.train=x", "data.val=x", "data.on_size_mismatch=rescale", "task=masks")
+        .splits["train"]
+        .records
+    )
     assert points(record.objects.shapes[0]) == (Polygons, [expected])

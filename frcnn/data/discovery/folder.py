@@ -70,6 +70,8 @@ class Folder:
         self.roots = {name(root): root}  # the folder of each dataset, by the name that data.train uses
         self.hidden: set[str] = set()  # label files that exist but must not be read
         self.prelabelled: set[str] = set()  # images whose only labels are hidden predictions
+        self.mask_files: set[str] = set()  # pictures that are read as labels
+        self.reads_shapes = True  # if False, a reader may skip the polygons and masks that are slow to read
         self.notes: list[Problem] = []  # problems that belong to no single split
         self._by_suffix: dict[str, list[str]] = defaultdict(list)
         for path in self.paths:
@@ -84,6 +86,7 @@ class Folder:
         part = Folder(root, (path for path in paths if path not in hidden))
         part.hidden = self.hidden | hidden if hidden else self.hidden
         part.prelabelled, part.notes = self.prelabelled, self.notes
+        part.mask_files, part.reads_shapes = self.mask_files, self.reads_shapes
         return part
 
     def without(self, hidden: Set[str]) -> "Folder":

@@ -20,7 +20,9 @@ from frcnn.data.discovery.roles import GENERIC, ROLES
 from frcnn.data.images.decoding import IMAGE_SUFFIXES
 from frcnn.data.problems import BadFile
 
-MASK_FOLDER = re.compile(r"(masks?|trimaps|segmentation(s|class|object)?(aug)?|panoptic_\w+)", re.IGNORECASE)
+MASK_FOLDER = re.compile(
+    r"(masks?|trimaps|segmentations?(aug)?|segmentation(class|object)\w*|panoptic_\w+)", re.IGNORECASE
+)
 RENAME_ONE = "Rename one of the two files, or move it out of the dataset."
 USUAL_IMAGE_FOLDER = re.compile(r"image|img")
 USUAL_LABEL_FOLDER = re.compile(r"\b(annotations|labels)(/|$)")

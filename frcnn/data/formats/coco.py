@@ -13,7 +13,6 @@ from frcnn.data.discovery.pairing import find_images, moved_from
 from frcnn.data.discovery.roles import role
 from frcnn.data.discovery.search import FileIndex
 from frcnn.data.formats.coco_rows import (
-    UNREADABLE,
     Row,
     are_fractions,
     as_id,
@@ -35,7 +34,7 @@ from frcnn.data.formats.entries import (
 )
 from frcnn.data.formats.per_dataset import ALL_FRACTIONS, MAX_FRACTION
 from frcnn.data.formats.sources import split_file_roles, subfolder_names
-from frcnn.data.problems import BadFile, Problem, counted
+from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import ImageId
 from frcnn.structures.geometry import GeometricTransform
 from frcnn.structures.shapes import Polygons
@@ -85,7 +84,7 @@ def _short_name(folder: Folder, path: str) -> str:
 def _read(index: FileIndex, path: str, own_role: str | None) -> Annotations:
     found = Annotations()
     try:
-        document = read_json(path, compact_segmentation)
+        document = read_json(path, partial(compact_segmentation, index.folder.reads_shapes))
         images, rows, categories = (_table(document, key) for key in ("images", "annotations", "categories"))
         used = {as_id(row.get("category_id")) for row in rows}
         names = class_names(categories, used)
@@ -144,9 +143,6 @@ def _labels_by_image(
             labels[image_id].append(label_of(row, names))
         except BadFile as error:
             problems.append(error.at(f"{path}, annotation {row.get('id')}"))
-    if count := sum(row.get("segmentation") is UNREADABLE for row in rows):
-        cause = f"has {counted(count, 'segmentation')} in neither polygon nor RLE form"
-        problems.append(Problem(path, cause, "Only the boxes of those objects were read.", minor=True))
     return labels
 
 
@@ -154,13 +150,12 @@ def _in_pixels(label: Label, size: tuple[int, int] | None) -> Label:
     """Scale a label whose box is in fractions to an image of `size`. Without a size, nothing is scaled."""
     height, width = size or (1, 1)
     (x1, y1, x2, y2), shape = label.box, label.shape
-    if isinstance(shape, Polygons) and max(part.max() for part in shape.parts) <= MAX_FRACTION:
+    if isinstance(shape, Polygons) and all(part.max() <= MAX_FRACTION for part in shape.parts):
         shape = shape.transformed(GeometricTransform(scale=(width, height)))
     elif not (size and label.kind == "box"):  # a shape in pixels cannot stand beside a box in fractions
         shape = None
-    return Label(
-        label.name, (x1 * width, y1 * height, x2 * width, y2 * height), crowd=label.crowd, shape=shape
-    )
+    box = x1 * width, y1 * height, x2 * width, y2 * height
+    return label._replace(box=box, area=None, kind="box", shape=shape)
 
 
 def _keep_each_image_once(found: Annotations, from_label_studio: bool) -> None:

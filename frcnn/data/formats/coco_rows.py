@@ -13,49 +13,68 @@ from frcnn.data.discovery.files import flag, number, optional_number
 from frcnn.data.formats.entries import EXPORT_AGAIN, Label
 from frcnn.data.formats.masks import mask_from_runs
 from frcnn.data.formats.per_dataset import MAX_FRACTION
-from frcnn.data.formats.shapes import class_text, rectangle
+from frcnn.data.formats.shapes import NOT_READ, class_text, rectangle
 from frcnn.data.problems import BadFile
 from frcnn.data.records import Box, ImageId
-from frcnn.structures.shapes import Polygons
+from frcnn.structures.masks import mask_bounds
+from frcnn.structures.shapes import Mask, Polygons, Shape
 
 Row = dict[str, Any]
-UNREADABLE = object()  # stands in for a segmentation that is neither polygons nor RLE
 
 
-def compact_segmentation(row: Row) -> Row:
-    """Replace a row's segmentation by a `Shape`, and fill in a missing box from its polygons.
+def compact_segmentation(reads_shapes: bool, row: Row) -> Row:
+    """Replace a row's segmentation by a `Shape` or by a `BadFile`, and fill in a missing box from it.
 
     This runs while the file is parsed, because polygons need eight times as much memory as Python lists.
     """
     if not (segmentation := row.get("segmentation")):
         return row
-    if isinstance(segmentation, dict):
-        row["segmentation"] = (
-            mask_from_runs(segmentation.get("counts"), segmentation.get("size")) or UNREADABLE
-        )
-    elif isinstance(segmentation, list):
-        parts = segmentation if isinstance(segmentation[0], list) else [segmentation]
-        row["segmentation"] = _polygons(parts) or UNREADABLE
-        if not row.get("bbox"):
-            values = [
-                number(value, "a polygon value") for part in parts if isinstance(part, list) for value in part
-            ]
-            if len(values) >= 4:
-                xs, ys = values[0::2], values[1::2]
-                row["bbox"] = [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
+    if segmentation == [[]]:
+        shape: Shape | BadFile | None = None
+    elif reads_shapes or not row.get("bbox"):
+        try:
+            shape = _shape(segmentation)
+        except BadFile as error:
+            shape = error.with_traceback(None)
     else:
-        row["segmentation"] = UNREADABLE
+        shape = NOT_READ
+    row["segmentation"] = shape
+    if not row.get("bbox") and isinstance(shape, Mask):
+        x1, y1, x2, y2 = mask_bounds(shape)
+        row["bbox"] = [x1, y1, x2 - x1, y2 - y1]
+    elif not row.get("bbox") and isinstance(segmentation, list):
+        parts = (part for part in _parts(segmentation) if isinstance(part, list))
+        values = [number(value, "a polygon value") for part in parts for value in _flat(part)]
+        if len(values) >= 4:
+            xs, ys = values[0::2], values[1::2]
+            row["bbox"] = [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
     return row
 
 
-def _polygons(parts: Sequence[Any]) -> Polygons | None:
-    """Return the parts that have at least three points, or None if there are none or they are malformed."""
+def _shape(segmentation: Any) -> Shape:
+    """Return the mask or the polygons of a segmentation, without the parts that have under three points."""
+    if isinstance(segmentation, dict):
+        return mask_from_runs(segmentation.get("counts"), segmentation.get("size"))
     try:
-        outlines = [np.array(part, np.float32).reshape(-1, 2).copy() for part in parts]  # a view costs memory
+        # A view of another array would cost memory, so each part is copied.
+        parts = [np.array(part, float).reshape(-1, 2).copy() for part in _parts(segmentation)]
     except (TypeError, ValueError, OverflowError):
-        return None
-    kept = tuple(points for points in outlines if len(points) > 2 and math.isfinite(points.sum()))
-    return Polygons(kept) if kept else None
+        parts = []
+    if not parts or not all(math.isfinite(points.sum()) for points in parts):
+        raise BadFile("is not a list of numbers with an x and a y for each point", EXPORT_AGAIN)
+    if not (kept := tuple(points for points in parts if len(points) > 2)):
+        raise BadFile("has no part with at least 3 points", EXPORT_AGAIN)
+    return Polygons(kept)
+
+
+def _parts(polygons: list[Any]) -> list[Any]:
+    """Return the parts of an outline. Some writers give a single part without the list around it."""
+    is_one_part = not isinstance(polygons[0], list) or (len(polygons[0]) == 2 and len(polygons[-1]) == 2)
+    return [polygons] if is_one_part else polygons
+
+
+def _flat(part: list[Any]) -> list[Any]:
+    return [value for each in part for value in (each if isinstance(each, list) else [each])]
 
 
 def label_of(row: Row, names: dict[int, str]) -> Label:
@@ -71,7 +90,10 @@ def label_of(row: Row, names: dict[int, str]) -> Label:
     # CVAT gives a rotated box as it was before the rotation. The box of a mask is already around the mask.
     if shape is None and isinstance(attributes, dict) and attributes.get("rotation"):
         return rectangle(name, box, optional_number(attributes["rotation"]))._replace(crowd=crowd, area=area)
-    return Label(name, box, crowd=crowd, area=area, shape=None if shape is UNREADABLE else shape)
+    if isinstance(shape, BadFile):
+        return Label(name, box, crowd=crowd, area=area, fault=shape.cause)
+    size = tuple(shape.rle["size"]) if isinstance(shape, Mask) else None
+    return Label(name, box, crowd=crowd, area=area, shape=shape, mask_size=size)
 
 
 def refuse_corner_boxes(labels: Sequence[Label]) -> None:

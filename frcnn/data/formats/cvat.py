@@ -31,7 +31,7 @@ from frcnn.data.formats.entries import (
 )
 from frcnn.data.formats.masks import mask_from_runs
 from frcnn.data.formats.per_dataset import ListedImage, per_dataset_sources
-from frcnn.data.formats.shapes import around, ellipse, join_parts, line_or_point, rectangle
+from frcnn.data.formats.shapes import around, ellipse, join_parts, line_or_point, rectangle, with_shape
 from frcnn.data.formats.sources import files_like
 from frcnn.data.problems import BadFile
 from frcnn.structures.geometry import GeometricTransform
@@ -130,8 +130,8 @@ def _label(element: etree._Element, owner: etree._Element) -> Label:
             x, y, width, height = numbers(fields, "left", "top", "width", "height")
             # The runs go row by row within the box, so they are COCO's runs for the transposed mask.
             placement = GeometricTransform(swap_axes=True, offset=(x, y))
-            mask = mask_from_runs(fields.get("rle", "").split(","), (width, height), placement)
-            return Label(name, (x, y, x + width, y + height), kind="mask", shape=mask)
+            read = partial(mask_from_runs, fields.get("rle", "").split(","), (width, height), placement)
+            return with_shape(Label(name, (x, y, x + width, y + height), kind="mask"), read)
     return line_or_point(name, element.tag)
 
 

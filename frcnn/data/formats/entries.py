@@ -29,6 +29,8 @@ class Label(NamedTuple):
     kind: str = "box"  # what was drawn, as a word for messages
     shape: Shape | None = None  # in the same units as `box`; None for an upright box
     ignored: bool = False  # a region that is neither object nor background, for every class
+    fault: str = ""  # why its polygon or mask could not be read, to follow "the polygon or mask"
+    mask_size: tuple[int, int] | None = None  # the height and width of a mask that should cover the image
 
 
 class ImageEntry(NamedTuple):

@@ -17,7 +17,7 @@ from frcnn.data.formats.class_lists import class_list_file
 from frcnn.data.formats.entries import Files, Format, ImageEntry, Label, Prelabelled, SplitSource
 from frcnn.data.formats.masks import mask_from_picture
 from frcnn.data.formats.per_image import label_files, per_image_sources, read_files
-from frcnn.data.formats.shapes import around, class_text, ellipse, join_parts, line_or_point
+from frcnn.data.formats.shapes import around, class_text, ellipse, join_parts, line_or_point, with_shape
 from frcnn.data.problems import Problem
 from frcnn.structures.geometry import GeometricTransform
 
@@ -64,7 +64,7 @@ def _label(shape: dict[str, Any]) -> Label:
     label = around(name, shape["points"], KINDS[kind])._replace(difficult=flag(shape.get("difficult")))
     if kind == "mask" and shape.get("mask"):  # a PNG of the pixels inside the box
         placement = GeometricTransform(offset=(int(label.box[0]), int(label.box[1])))
-        return label._replace(shape=mask_from_picture(base64.b64decode(shape["mask"]), placement))
+        return with_shape(label, partial(mask_from_picture, base64.b64decode(shape["mask"]), placement))
     return label
 
 

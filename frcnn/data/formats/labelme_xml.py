@@ -21,8 +21,9 @@ from frcnn.data.discovery.pairing import Pairing
 from frcnn.data.formats.entries import Format, ImageEntry, Label, SplitSource
 from frcnn.data.formats.masks import mask_from_picture
 from frcnn.data.formats.per_image import label_files, per_image_sources, read_files
-from frcnn.data.formats.shapes import around, no_box, rectangle
+from frcnn.data.formats.shapes import around, no_box, rectangle, with_shape
 from frcnn.data.problems import Problem
+from frcnn.structures.shapes import Mask
 
 SIGNATURE = re.compile(r"<pt>\s*<[xy]>|<segm>")
 ANY_FILE = re.compile(rf"{SIGNATURE.pattern}|<imagesize>")
@@ -58,9 +59,12 @@ def _mask(folder: Folder, path: str, fields: dict[str, etree._Element]) -> Label
         f"{parent(path)}/{written}",
         *(named if len(named) == 1 else ()),
     ]
-    if file := next(filter(folder.has, places), None):
-        return label._replace(shape=mask_from_picture(read_bytes(file, MAX_TEXT_BYTES)))
-    return label
+    if not (file := next(filter(folder.has, places), None)):
+        return label._replace(fault=f"is in the file {written}, which does not exist")
+    label = with_shape(label, lambda: mask_from_picture(read_bytes(file, MAX_TEXT_BYTES)))
+    return (
+        label._replace(mask_size=tuple(label.shape.rle["size"])) if isinstance(label.shape, Mask) else label
+    )
 
 
 def _outline(fields: dict[str, etree._Element]) -> Label:

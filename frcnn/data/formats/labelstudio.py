@@ -21,13 +21,14 @@ from frcnn.data.formats.entries import (
     SplitSource,
     reporting,
 )
-from frcnn.data.formats.masks import brush_pixels, mask_from_pixels
+from frcnn.data.formats.masks import brush_alpha
 from frcnn.data.formats.per_dataset import ListedImage, per_dataset_sources
-from frcnn.data.formats.shapes import around, cos_sin, ellipse, no_box
+from frcnn.data.formats.shapes import around, ellipse, no_box
 from frcnn.data.formats.sources import files_like
 from frcnn.data.images.decoding import IMAGE_SUFFIXES
 from frcnn.data.problems import BadFile, Problem
-from frcnn.structures.geometry import GeometricTransform
+from frcnn.structures.geometry import GeometricTransform, cos_sin
+from frcnn.structures.masks import mask_from_pixels
 
 REGION = r'"(from_name|(rectangle|polygon|ellipse|brush)labels|original_width)"\s*:'
 # SIGNATURE matches only files with annotations, so that a file of predictions never hides other labels.
@@ -150,10 +151,11 @@ def _label(region: Row) -> Label:
         raise BadFile("records no size for its image", "Open the task, and export again.")
     across, down = width / 100, height / 100
     if "rle" in region:
-        pixels = brush_pixels(region["rle"], round(height), round(width))
-        rows, columns = pixels.nonzero()
+        alpha = brush_alpha(region["rle"], round(height), round(width))
+        rows, columns = alpha.nonzero()
         corners = [(columns.min(), rows.min()), (columns.max() + 1, rows.max() + 1)] if len(rows) else []
-        label = around(class_name, corners, "mask")._replace(shape=mask_from_pixels(pixels))
+        mask = mask_from_pixels(alpha > alpha.max() // 2)  # a brush has soft edges
+        label = around(class_name, corners, "mask")._replace(shape=mask)
     elif "points" in region:
         label = around(
             class_name, [(number(x, "x") * across, number(y, "y") * down) for x, y in region["points"]]

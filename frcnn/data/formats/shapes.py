@@ -5,7 +5,7 @@ Angles are in degrees, clockwise on screen.
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -14,17 +14,24 @@ from frcnn.data.formats.entries import Label
 from frcnn.data.labels.class_names import spelling
 from frcnn.data.problems import BadFile, Problem, counted
 from frcnn.data.records import Box
-from frcnn.structures.shapes import Corners, Polygons
+from frcnn.structures.geometry import cos_sin
+from frcnn.structures.masks import mask_bounds
+from frcnn.structures.shapes import Corners, Mask, Polygons, Shape
 
 ELLIPSE_VERTICES = 64
+NOT_READ = Polygons(())  # stands in for a polygon or a mask that exists, but that the task does not need
 LINES_AND_POINTS = ("line", "linestrip", "polyline", "point", "points", "skeleton", "tag")
 
 
 def rectangle(name: str, box: Sequence[float], degrees: float = 0) -> Label:
-    """Return the label of a box that is rotated about its centre."""
+    """Return the label of a box that is rotated about its centre. With no rotation, it is an upright box."""
     x1, y1, x2, y2 = box
-    if not degrees % 360:
-        return Label(name, (x1, y1, x2, y2))
+    return rotated_box(name, box, degrees) if degrees % 360 else Label(name, (x1, y1, x2, y2))
+
+
+def rotated_box(name: str, box: Sequence[float], degrees: float) -> Label:
+    """Return the label of a box that is rotated about its centre, even by an angle of 0."""
+    x1, y1, x2, y2 = box
     cos, sin = map(abs, cos_sin(degrees))
     x, y, across, down = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
     offsets = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * (across / 2, down / 2)
@@ -47,6 +54,11 @@ def ellipse(name: str, x: float, y: float, radius_x: float, radius_y: float, deg
 
 def around(name: str, points: Iterable[Sequence[object]], kind: str = "polygon") -> Label:
     """Return the label whose box encloses `points`. A polygon or a rotated box keeps them as its shape."""
+    points = list(points)
+    if any(len(point) != 2 for point in points):
+        raise BadFile(
+            f"the '{name}' {kind} has a point that is not an x and a y", "Correct it, or remove it."
+        )
     pairs = [(number(x, "a point's x"), number(y, "a point's y")) for x, y in points]
     if not pairs:
         return no_box(name, "shape without points")
@@ -54,15 +66,35 @@ def around(name: str, points: Iterable[Sequence[object]], kind: str = "polygon")
     label = Label(name, (min(xs), min(ys), max(xs), max(ys)), kind=kind)
     if kind == "rotated box" and len(pairs) == 4:
         return label._replace(shape=clockwise(np.array(pairs)))
-    if kind in ("polygon", "rotated box") and len(pairs) > 2:
-        return label._replace(shape=Polygons((np.array(pairs),)))
-    return label
+    if kind not in ("polygon", "rotated box"):
+        return label
+    if len(pairs) < 3:
+        return label._replace(fault=f"has only {counted(len(pairs), 'point')}")
+    return label._replace(shape=Polygons((np.array(pairs),)))
+
+
+def mask_label(name: str, mask: Mask) -> Label:
+    """Return the label of a mask, with the box around its pixels."""
+    x1, y1, x2, y2 = mask_bounds(mask)
+    return Label(name, (x1, y1, x2, y2), kind="mask", shape=mask)
+
+
+def with_shape(label: Label, read: Callable[[], Shape]) -> Label:
+    """Return the label with the shape that `read` returns, or with the fault that `read` raises.
+
+    The object still has its box, so only a task that needs the shape stops for the fault.
+    """
+    try:
+        return label._replace(shape=read())
+    except BadFile as error:
+        return label._replace(fault=error.cause)
 
 
 def clockwise(points: np.ndarray) -> Corners:
     """Return the four corners `[4, 2]` of a rotated box in clockwise order, from the same first corner."""
-    (x1, y1), (x2, y2) = points[2] - points[0], points[3] - points[1]
-    return Corners(points if x1 * y2 >= x2 * y1 else points[[0, 3, 2, 1]])
+    x, y = (points - points.mean(0)).T
+    angles = np.arctan2(y, x)
+    return Corners(points[np.argsort((angles - angles[0]) % (2 * np.pi), kind="stable")])
 
 
 def join_parts(labels: Iterable[tuple[Label, Hashable]], place: str, problems: list[Problem]) -> list[Label]:
@@ -107,11 +139,6 @@ def class_text(value: object) -> str:
 def centred(x: float, y: float, width: float, height: float) -> Box:
     """Return the box with the centre `x, y`."""
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
-
-
-def cos_sin(degrees: float) -> tuple[float, float]:
-    """Return the cosine and the sine, rounded so that right angles give exact values."""
-    return round(math.cos(math.radians(degrees)), 12), round(math.sin(math.radians(degrees)), 12)
 
 
 def _rotated(offsets: np.ndarray, degrees: float) -> np.ndarray:

@@ -16,7 +16,7 @@ from frcnn.data.formats.entries import Annotations, ImageEntry, SplitSource, mis
 from frcnn.data.images.decoding import IMAGE_SUFFIXES
 from frcnn.data.problems import BadFile, Problem
 
-LIST_FOLDER = re.compile(r"(.*)/imagesets(/main)?$", re.IGNORECASE)
+LIST_FOLDER = re.compile(r"(.*)/imagesets(/main|/segmentation)?$", re.IGNORECASE)
 LISTED_SUFFIXES = IMAGE_SUFFIXES | {".xml"}
 Read = Callable[[Sequence[str]], Annotations]  # reads the given label files
 
@@ -25,6 +25,19 @@ class ListLine(NamedTuple):
     number: int
     stem: str
     folder: str  # the part of the line before the name, which may be empty
+
+
+def unwanted_lists(folder: Folder, for_shapes: bool) -> set[str]:
+    """Return the lists in VOC's `ImageSets` that belong to another task.
+
+    Only some of the devkit's images have masks, and `ImageSets/Segmentation` divides those into splits.
+    """
+    lists = {path for path in folder.files(".txt") if LIST_FOLDER.fullmatch(parent(path))}
+    of_masks = {path for path in lists if fold(name(parent(path))) == "segmentation"}
+    if not for_shapes and folder.files(".xml"):
+        return of_masks
+    homes = {parent(parent(path)) for path in of_masks}
+    return {path for path in lists - of_masks if homes.intersection(ancestors(path))}
 
 
 def listed_sources(

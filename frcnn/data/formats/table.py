@@ -9,7 +9,9 @@ from frcnn.data.formats import (
     coco,
     createml,
     cvat,
+    dota,
     huggingface,
+    instance_png,
     kitti,
     labelme,
     labelme_xml,
@@ -20,7 +22,7 @@ from frcnn.data.formats import (
     yolo,
 )
 
-# A file that matches two signatures belongs to the earlier format. KITTI's and VisDrone's can match YOLO's.
+# A file that matches two signatures belongs to the earlier format. YOLO's matches other text formats too.
 READERS = (
     voc,
     labelstudio,
@@ -28,6 +30,7 @@ READERS = (
     createml,
     labelme,
     coco,
+    dota,
     kitti,
     visdrone,
     yolo,
@@ -35,6 +38,7 @@ READERS = (
     labelme_xml,
     box_csv,
     huggingface,
+    instance_png,
 )
 FORMATS = {each.FORMAT.name: each.FORMAT for each in READERS}
 EXCHANGE = ("voc", "coco", "yolo")  # the formats that people convert other labels to
@@ -48,7 +52,6 @@ UNSUPPORTED = {
     "a project of VIA 3": (".json", r'"vid_list"\s*:'),
     "Labelbox's export": (".json .ndjson", r'"(data_row|Labeled Data)"\s*:'),
     "Open Images' CSV": (".csv", r"\AImageID,Source,LabelName"),
-    "DOTA's labels": (".txt", r"\A(imagesource:|([\d.]+ ){8}[A-Za-z])"),
     "Keras YOLO's list": (".txt", r"\A\S+\.\w+ (\d+,){4}\d+"),
 }
 SIGNATURES = [

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 from frcnn.config.data import DataSection
@@ -103,7 +104,7 @@ def _label(name: str, shape: dict[str, Any]) -> Label:
             x, y, radius_x, radius_y = numbers(shape, "cx", "cy", "rx", "ry")
             return ellipse(name, x, y, radius_x, radius_y, math.degrees(optional_number(shape.get("theta"))))
         case "polygon":
-            return around(name, zip(shape["all_points_x"], shape["all_points_y"], strict=True))
+            return around(name, zip_longest(shape["all_points_x"], shape["all_points_y"]))
     return line_or_point(name, shape["name"])
 
 

@@ -1,5 +1,9 @@
-"""PASCAL VOC: one XML file for each image, with or without the devkit's split lists."""
+"""PASCAL VOC: one XML file for each image, with or without the devkit's split lists.
 
+roLabelImg adds rotated boxes to this format. The devkit keeps masks in `SegmentationObject`.
+"""
+
+import math
 import re
 from collections.abc import Sequence
 from functools import partial
@@ -8,12 +12,14 @@ from lxml import etree
 
 from frcnn.config.data import DataSection
 from frcnn.data.discovery.files import (
+    MAX_TEXT_BYTES,
     add_children,
     children,
     flag,
     number,
     optional_number,
     peek,
+    read_bytes,
     read_xml,
     recorded_size,
     text_of,
@@ -23,9 +29,11 @@ from frcnn.data.discovery.folder import Folder, name, parent, stem
 from frcnn.data.discovery.pairing import Pairing
 from frcnn.data.formats.class_lists import class_list_file
 from frcnn.data.formats.entries import Files, Format, ImageEntry, Label, Prelabelled, SplitSource
+from frcnn.data.formats.instance_png import OBJECT_FOLDER
+from frcnn.data.formats.masks import masks_by_id, open_picture
 from frcnn.data.formats.per_image import per_image_sources, read_files
-from frcnn.data.formats.shapes import rectangle
-from frcnn.data.problems import BadFile, Problem
+from frcnn.data.formats.shapes import NOT_READ, centred, rectangle, rotated_box
+from frcnn.data.problems import BadFile, Problem, counted
 from frcnn.data.records import Box
 
 ANNOTATION_TAG = re.compile(r"<annotation[\s>/]")
@@ -60,10 +68,38 @@ def _entry(pairing: Pairing, path: str, problems: list[Problem]) -> ImageEntry |
     if corners and max(corners) <= 1 and not all(value.is_integer() for value in corners):
         return ImageEntry(stem(path), path, image, None, [label for label, _ in objects], normalised=True)
     labels = [
-        rectangle(label.name, _continuous(label.box), degrees)._replace(difficult=label.difficult)
+        label
+        if label.shape
+        else rectangle(label.name, _continuous(label.box), degrees)._replace(difficult=label.difficult)
         for label, degrees in objects
     ]
+    masks = f"{parent(parent(path))}/{OBJECT_FOLDER}"
+    if masks in pairing.folder.image_folders and pairing.folder.has(file := f"{masks}/{stem(path)}.png"):
+        labels = (
+            _with_masks(labels, file)
+            if pairing.folder.reads_shapes
+            else [label._replace(shape=NOT_READ) for label in labels]
+        )
     return ImageEntry(stem(path), path, image, size, labels)
+
+
+def _with_masks(labels: list[Label], file: str) -> list[Label]:
+    """Return the labels with their masks. The id k in the picture `file` is the XML's k-th object."""
+    try:
+        picture = open_picture(read_bytes(file, MAX_TEXT_BYTES))
+        masks = masks_by_id(picture, has_void=True)
+    except BadFile as error:
+        return [label._replace(fault=f"is in {file}, which {error.cause}") for label in labels]
+    if max(masks, default=0) > len(labels):
+        raise BadFile(
+            f"has {counted(len(labels), 'object')}, but {file} has the id {max(masks)}",
+            "If the masks do not follow the XML, set data.format=instance_png to read only the masks.",
+        )
+    size = picture.height, picture.width
+    return [
+        label._replace(kind="mask", shape=masks[number], mask_size=size) if number in masks else label
+        for number, label in enumerate(labels, start=1)
+    ]
 
 
 def _label(element: etree._Element) -> tuple[Label, float]:
@@ -71,6 +107,14 @@ def _label(element: etree._Element) -> tuple[Label, float]:
     fields = children(element)  # direct children only: the boxes of <part> are not objects
     where = f"the object at line {element.sourceline}"
     class_name = text_of(fields.get("name"))
+    difficult = flag(text_of(fields.get("difficult")))
+    if class_name and "robndbox" in fields:  # the centre, the sides, and clockwise radians
+        values = children(fields["robndbox"])
+        x, y, width, height, angle = (
+            number(text_of(values.get(key)), f"{key} of {where}") for key in ("cx", "cy", "w", "h", "angle")
+        )
+        label = rotated_box(class_name, centred(x, y, width, height), math.degrees(angle))
+        return label._replace(difficult=difficult), 0
     if not class_name or "bndbox" not in fields:
         missing = "bndbox" if class_name else "name"
         raise BadFile(f"{where} has no <{missing}>", "Complete that object, or remove it.")
@@ -80,8 +124,7 @@ def _label(element: etree._Element) -> tuple[Label, float]:
     )
     attributes = map(children, fields.get("attributes", ()))
     turns = (text_of(each.get("value")) for each in attributes if text_of(each.get("name")) == "rotation")
-    label = Label(class_name, (x1, y1, x2, y2), difficult=flag(text_of(fields.get("difficult"))))
-    return label, sum(map(optional_number, turns))
+    return Label(class_name, (x1, y1, x2, y2), difficult=difficult), sum(map(optional_number, turns))
 
 
 def _continuous(box: Box) -> Box:
@@ -116,5 +159,5 @@ def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
 
 
 FORMAT = Format(
-    "voc", (".xml",), re.compile(r"<bndbox[\s>]", re.IGNORECASE), find_sources, write, image_folder=""
+    "voc", (".xml",), re.compile(r"<(ro)?bndbox[\s>]", re.IGNORECASE), find_sources, write, image_folder=""
 )

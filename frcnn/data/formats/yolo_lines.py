@@ -123,4 +123,5 @@ def _box(find_box: Callable[[Values], Box], name: str, values: Values) -> Label:
 
 
 def _outline(kind: str, name: str, values: Values) -> Label:
-    return around(name, zip(values[0::2], values[1::2], strict=True), kind)
+    # Four corners stay a polygon, so that they can also be learnt as a mask.
+    return around(name, zip(values[0::2], values[1::2], strict=True))._replace(kind=kind)

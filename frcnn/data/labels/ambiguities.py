@@ -138,7 +138,7 @@ def classes_of_crowds(records: Sequence[Record], classes: Sequence[str], folder:
 def unused_images(dataset: Dataset, folder: Folder) -> list[str]:
     """Return the images under the root that are in no split, and that no problem reports."""
     known = {record.path for split in dataset.splits.values() for record in split.records}
-    known |= {problem.file for problem in dataset.problems} | folder.prelabelled
+    known |= {problem.file for problem in dataset.problems} | folder.prelabelled | folder.mask_files
     return [
         path for path in folder.images if path not in known and not holds_masks(folder.relative(parent(path)))
     ]

@@ -21,6 +21,7 @@ def audit(dataset: Dataset) -> dict[str, Any]:
         "held_out": dataset.held_out,
         "splits": {use: _counts(split, dataset.classes) for use, split in dataset.splits.items()},
         "shared_images": [{"train": train, "val": val} for train, val in dataset.copies],
+        "hint": dataset.hint,
         "problems": [problem._asdict() for problem in dataset.problems],
     }
 
@@ -35,6 +36,9 @@ def _counts(split: Split, classes: list[str]) -> dict[str, Any]:
         "similar_to_training": len(split.similar_ids or ()),
         "boxes": len(labels),
         "labelled": sum(len(each.labels) for each in objects),
+        "with_shape": sum(
+            sum(map(bool, each.shapes[each.usable])) for each in objects if each.shapes is not None
+        ),
         "background_images": sum(not each.usable.any() for each in objects),
         "difficult": sum(int((each.difficult & each.usable).sum()) for each in objects),
         "crowd": sum(int((each.crowd & each.usable).sum()) for each in objects),
@@ -63,6 +67,8 @@ def brief_audit(report: dict[str, Any], roots: Sequence[Path] = ()) -> str:
     lines = [_heading(report), table(["split", "images", "boxes", "background images"], rows)]
     if classes:
         lines.append(f"Boxes by class: {', '.join(classes)}")
+    if report["hint"]:
+        lines.append(report["hint"])
     if (val := splits.get("val")) and val["similar_to_training"]:
         lines.append(
             "Validation images that look like a training image: "

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from frcnn.config.fields import Task
 from frcnn.data.formats.entries import Annotations, ImageEntry
 from frcnn.data.problems import Problem, counted
 
@@ -11,7 +12,7 @@ IGNORED = "These regions are neither object nor background, in training and in s
 UNNAMED = "object"  # the class of a shape that has none
 
 
-def keep_objects(found: Annotations) -> None:
+def keep_objects(found: Annotations, task: Task) -> None:
     """Remove the lines and points from a split, and give a class to shapes that have none. Report both."""
     counts: Counter[tuple[str, str, bool]] = Counter()  # by noun, action, and whether the problem is minor
     first: dict[tuple[str, str, bool], str] = {}
@@ -26,7 +27,7 @@ def keep_objects(found: Annotations) -> None:
                 continue
             labels.append(label._replace(name=label.name or UNNAMED))
             notes = []
-            if label.kind != "box":
+            if label.kind != "box" and task == "boxes":
                 notes.append((label.kind, "The detector learns the upright box around each.", True))
             if label.ignored:
                 notes.append(("ignored region", IGNORED, True))

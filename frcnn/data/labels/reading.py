@@ -9,10 +9,12 @@ from pathlib import Path
 
 from frcnn.config import Config
 from frcnn.config.data import DataSection
+from frcnn.config.fields import Task
 from frcnn.data.discovery.cache import unpacked
 from frcnn.data.discovery.folder import Folder, common_folder, parent, walk
 from frcnn.data.discovery.prelabels import settle_predictions
 from frcnn.data.formats.entries import Annotations, ImageEntry, SplitSource
+from frcnn.data.formats.split_lists import unwanted_lists
 from frcnn.data.images.pixel_range import with_pixel_range
 from frcnn.data.labels.ambiguities import (
     borrowed_images,
@@ -25,6 +27,7 @@ from frcnn.data.labels.class_names import apply_class_settings, category_ids, fi
 from frcnn.data.labels.combined import JobRecord, merge_copies, unshared_classes
 from frcnn.data.labels.drawn import keep_objects, mostly_empty, skip_empty_images
 from frcnn.data.labels.repairs import make_record, with_one_label_frame
+from frcnn.data.labels.shapes import drop_box_only_copies, missing_shapes, task_hint
 from frcnn.data.records import Dataset, Record, Split
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
@@ -32,10 +35,11 @@ from frcnn.utils.progress import Progress
 USES = ("train", "val")
 
 
-def open_folder(config: DataSection, with_predictions: bool = True) -> Folder:
+def open_folder(config: DataSection, with_predictions: bool = True, task: Task = "boxes") -> Folder:
     """Return the files of `data.root`. Several roots become one folder that holds only their files.
 
     Without `with_predictions`, uncorrected pre-labels are hidden even in a folder that holds nothing else.
+    The `task` chooses among VOC's split lists.
     """
     if not config.roots:
         raise UserError("No dataset was given. Add data.root=PATH to the command.")
@@ -50,6 +54,7 @@ def open_folder(config: DataSection, with_predictions: bool = True) -> Folder:
     predicted: dict[str, bool] = {}
     folder = Folder(shared, dict.fromkeys(path for place in places for path in walk(place, predicted)))
     folder = settle_predictions(folder, predicted, places if with_predictions else ())
+    folder = folder.without(unwanted_lists(folder, for_shapes=task != "boxes"))
     names = Counter(root.name for root in places.values())
     folder.roots = {
         root.name if names[root.name] == 1 else root.as_posix(): place for place, root in places.items()
@@ -97,13 +102,15 @@ def read_splits(
     unused = [each for use, group in read.items() if use not in USES for each in group]
     problems = list(folder.notes)
     _drop_images_labelled_elsewhere(in_use + unused, folder, format_name)
+    for group in read.values():
+        drop_box_only_copies(group)
     for each in in_use + unused:
         if data.on_empty == "skip":
             skip_empty_images(each)
     for use in filter(read.__contains__, USES):
         problems += mostly_empty(_entries(read[use]), names[use], folder.root)
     for each in in_use + unused:
-        keep_objects(each)
+        keep_objects(each, config.task)
     # A model's settings may mention classes that the data it is scored on does not have.
     applied = apply_class_settings(in_use + unused, data, folder.root)
     problems += [problem for problem in applied if is_training or not problem.fatal]
@@ -125,7 +132,7 @@ def read_splits(
         found += unread_labels(entries, folder, format_name, data)
         labelled = []
         for done, entry in enumerate(entries, start=1):
-            if record := make_record(entry, indices, data, open_images, found):
+            if record := make_record(entry, indices, config, open_images, found):
                 labelled.append(JobRecord(entry.listed_in or f"{parent(entry.source)}/", record))
             if done % 200 == 0 or done == len(entries):
                 progress(f"Reading {use}", done, len(entries))
@@ -141,7 +148,12 @@ def read_splits(
         splits[use] = Split(names[use], records, ids, other_ids=other_ids(ids, indices, group))
     if is_training:
         problems += unshared_classes(labelled_in_use, classes, folder)
-    dataset = Dataset(format_name, classes, splits, False, list(dict.fromkeys(problems)))
+    if not any(problem.fatal for problem in problems):
+        problems += missing_shapes(
+            {use: splits[use] for use in USES if use in splits}, config.task, folder.root
+        )
+    hint = task_hint(_entries(in_use)) if config.task == "boxes" else ""
+    dataset = Dataset(format_name, classes, splits, False, list(dict.fromkeys(problems)), hint=hint)
     return with_pixel_range(with_one_label_frame(dataset), config.input)
 
 

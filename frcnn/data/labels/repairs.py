@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from frcnn.config import Config
 from frcnn.config.data import DataSection
 from frcnn.data.formats.entries import ImageEntry, Label, missing_image
 from frcnn.data.images.decoding import REPLACE, Header, read_header
+from frcnn.data.labels.shapes import checked_shapes, keeps_shapes, shape_key, with_mask_areas, with_rectangles
 from frcnn.data.problems import BadFile, Problem, counted
 from frcnn.data.records import Box, Dataset, Record
 from frcnn.structures.geometry import GeometricTransform
@@ -37,7 +39,7 @@ class LabelFrame(NamedTuple):
 def make_record(
     entry: ImageEntry,
     classes: Mapping[str, int],
-    config: DataSection,
+    config: Config,
     open_images: bool,
     problems: list[Problem],
 ) -> Record | None:
@@ -46,14 +48,14 @@ def make_record(
     `classes` gives the index of each class name. Faults and repairs are added to `problems`.
     """
     if entry.labels is None:
-        if (config.on_unlabelled or ("background" if entry.normalised else "skip")) == "skip":
+        if (config.data.on_unlabelled or ("background" if entry.normalised else "skip")) == "skip":
             action = "It was left out. If such images hold no objects, set data.on_unlabelled=background."
             problems.append(Problem(entry.source, "has no label file", action))
             return None
         action = "It is used as background. If such images are not labelled yet, set data.on_unlabelled=skip."
         problems.append(Problem(entry.source, "has no label file", action))
     if entry.image is None and (open_images or entry.normalised):
-        problems.append(missing_image(entry.source, "no image matches these labels", config))
+        problems.append(missing_image(entry.source, "no image matches these labels", config.data))
         return None
 
     try:
@@ -61,7 +63,7 @@ def make_record(
     except BadFile as error:
         problems.append(error.at(entry.image or entry.source))
         return None
-    frame = _frame(entry, header, config, problems)
+    frame = _frame(entry, header, config.data, problems)
     if frame is None:
         return None
     objects = _objects(entry, frame, classes, config, problems)
@@ -173,18 +175,20 @@ def _objects(
     entry: ImageEntry,
     image: LabelFrame,
     classes: Mapping[str, int],
-    config: DataSection,
+    config: Config,
     problems: list[Problem],
 ) -> Instances:
     """Return the entry's objects in pixels. Boxes that cannot be trained on are marked as not usable."""
-    labels = [label for label in entry.labels or () if not label.ignored]
-    regions = [label.box for label in entry.labels or () if label.ignored]
-    if config.on_crowd == "object":
-        labels = [label._replace(crowd=False) for label in labels]
     scale_x, scale_y = image.scale
+    in_units = round(image.height / scale_y), round(image.width / scale_x)
+    labels = [label for label in checked_shapes(entry, in_units, config, problems) if not label.ignored]
+    has_shapes = keeps_shapes(config) and any(label.shape for label in labels)
+    regions = [label.box for label in entry.labels or () if label.ignored]
+    if config.data.on_crowd == "object":
+        labels = [label._replace(crowd=False) for label in labels]
     boxes: list[Box] = []
     areas, usable = [], []
-    seen: set[tuple[str, Box, bool, bool]] = set()
+    seen: set[tuple[str, Box, bool, bool, object]] = set()
 
     def report(label: Label, cause: str, action: str, fatal: bool = False, minor: bool = False) -> None:
         where = ", ".join(f"{value:.6g}" for value in boxes[-1])
@@ -206,7 +210,7 @@ def _objects(
         inside, overshoot = area, max(-x1, -y1, x2 - image.width, y2 - image.height)
         if overshoot > 0:
             inside = max(0, min(x2, image.width) - max(x1, 0)) * max(0, min(y2, image.height) - max(y1, 0))
-        key = (label.name, box, label.difficult, label.crowd)
+        key = (label.name, box, label.difficult, label.crowd, config.task != "boxes" and shape_key(label))
         is_point = (
             x2 - x1 < 1 + ROUNDING and y2 - y1 < 1 + ROUNDING
         )  # a stray click is one pixel large in VOC
@@ -216,7 +220,7 @@ def _objects(
             report(label, "is a single point" if is_point else "has no area", NOT_TRAINED)
         elif key in seen:
             report(label, "is an exact duplicate", "The box is trained on once.", minor=True)
-        elif inside < area / 2 and overshoot > 2 and config.on_outside == "stop":
+        elif inside < area / 2 and overshoot > 2 and config.data.on_outside == "stop":
             report(
                 label,
                 f"lies mostly outside the {image.width}×{image.height} image",
@@ -242,12 +246,19 @@ def _objects(
         crowd=np.array([label.crowd for label in labels], bool),
         usable=np.array(usable, bool),
     )
-    if any(label.shape for label in labels):
+    if has_shapes:
         shapes = [label.shape for label in labels]
         if image.scale != (1, 1):
             to_pixels = GeometricTransform(scale=image.scale)
             shapes = [shape and shape.transformed(to_pixels) for shape in shapes]
         objects = objects.replace(shapes=shape_column(shapes))
+    if config.task == "masks":
+        objects = with_mask_areas(objects, np.array([not label.area for label in labels]), image[:2])
+    elif config.task == "rotated":
+        objects = with_rectangles(objects)
+        for index in np.flatnonzero(objects.usable != usable):
+            cause = f"the corners of the '{labels[index].name}' object {index + 1} lie on one line"
+            problems.append(Problem(entry.source, cause, NOT_TRAINED))
     if regions:
         corners = np.sort(np.reshape(regions, (-1, 2, 2)), axis=1)
         objects = objects.replace(ignore_boxes=corners.reshape(-1, 4) * np.array(image.scale * 2, np.float64))
