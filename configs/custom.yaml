@@ -26,6 +26,7 @@ proposal:
   pre_nms_train: 600
   post_nms_train: 1000
   post_nms_test: 300
+  min_objectness: 0.2
 
 anchor_target:
   matching: nearest
@@ -42,6 +43,7 @@ roi_head:
   norm: true
   shared_box: true
   cascade: [0.6]
+  cascade_min_score: 0.05
   backbone_logits: true
   iou_targets: true
 

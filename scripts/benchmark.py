@@ -68,6 +68,7 @@ def make_task(args: argparse.Namespace, device: str, precision: str) -> dict[str
         "images": torch.randint(256, (args.batch, 3, args.height, args.width), dtype=torch.uint8),
         "boxes": torch.cat([corners, corners + sizes], dim=-1),
         "labels": torch.randint(CLASSES, (args.batch, OBJECTS)),
+        "with_masks": args.masks,
         "weights": dict(weights),
     }
 
@@ -182,7 +183,9 @@ def main() -> None:
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", help="frcnn's settings, such as train.compile=true"
     )
-    parser.add_argument("--detectron2", metavar="PYTHON", help="an interpreter that has Detectron2")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--masks", action="store_true", help="time Mask R-CNN instead of Faster R-CNN")
+    either.add_argument("--detectron2", metavar="PYTHON", help="an interpreter that has Detectron2")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     args = parser.parse_args()
     try:

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from frcnn.training.loop import train
-from tests.helpers import scenes, tiny_config, write_devkit
+from tests.drawn_shapes import write_mask_dataset, write_rotated_dataset
+from tests.helpers import RECIPE, TINY_MASKS, scenes, tiny_config, write_devkit
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # some tests import ONNX Runtime themselves, and none may go online
 
@@ -53,6 +54,37 @@ def trained(devkit, tmp_path_factory):
         "eval.every=20",
     )
     return train(config, tmp_path_factory.mktemp("home") / "runs" / "learnt")
+
+
+@pytest.fixture(scope="session")
+def trained_masks(tmp_path_factory):
+    """A run that has learnt the masks of drawn shapes."""
+    return _train_on_shapes(write_mask_dataset, tmp_path_factory.mktemp("masks"), *TINY_MASKS)
+
+
+@pytest.fixture(scope="session")
+def trained_rotated(tmp_path_factory):
+    """A run that has learnt to find rotated rectangles, in images that were turned at random."""
+    turns = ["augment.quarter_turns=1", "train.steps=250"]
+    return _train_on_shapes(write_rotated_dataset, tmp_path_factory.mktemp("rotated"), "task=rotated", *turns)
+
+
+def _train_on_shapes(write_dataset, home, *overrides):
+    write_dataset(home / "data", train=24)
+    config = tiny_config(
+        *RECIPE,
+        f"data.root={home / 'data'}",
+        *("anchors.strides=[4,8]", "anchors.sizes=[20,30]", "proposal_target.positive_fraction=0.5"),
+        *(
+            "train.steps=150",
+            "train.optimizer=muon",
+            "train.lr=0.003",
+            "train.checkpoint_epochs=99",
+            "eval.every=0",
+        ),
+        *overrides,
+    )
+    return train(config, home / "runs" / "learnt")
 
 
 @pytest.fixture(scope="session")

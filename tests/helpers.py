@@ -44,6 +44,7 @@ RECIPE = [  # the parts that custom.yaml switches on
     ),
     *("detection.objectness_weight=0.3", "detection.nms_iou=0.7", "detection.soft_nms_sigma=0.5"),
 ]
+TINY_MASKS = ["task=masks", "mask_head.depth=1", "mask_head.channels=16", "mask_head.pool_size=7"]
 COLORS = {"red": (230, 40, 40), "green": (40, 230, 40), "blue": (60, 60, 250)}
 
 

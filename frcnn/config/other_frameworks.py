@@ -12,6 +12,7 @@ ULTRALYTICS = {
     "freeze": "model.frozen_stages",
     "fliplr": "augment.flip",
     "flipud": "augment.vertical_flip",
+    "degrees": "augment.rotation",
     "scale": "augment.scale_jitter",
     "close_mosaic": "augment.plain_end",
     "amp": "precision",

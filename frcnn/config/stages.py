@@ -31,8 +31,8 @@ class Proposal(Section):
     min_size: NonNegative = 0.001
     """A box is kept only if both of its sides are longer than this many pixels after clipping."""
     min_objectness: Annotated[float, Field(ge=0, lt=1)] = 0.0
-    """At inference, a box is kept only if its objectness is above this value. The RoI head's work then
-    [follows the image](performance.md#inference)."""
+    """At inference, a box is kept only if its objectness is above this value, or among the image's 300
+    highest. The RoI head's work then [follows the image](performance.md#inference)."""
     nms_iou: Fraction = 0.7
     """NMS removes a box whose IoU with a better box on the same pyramid level is above this value."""
     post_nms_train: Count = 2000

@@ -18,6 +18,7 @@ from frcnn.structures import boxes
 from frcnn.structures.box_coder import ANCHOR_CODER, BoxCoder
 
 DEFAULT = Proposal()
+ALWAYS_LIKELY = 300  # `min_objectness` spares this many boxes, as a briefly trained RPN gives only low scores
 
 
 class Proposals(NamedTuple):
@@ -82,7 +83,10 @@ class ProposalLayer:
         # At inference, drop the unlikely boxes too, so that an image with few objects takes little work.
         likely = large_enough
         if self.min_objectness and not training:
-            likely = likely & (scores > math.log(self.min_objectness / (1 - self.min_objectness)))
+            last_exempt = scores.gather(1, top_k(scores, likely, ALWAYS_LIKELY)[0][:, -1:])
+            min_logit = math.log(self.min_objectness / (1 - self.min_objectness))
+            is_few = likely.sum(1, keepdim=True) <= ALWAYS_LIKELY
+            likely = likely & ((scores > min_logit) | (scores >= last_exempt) | is_few)
             steps["min_objectness"] = Survivors(candidates, likely)
 
         # Run NMS within each level, and keep the best survivors of all levels.

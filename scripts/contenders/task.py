@@ -22,6 +22,7 @@ class Task:
     images: Tensor  # [B, 3, H, W] uint8, on the host: each step includes the copy
     boxes: Tensor  # [B, G, 4]
     labels: Tensor  # [B, G] from 0
+    with_masks: bool  # each object's mask is then the ellipse inside its box
     weights: dict[str, Tensor]  # the backbone's, under torchvision's names
 
     def __post_init__(self) -> None:
@@ -42,6 +43,13 @@ class Task:
     def wait(self) -> None:
         if self.on_gpu:
             torch.cuda.synchronize(self.device)
+
+
+def ellipses(boxes: Tensor, height: int, width: int) -> Tensor:
+    """Return the masks `[..., height, width]` of the ellipses inside the `boxes` `[..., 4]`, as uint8."""
+    x1, y1, x2, y2 = boxes[..., None, None].unbind(-3)
+    x, y = torch.arange(width) + 0.5, torch.arange(height)[:, None] + 0.5
+    return (((2 * x - x1 - x2) / (x2 - x1)) ** 2 + ((2 * y - y1 - y2) / (y2 - y1)) ** 2 < 1).byte()
 
 
 class PeerTrainer:

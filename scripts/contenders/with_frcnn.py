@@ -25,7 +25,7 @@ from frcnn.structures.batch import Batch
 from frcnn.structures.padded import PaddedInstances
 from frcnn.training.trainer import Trainer
 from frcnn.utils.runtime import choose_runtime
-from scripts.contenders.task import BACKGROUND_BIAS, RATE, Task
+from scripts.contenders.task import BACKGROUND_BIAS, RATE, Task, ellipses
 
 LAUNCH = re.compile(r"cu(da)?(LaunchKernel|GraphLaunch|Memcpy|Memset)")
 DENSE = ("convolution", "::mm", "::addmm", "::bmm", "::baddbmm", "::linear", "_Winograd")
@@ -34,6 +34,7 @@ DENSE = ("convolution", "::mm", "::addmm", "::bmm", "::baddbmm", "::linear", "_W
 class Contender:
     def __init__(self, task: Task) -> None:
         settings = {
+            "task": "masks" if task.with_masks else "boxes",
             "device": task.device,
             "precision": task.precision,
             "model.backbone": task.backbone,
@@ -49,6 +50,9 @@ class Contender:
         count, _, height, width = task.images.shape
         images = F.pad(task.images, (0, -width % 32, 0, -height % 32)).permute(0, 2, 3, 1).contiguous()
         gt = PaddedInstances.ground_truth(task.boxes, task.labels)
+        if task.with_masks:
+            whole = torch.tensor([0.0, 0, 56, 56]).expand_as(task.boxes)
+            gt = gt.replace(box_masks=255 * ellipses(whole, 56, 56), has_mask=gt.valid)
         self.batch = tree_map(
             task.pinned, Batch(images, torch.tensor([[height, width]] * count), torch.arange(count), gt)
         )

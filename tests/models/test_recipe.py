@@ -120,7 +120,9 @@ def test_the_default_recipe_learns_and_works_by_tiles_and_in_explain(devkit, tmp
     assert metrics["ap50"] > 0.7
     assert frcnn.evaluate(run, "input.tile=64")["ap50"] > 0.6
     frcnn.explain(run, json=tmp_path / "report.json")
-    assert json.loads((tmp_path / "report.json").read_text())["funnel"]["neighbour"] == metrics["true_positives"]
+    assert (
+        json.loads((tmp_path / "report.json").read_text())["funnel"]["neighbour"] == metrics["true_positives"]
+    )
 
 
 def test_a_pretrained_backbones_channels_reach_the_pyramid_standardised(devkit, tmp_path):
