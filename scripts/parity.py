@@ -1,7 +1,7 @@
-"""Train torchvision's Faster R-CNN or Mask R-CNN with frcnn's batches, schedule and scoring, and print the AP.
+"""Train torchvision's Faster R-CNN or Mask R-CNN with frcnn's batches, schedule and scoring.
 
-Train frcnn with the same arguments to compare the two. docs/recipe.md and docs/masks.md have the figures. With
-`train.minutes`, torchvision gets the whole time for its training steps.
+Train frcnn with the same arguments to compare the two. docs/recipe.md and docs/masks.md have the figures.
+With `train.minutes`, torchvision gets the whole time for its training steps.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Replacements for `Conv2d` and `Linear` that use a faster algorithm on a CPU, for the layers that have one."""
+"""Replacements for `Conv2d` and `Linear` that use a faster algorithm on a CPU, where a layer has one."""
 
 import torch
 from torch import Tensor, nn

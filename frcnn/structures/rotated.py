@@ -37,8 +37,11 @@ def from_sides(centres: Tensor, sizes: Tensor, angles: Tensor) -> Tensor:
 def to_sides(corners: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return the arguments of `from_sides`. The width is the side from the first corner to the second."""
     first, second, _, last = corners.unbind(-2)
-    sizes = torch.stack([second - first, last - first], dim=-2).square().sum(-1).sqrt()
-    x, y = (second - first).unbind(-1)
+    along, across = second - first, last - first
+    sizes = torch.stack([along, across], dim=-2).square().sum(-1).sqrt()
+    # Both sides count toward the angle, because the direction of a sliver's short side is imprecise.
+    sign = _cross(along, across).sign()
+    x, y = along[..., 0] + sign * across[..., 1], along[..., 1] - sign * across[..., 0]
     return corners.mean(-2), sizes, torch.atan2(y, x)
 
 
