@@ -18,6 +18,10 @@ class Polygons:
     def transformed(self, transform: GeometricTransform) -> "Polygons":
         return Polygons(tuple(transform.move_points(part) for part in self.parts))
 
+    def as_bytes(self) -> bytes:
+        """Return the shape's content, to compare it or to take its checksum."""
+        return b"".join(part.tobytes() for part in self.parts)
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Corners:
@@ -34,6 +38,9 @@ class Corners:
         points = transform.move_points(self.points)
         return Corners(points[[0, 3, 2, 1]] if transform.mirrors else points)
 
+    def as_bytes(self) -> bytes:
+        return self.points.tobytes()
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Mask:
@@ -44,6 +51,9 @@ class Mask:
 
     def transformed(self, transform: GeometricTransform) -> "Mask":
         return Mask(self.rle, self.placement.then(transform))
+
+    def as_bytes(self) -> bytes:
+        return self.rle["counts"].encode() + self.placement.matrix.tobytes()
 
 
 Shape = Polygons | Corners | Mask

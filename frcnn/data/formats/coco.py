@@ -84,7 +84,7 @@ def _short_name(folder: Folder, path: str) -> str:
 def _read(index: FileIndex, path: str, own_role: str | None) -> Annotations:
     found = Annotations()
     try:
-        document = read_json(path, partial(compact_segmentation, index.folder.reads_shapes))
+        document = read_json(path, partial(compact_segmentation, reads_shapes=index.folder.reads_shapes))
         images, rows, categories = (_table(document, key) for key in ("images", "annotations", "categories"))
         used = {as_id(row.get("category_id")) for row in rows}
         names = class_names(categories, used)

@@ -20,9 +20,10 @@ from frcnn.structures.masks import mask_bounds
 from frcnn.structures.shapes import Mask, Polygons, Shape
 
 Row = dict[str, Any]
+UNREADABLE = object()
 
 
-def compact_segmentation(reads_shapes: bool, row: Row) -> Row:
+def compact_segmentation(row: Row, reads_shapes: bool = True) -> Row:
     """Replace a row's segmentation by a `Shape` or by a `BadFile`, and fill in a missing box from it.
 
     This runs while the file is parsed, because polygons need eight times as much memory as Python lists.
@@ -33,7 +34,7 @@ def compact_segmentation(reads_shapes: bool, row: Row) -> Row:
         shape: Shape | BadFile | None = None
     elif reads_shapes or not row.get("bbox"):
         try:
-            shape = _shape(segmentation)
+            shape = segmentation_shape(segmentation)
         except BadFile as error:
             shape = error.with_traceback(None)
     else:
@@ -51,14 +52,17 @@ def compact_segmentation(reads_shapes: bool, row: Row) -> Row:
     return row
 
 
-def _shape(segmentation: Any) -> Shape:
-    """Return the mask or the polygons of a segmentation, without the parts that have under three points."""
+def segmentation_shape(segmentation: Any) -> Shape:
+    """Return the mask or the polygons of a segmentation, or raise a `BadFile`.
+
+    Parts with fewer than three points enclose nothing, and are left out.
+    """
     if isinstance(segmentation, dict):
         return mask_from_runs(segmentation.get("counts"), segmentation.get("size"))
     try:
         # A view of another array would cost memory, so each part is copied.
         parts = [np.array(part, float).reshape(-1, 2).copy() for part in _parts(segmentation)]
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError, IndexError):
         parts = []
     if not parts or not all(math.isfinite(points.sum()) for points in parts):
         raise BadFile("is not a list of numbers with an x and a y for each point", EXPORT_AGAIN)

@@ -10,7 +10,7 @@ from frcnn.config import Config
 from frcnn.config.data import DataSection
 from frcnn.data.formats.entries import ImageEntry, Label, missing_image
 from frcnn.data.images.decoding import REPLACE, Header, read_header
-from frcnn.data.labels.shapes import checked_shapes, keeps_shapes, shape_key, with_mask_areas, with_rectangles
+from frcnn.data.labels.shapes import checked_shapes, keeps_shapes, with_mask_areas, with_rectangles
 from frcnn.data.problems import BadFile, Problem, counted
 from frcnn.data.records import Box, Dataset, Record
 from frcnn.structures.geometry import GeometricTransform
@@ -188,7 +188,7 @@ def _objects(
         labels = [label._replace(crowd=False) for label in labels]
     boxes: list[Box] = []
     areas, usable = [], []
-    seen: set[tuple[str, Box, bool, bool, object]] = set()
+    seen: set[tuple[str, Box, bool, bool, bytes]] = set()
 
     def report(label: Label, cause: str, action: str, fatal: bool = False, minor: bool = False) -> None:
         where = ", ".join(f"{value:.6g}" for value in boxes[-1])
@@ -210,7 +210,8 @@ def _objects(
         inside, overshoot = area, max(-x1, -y1, x2 - image.width, y2 - image.height)
         if overshoot > 0:
             inside = max(0, min(x2, image.width) - max(x1, 0)) * max(0, min(y2, image.height) - max(y1, 0))
-        key = (label.name, box, label.difficult, label.crowd, config.task != "boxes" and shape_key(label))
+        outline = label.shape.as_bytes() if label.shape and config.task != "boxes" else b""
+        key = (label.name, box, label.difficult, label.crowd, outline)
         is_point = (
             x2 - x1 < 1 + ROUNDING and y2 - y1 < 1 + ROUNDING
         )  # a stray click is one pixel large in VOC

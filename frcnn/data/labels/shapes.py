@@ -115,13 +115,6 @@ def _for_task(label: Label, task: Task) -> Label:
     return label
 
 
-def shape_key(label: Label) -> object:
-    """Return a value that is equal for two labels only if they have the same shape."""
-    if isinstance(label.shape, Mask):
-        return label.shape.rle["counts"]
-    return label.shape and tuple(part.tobytes() for part in label.shape.parts)
-
-
 def with_mask_areas(objects: Instances, unknown: np.ndarray, size: Size) -> Instances:
     """Return the objects with their masks' areas, where `unknown` `[N]` says that the labels gave no area.
 

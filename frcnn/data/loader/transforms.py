@@ -227,13 +227,6 @@ def _flip_and_recolor(sample: TransformedSample, image: Tensor) -> Tensor:
     return image.permute(1, 2, 0)
 
 
-def sample_objects(sample: TransformedSample, with_difficult: bool) -> Instances:
-    """Return `targets.sample_objects`, for callers that still import it from here."""
-    from frcnn.data.loader import targets
-
-    return targets.sample_objects(sample, with_difficult)
-
-
 def turned_pixels(sample: TransformedSample, mosaic: Tensor) -> Tensor:
     """Return the `mosaic` `[h, w, 3]` after the sample's `turn`. A rotation leaves black corners."""
     if not sample.degrees:

@@ -38,7 +38,8 @@ def record_checksum(record: Record) -> int:
     content = record.source.checksum if record.source else checksum(str(record.path))
     frame = repr((content, record.height, record.width, record.orientation)).encode()
     columns = [getattr(record.objects, name).tobytes() for name in CHECKSUMMED_FIELDS]
-    return zlib.crc32(b"".join([frame, *columns]))
+    shapes = () if record.objects.shapes is None else record.objects.shapes  # corners are fitted to these
+    return zlib.crc32(b"".join([frame, *columns, *(shape.as_bytes() for shape in shapes if shape)]))
 
 
 def _identity(record: Record) -> tuple[str, int]:
