@@ -1,1 +1,1 @@
-"""Using a model on new images and videos: drawings, pre-labels, and a ranking of what to label next."""
+"""Using a model on new images, videos and streams: drawings, tracks, counts, pre-labels, and a ranking."""

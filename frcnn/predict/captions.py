@@ -19,7 +19,7 @@ def detection_captions(
     """Return a caption such as "fish 0.82" for each detection, or "#7 fish 0.82" if it is on a track."""
     ids = np.zeros(len(detections), int) if track_ids is None else track_ids
     return [
-        f"#{track} " * bool(track) + f"{classes[label][:55]} {score:.2f}"
+        f"#{track} " * int(track > 0) + f"{classes[label][:55]} {score:.2f}"
         for label, score, track in zip(detections.labels, detections.scores, ids, strict=True)
     ]
 

@@ -11,11 +11,14 @@ from frcnn.utils.signals import deferred_signals
 
 
 @contextmanager
-def stopping_at_progress(progress: Progress, folder: Path) -> Iterator[Progress]:
+def stopping_at_progress(
+    progress: Progress, folder: Path, stopping_is_normal: bool = False
+) -> Iterator[Progress]:
     """Yield a wrapper of `progress` that raises `KeyboardInterrupt` after Ctrl-C or SIGTERM has arrived.
 
     The work therefore stops between two images, frames or tiles, and never in the middle of a write. SIGTERM
-    leaves the block as a `RunStopped` for the output `folder`.
+    leaves the block as a `RunStopped` for the output `folder`. With `stopping_is_normal`, which suits a
+    live source, either signal just ends the block.
     """
     with deferred_signals() as request:
 
@@ -29,6 +32,8 @@ def stopping_at_progress(progress: Progress, folder: Path) -> Iterator[Progress]
             if request.signal:
                 raise KeyboardInterrupt
         except KeyboardInterrupt:
+            if stopping_is_normal:
+                return
             if request.signal == signal.SIGTERM:
                 raise RunStopped("Stopped by SIGTERM.", folder, status=128 + request.signal) from None
             raise

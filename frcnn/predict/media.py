@@ -48,7 +48,7 @@ def find_media(inputs: Sequence[Path], hide_full_paths: bool = False) -> list[Me
         for file in _files_below(path) if path == folder else [path]:
             if file == path or file.suffix.lower() in MEDIA_SUFFIXES:
                 name = prefixes[folder] / file.relative_to(folder)
-                found.setdefault(file, Media(file, name, _is_video(file)))
+                found.setdefault(file, Media(file, name, is_video(file)))
             else:
                 skipped.add(file)
     _report_skipped(sorted(skipped - found.keys()))
@@ -105,7 +105,7 @@ def _files_below(root: Path) -> Iterator[Path]:
         yield from (file for file in files if file not in outputs)
 
 
-def _is_video(file: Path) -> bool:
+def is_video(file: Path) -> bool:
     """Decide by the file's extension if it is a known one, and otherwise by its content."""
     if file.suffix.lower() in MEDIA_SUFFIXES or not file.is_file():
         return file.suffix.lower() in VIDEO_SUFFIXES

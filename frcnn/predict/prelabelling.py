@@ -5,20 +5,21 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from frcnn.data.discovery.folder import fold
-from frcnn.data.formats.entries import Files, Format, Prelabelled
-from frcnn.data.formats.table import FORMATS
 from frcnn.data.images.decoding import IMAGE_SUFFIXES
 from frcnn.inference.engine import AnyEngine
 from frcnn.inference.opening import Opened
+from frcnn.predict.label_writers import WRITERS, Files, Prelabels
 from frcnn.predict.media import Media
-from frcnn.predict.ranking import RankedImage, rank_by_uncertainty, rank_images, ranking_csv
+from frcnn.predict.ranking import RankedImage, by_uncertainty, rank_images, ranking_csv, to_candidate
+from frcnn.predict.regions import Prelabelled, to_regions
 from frcnn.predict.stream import detect_files, threads_for
-from frcnn.structures.instances import Instances
 from frcnn.utils.atomic import atomically
 from frcnn.utils.errors import UserError
 from frcnn.utils.ledger import LEDGER, LEDGER_LOCK
@@ -28,69 +29,94 @@ from frcnn.utils.text import CONTROL_CODES, printable
 
 log = logging.getLogger(__name__)
 PARTIAL = "partial"  # the subfolder for the dataset of an interrupted call
-MIN_SIDE = 1.02  # in pixels; a thinner box could be empty once it is rounded and written as VOC
+SCRATCH = ".frcnn-frames-"  # starts the name of the hidden folder in which the frames of videos wait
 RESERVED_STEMS = ("classes", "labels")  # the label file of an image with such a name would be a class list
 
 
 class Destination(NamedTuple):
     """Where and how a dataset of pre-labels is written."""
 
-    format: Format
+    format: str
     folder: Path
     outputs: Outputs
     classes: list[str]
+    task: str
+
+    @property
+    def image_folder(self) -> Path:
+        return self.folder / WRITERS[self.format].image_folder
 
     def label_files(self, images: Sequence[Prelabelled]) -> Files:
         """Yield the relative path and the text of each label file for a dataset of `images`."""
-        assert self.format.write is not None
-        return self.format.write(images, self.classes)
+        return WRITERS[self.format].files(Prelabels(images, self.classes, self.task))
 
 
 def claim_dataset(
-    format_name: str, folder: Path, inputs: Sequence[Path], media: Sequence[Media], classes: Sequence[str]
+    format_name: str,
+    folder: Path,
+    inputs: Sequence[Path | str],
+    media: Sequence[Media],
+    opened: Opened[AnyEngine],
 ) -> Destination:
     """Check, before any work, that the pre-labels can be written to `folder` without losing a user's file."""
-    chosen = FORMATS.get(re.sub(r"[\s_-]", "", format_name).lower())
-    if chosen is None or chosen.write is None:
-        choices = ", ".join(each.name for each in FORMATS.values() if each.write)
-        raise UserError(f"--format must be one of {choices}, not '{format_name}'.")
-    if videos := [file.path for file in media if file.is_video]:
-        advice = "--format labels only images. Save the frames as images first."
-        if len(videos) == len(media):
-            raise UserError(f"{videos[0]} is a video, and {advice}")
-        log.warning("Videos skipped: %d, such as %s. %s", len(videos), videos[0], advice)
-    image_folder = folder / chosen.image_folder
-    if any(_is_inside(file.path, folder) and not _is_inside(file.path, image_folder) for file in media):
+    chosen, task = re.sub(r"[\s_-]", "", format_name).lower(), opened.engine.config.task
+    if chosen not in WRITERS:
+        raise UserError(f"--format must be one of {', '.join(WRITERS)}, not '{format_name}'.")
+    if task not in WRITERS[chosen].tasks:
+        log.warning(
+            "The %s format cannot hold the shapes of task=%s, so each becomes the box around it. "
+            "These formats keep them: %s.",
+            *(chosen, task, ", ".join(name for name, writer in WRITERS.items() if task in writer.tasks)),
+        )
+    image_folder, images = (
+        folder / WRITERS[chosen].image_folder,
+        [each.path for each in media if not each.is_video],
+    )
+    if any(_is_inside(image, folder) and not _is_inside(image, image_folder) for image in images):
         raise UserError(
-            f"{folder} holds input images, but the {chosen.name} format needs them in {image_folder}. "
+            f"{folder} holds input images, but the {chosen} format needs them in {image_folder}. "
             "Move them there, or choose another --out."
         )
     # The weights are not among the inputs, so that a later model may replace uncorrected labels. The classes
     # are, because other classes would change the meaning of the labels that are kept.
-    names = [printable(each).replace("\n", " ") for each in classes]
-    destination = Destination(chosen, folder, Outputs(PRELABEL, [*inputs, chosen.name, ascii(names)]), names)
+    names = [printable(each).replace("\n", " ") for each in opened.info.classes]
+    destination = Destination(chosen, folder, Outputs(PRELABEL, [*inputs, chosen, ascii(names)]), names, task)
     shared = [name for name, text in destination.label_files([]) if not _has_text(folder / name, text)]
     destination.outputs.claim_folder(folder, [*shared, RANKING])
     return destination
+
+
+@contextmanager
+def scratch_folder(destination: Destination) -> Iterator[Path]:
+    """Yield a folder for the frames of videos. It lies on the dataset's disk, and is removed afterwards."""
+    destination.folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=destination.folder) as folder:
+        yield Path(folder).absolute()
 
 
 def write_prelabels(
     opened: Opened[AnyEngine],
     destination: Destination,
     inputs: Sequence[Path],
-    media: Sequence[Media],
+    files: Sequence[Media],
     threshold: float | None,
     progress: Progress,
 ) -> int:
-    """Detect objects in the images of `media`, and write the dataset. Return how many could not be read.
+    """Detect objects in the image `files`, and write the dataset. Return how many could not be read.
 
     Nothing is written until every image is done. After an interruption, the images that are done become a
     dataset of their own in the subfolder `partial`.
     """
-    files = [file for file in media if not file.is_video]
+    # When a video lies in the dataset's own folder, a second call finds the saved frames among its inputs.
+    given = {file.path.resolve() for file in files}
+    files = [
+        file
+        for file in files
+        if not (_is_frame(file.path) and _was_saved(file, destination.image_folder, given))
+    ]
     paths = [file.path for file in files]
     min_score = opened.threshold if threshold is None else threshold
-    detections: dict[Path, Instances] = {}
+    candidates = {}
     images: dict[Path, Prelabelled] = {}
     try:
         outcomes = detect_files(opened.engine, paths, threads_for(opened.engine, paths), progress)
@@ -98,20 +124,22 @@ def write_prelabels(
             if isinstance(outcome, UserError):
                 log.warning("%s", outcome)
             else:
-                detections[file.path] = outcome.detections
+                candidates[file.path] = to_candidate(file.path, outcome, opened.threshold)
                 kept = opened.apply_class_thresholds(outcome.detections, default=min_score)
-                kept = kept[(kept.boxes[:, 2:] - kept.boxes[:, :2]).min(axis=1) > MIN_SIDE]
                 height, width = outcome.pixels.shape[:2]
-                images[file.path] = Prelabelled(file.name.as_posix(), height, width, kept)
+                regions = to_regions(kept, destination.classes, (height, width))
+                images[file.path] = Prelabelled(file.name.as_posix(), height, width, regions)
             progress("Predicting", done, len(files))
         if not images:
             return len(files)
         placed = _with_final_names(images, destination)
         corrected = _corrected_label_files(placed, destination)
-        ranking = rank_images(detections, inputs, opened, progress, corrected.values())
+        ranking = rank_images(
+            [candidates[path] for path in placed], inputs, opened, progress, corrected.values()
+        )
     except BaseException:
         if images:
-            ranking = rank_by_uncertainty({path: detections[path] for path in images}, opened.threshold)
+            ranking = [each.row for each in by_uncertainty([candidates[path] for path in images])]
             _write_partial_dataset(destination, images, ranking, len(files))
         raise
 
@@ -123,10 +151,10 @@ def write_prelabels(
             len(corrected),
             min(corrected),
         )
-    boxes = sum(len(image.objects) for image in images.values())
-    log.info("Images: %d. Boxes: %d, with %s.", len(images), boxes, opened.describe_threshold(threshold))
+    objects = sum(len(image.regions) for image in placed.values())
+    log.info("Images: %d. Objects: %d, with %s.", len(placed), objects, opened.describe_threshold(threshold))
     log.info("%s lists the images in the order in which to label them.", RANKING)
-    log.info("The %s dataset is in %s", destination.format.name, destination.folder)
+    log.info("The %s dataset is in %s", destination.format, destination.folder)
     return len(files) - len(images)
 
 
@@ -137,7 +165,7 @@ def _write_dataset(
     keep: Mapping[str, Path],
 ) -> None:
     """Write the ranking and all label files except those in `keep`, and copy the images."""
-    folder, image_folder = destination.folder, Path(destination.format.image_folder)
+    folder, image_folder = destination.folder, destination.image_folder.relative_to(destination.folder)
     # The ranking comes first, because it marks the folder as pre-labels. It names the copies of the images,
     # so that the folder can be shared without the paths of the originals.
     rows = [each._replace(file=image_folder / images[each.file].name) for each in ranking]
@@ -150,7 +178,7 @@ def _write_dataset(
         if not (copy := folder / image_folder / image.name).exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
             with atomically(copy) as scratch:
-                shutil.copyfile(source, scratch)
+                (shutil.move if _is_frame(source) else shutil.copyfile)(source, scratch)
 
 
 def _write_partial_dataset(
@@ -183,12 +211,12 @@ def _with_final_names(
     An image that is already in that folder keeps its name. Two images never get the same stem, because they
     would then share a label file.
     """
-    image_folder = destination.folder / destination.format.image_folder
+    image_folder = destination.image_folder
     placed: dict[Path, Prelabelled] = {}
     taken: set[str] = set()
     for source, image in images.items():
         name = image.name
-        if _is_inside(source, image_folder):
+        if _is_inside(source, image_folder) and not _is_frame(source):
             name = (source.parent.resolve().relative_to(image_folder.resolve()) / source.name).as_posix()
         name = CONTROL_CODES.sub("_", name).replace("\\", "_")
         name += "" if source.suffix.lower() in IMAGE_SUFFIXES else ".jpg"
@@ -225,6 +253,15 @@ def _unedited(files: set[Path]) -> set[Path]:
     return files & {
         each / name for each in folders for name, same in written_by(PRELABEL, each).items() if same
     }
+
+
+def _is_frame(file: Path) -> bool:
+    return file.parent.parent.name.startswith(SCRATCH)
+
+
+def _was_saved(frame: Media, image_folder: Path, inputs: set[Path]) -> bool:
+    saved = (image_folder / frame.name).resolve()
+    return saved in inputs and filecmp.cmp(frame.path, saved, shallow=False)
 
 
 def _is_inside(file: Path, folder: Path) -> bool:

@@ -2,11 +2,12 @@
 
 import csv
 import io
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from frcnn.config.data import DataSection
@@ -16,10 +17,12 @@ from frcnn.data.labels.reading import open_folder
 from frcnn.data.problems import BadFile
 from frcnn.data.records import Record
 from frcnn.data.splits.copies import copy_pairs
-from frcnn.data.splits.look_alikes import look_alike_groups
-from frcnn.data.splits.signatures import sign
+from frcnn.data.splits.look_alikes import look_alike_groups, look_alike_pairs
+from frcnn.data.splits.signatures import COARSE, sign
 from frcnn.inference.engine import AnyEngine
 from frcnn.inference.opening import Opened
+from frcnn.predict.stream import DetectedImage
+from frcnn.structures.geometry import GeometricTransform
 from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
@@ -36,6 +39,40 @@ class RankedImage(NamedTuple):
     note: str = ""  # why the image was moved down the ranking
 
 
+class Candidate(NamedTuple):
+    """What the ranking needs to know about an image. It is small, so that all images fit in memory."""
+
+    row: RankedImage
+    objects: Instances  # the boxes of the confident detections, in the place of labels
+    signature: np.ndarray  # with one element
+
+
+class _Decoded(NamedTuple):
+    """A `PixelSource` for an image that is already in memory."""
+
+    array: np.ndarray
+    checksum: int = 0
+
+    def pixels(self) -> np.ndarray:
+        return self.array
+
+    def values(self) -> np.ndarray:
+        return self.array
+
+
+def to_candidate(file: Path, image: DetectedImage, threshold: float) -> Candidate:
+    """Describe an image for the ranking while its pixels are at hand, so that it is not decoded again."""
+    pixels, found = image
+    confident = found[found.scores >= threshold]
+    objects = Instances.labelled(confident.boxes.astype(float), confident.labels)
+    step = max(1, min(pixels.shape[:2]) // (8 * COARSE))
+    small = cv2.resize(pixels, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA)
+    shrunk = objects.transformed(GeometricTransform(scale=(1 / step, 1 / step)))
+    record = Record(str(file), file.as_posix(), len(small), small.shape[1], 1, shrunk, source=_Decoded(small))
+    row = RankedImage(file, round(uncertainty(found.scores, threshold), 3), len(objects))
+    return Candidate(row, objects, sign([record]))
+
+
 def uncertainty(scores: np.ndarray, threshold: float) -> float:
     """Return the expected number of detections that `threshold` keeps or drops wrongly.
 
@@ -46,19 +83,13 @@ def uncertainty(scores: np.ndarray, threshold: float) -> float:
     return float((np.minimum(right, wrong) / (right + wrong).clip(min=1e-12)).sum())
 
 
-def rank_by_uncertainty(detections: Mapping[Path, Instances], threshold: float) -> list[RankedImage]:
+def by_uncertainty(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Return the images in order of falling uncertainty."""
-    rows = [
-        RankedImage(
-            file, round(uncertainty(found.scores, threshold), 3), int((found.scores >= threshold).sum())
-        )
-        for file, found in detections.items()
-    ]
-    return sorted(rows, key=lambda row: -row.uncertainty)
+    return sorted(candidates, key=lambda each: -each.row.uncertainty)
 
 
 def rank_images(
-    detections: Mapping[Path, Instances],
+    candidates: Sequence[Candidate],
     inputs: Sequence[Path],
     opened: Opened[AnyEngine],
     progress: Progress,
@@ -70,21 +101,25 @@ def rank_images(
     of every group, and so on. Images that already have labels come last.
 
     Args:
-        detections: The detections in each image file.
+        candidates: The images to rank.
         inputs: The files and folders that the user gave, which are searched for labels.
         opened: The model that made the detections.
         progress: Reports the search for look-alikes.
         corrected: More images that are known to have labels.
     """
-    info, rows = opened.info, rank_by_uncertainty(detections, opened.threshold)
-    confident = (detections[row.file][detections[row.file].scores >= opened.threshold] for row in rows)
-    records = [_record(row.file, found, info) for row, found in zip(rows, confident, strict=True)]
-    signatures, history = sign(records, progress), find_history(info, progress=progress)
+    info, candidates = opened.info, by_uncertainty(candidates)
+    rows, signatures = (
+        [each.row for each in candidates],
+        np.concatenate([each.signature for each in candidates]),
+    )
     known = _labelled_files(inputs, info.config.data) | {file.resolve() for file in corrected}
     labelled = {index for index, row in enumerate(rows) if row.file.resolve() in known}
-    labelled.update(
-        copy_pairs(signatures, np.concatenate([history.trained, history.validation]))[:, 0].tolist()
-    )
+    history = find_history(info, progress=progress)
+    seen = np.concatenate([history.trained, history.validation])
+    # Only a signature of the file itself tells a copy of a training image from another shot of its scene.
+    alike = np.unique(look_alike_pairs(signatures, seen)[:, 0]) if len(seen) else np.zeros(0, int)
+    signatures[alike] = sign([_record(candidates[index], info) for index in alike], progress)
+    labelled.update(copy_pairs(signatures, seen)[:, 0].tolist())
 
     place_in_group: dict[int, int] = {}
     notes = dict.fromkeys(labelled, "labelled")
@@ -105,9 +140,9 @@ def ranking_csv(ranking: Sequence[RankedImage]) -> str:
     return text.getvalue()
 
 
-def _record(file: Path, found: Instances, info: WeightsInfo) -> Record:
-    """Return a record of an image file, with its detections in the place of labels."""
-    objects = Instances.labelled(found.boxes.astype(float), found.labels)
+def _record(candidate: Candidate, info: WeightsInfo) -> Record:
+    """Return a record of the image's file."""
+    file, objects = candidate.row.file, candidate.objects
     try:
         header = read_header(file.as_posix())
     except BadFile:  # the file was moved after it was read, so it matches no other image

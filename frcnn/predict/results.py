@@ -1,184 +1,197 @@
-"""Writing the usual results of `predict`: a drawing of each input, `detections.json` and `ranking.csv`."""
+"""Writing the usual results of `predict`: drawings, `detections.json`, `counts.csv` and `ranking.csv`."""
 
 import filecmp
-import json
 import logging
+import os
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from functools import partial
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from frcnn.data.images.read_ahead import read_ahead
-from frcnn.evaluation.result_files import coco_rows
 from frcnn.inference.engine import AnyEngine, decoding_threads
 from frcnn.inference.memory import within_memory
 from frcnn.inference.opening import Opened
+from frcnn.predict.addresses import Address
 from frcnn.predict.captions import detection_captions
 from frcnn.predict.drawing import draw_at_full_size
+from frcnn.predict.frames import DetectedFrame, detect_frames, open_video
+from frcnn.predict.interruption import stopping_at_progress
+from frcnn.predict.listing import COUNTS, DETECTIONS, Listing
 from frcnn.predict.media import Media
-from frcnn.predict.ranking import rank_images, ranking_csv
-from frcnn.predict.stream import ImageSource, Outcome, detect_files, detect_stream, threads_for
+from frcnn.predict.ranking import Candidate, rank_images, ranking_csv, to_candidate
+from frcnn.predict.stream import DetectedImage, Outcome, detect_files, threads_for
+from frcnn.predict.tracking import NO_TRACK, Tracker
 from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.ledger import in_old_ledger
 from frcnn.utils.outputs import RANKING, Outputs, numbered, shortened
 from frcnn.utils.progress import Progress
 
+if TYPE_CHECKING:
+    from frcnn.predict.live import Video
+
 log = logging.getLogger(__name__)
-DETECTIONS = "detections.json"
 
 
-class DrawnImage(NamedTuple):
-    detections: Instances  # all of them, before any threshold for a class
-    drawing: Image.Image
+class Job(NamedTuple):
+    """The model and the choices of one call of `predict`, which documents them."""
+
+    opened: Opened[AnyEngine]
+    folder: Path
+    outputs: Outputs
+    draw_from: float | None
+    captions: bool
+    stride: int
+    track: bool
+
+    @property
+    def min_scores(self) -> np.ndarray:
+        """For each class, the lowest score of a detection that is drawn, is counted and starts a track."""
+        confident = self.opened.confident_scores
+        return confident if self.draw_from is None else np.full(len(confident), self.draw_from)
 
 
-DrawDetections = Callable[[Outcome], DrawnImage]
+def claim_results(folder: Path, outputs: Outputs, replaces: bool) -> None:
+    """Raise a `UserError` if `folder` is not writable, or the call `replaces` a file that must be kept."""
+    outputs.claim_folder(folder, [DETECTIONS] if replaces and DETECTIONS not in in_old_ledger(folder) else [])
 
 
-class DetectionsFile:
-    """Writes `detections.json` one image at a time. After `close`, the file is valid JSON."""
+def write_results(job: Job, media: Sequence[Media], inputs: Sequence[Path], progress: Progress) -> int:
+    """Detect objects in `media` and write the results. Return how many files could not be read.
 
-    def __init__(self, path: Path, opened: Opened[AnyEngine]) -> None:
-        self._opened, self._stream = opened, path.open("w", encoding="ascii")
-        self._stream.write("[")
-        self.images = self.rows = 0
-        self.images_at_limit: list[str] = []  # where `max_detections` may have cut confident detections
-
-    def add(self, detections: Instances, image_id: str, **fields: Any) -> None:
-        """Write one row for each detection that reaches its class's threshold. Each row gets `fields`."""
-        config, info = self._opened.engine.config, self._opened.info
-        confident = (detections.scores >= self._opened.confident_scores.min()).sum()
-        if not config.input.tile and confident == config.detection.max_detections:
-            self.images_at_limit.append(image_id)
-        rows = coco_rows(self._opened.apply_class_thresholds(detections), info.category_ids, info.classes)
-        if rows:
-            lines = (json.dumps({"image_id": image_id, **fields, **row}) for row in rows)
-            self._stream.write((",\n" if self.rows else "\n") + ",\n".join(lines))
-        self.images += 1
-        self.rows += len(rows)
-
-    def close(self) -> None:
-        with self._stream:
-            self._stream.write("\n]\n")
-
-
-def claim_results(folder: Path, outputs: Outputs) -> None:
-    """Raise a `UserError` if the results would replace a file in `folder` that must be kept."""
-    outputs.claim_folder(folder, [] if DETECTIONS in in_old_ledger(folder) else [DETECTIONS])
-
-
-def write_results(
-    opened: Opened[AnyEngine],
-    media: Sequence[Media],
-    inputs: Sequence[Path],
-    folder: Path,
-    outputs: Outputs,
-    draw_from: float | None,
-    progress: Progress,
-) -> int:
-    """Detect objects in `media` and write the results to `folder`. Return how many files could not be read.
-
-    After an interruption, the detections so far and the unfinished video are kept as partial files.
+    After an interruption, the lists so far and the unfinished video are kept as partial files.
     """
-    started, file = time.perf_counter(), folder / DETECTIONS
-    drawings, draw = _drawing_paths(media, folder, outputs), partial(_draw, opened, draw_from)
-    with outputs.writing(file, keep_partial=True) as scratch:
-        with closing(DetectionsFile(scratch, opened)) as listing:
-            by_image, failed = _predict_each(opened.engine, drawings, draw, listing, outputs, progress)
+    started, folder, outputs, file = time.perf_counter(), job.folder, job.outputs, job.folder / DETECTIONS
+    drawings = _drawing_paths(media, folder, outputs)
+    with (
+        outputs.writing(outputs.claim_default(folder / COUNTS), keep_partial=True) as counts,
+        outputs.writing(file, keep_partial=True) as detections,
+    ):
+        with closing(Listing(detections, counts, job.opened, job.min_scores)) as listing:
+            candidates, failed = _predict_each(job, drawings, listing, progress)
         # The earlier file is kept if it may hold the results for a file that could not be read this time.
-        may_hold_more = failed and file.is_file() and not filecmp.cmp(scratch, file, shallow=False)
+        may_hold_more = failed and file.is_file() and not filecmp.cmp(detections, file, shallow=False)
         if may_hold_more or (DETECTIONS in in_old_ledger(folder) and not outputs.may_write(file)):
             outputs.set_aside(file)
-    _report(opened, listing, draw_from, time.perf_counter() - started)
+    _report(job, listing, time.perf_counter() - started)
 
-    if len(by_image) > 1:
+    if len(candidates) > 1:
         ranking = outputs.claim_default(folder / RANKING)
-        outputs.write(ranking, ranking_csv(rank_images(by_image, inputs, opened, progress)))
+        outputs.write(ranking, ranking_csv(rank_images(candidates, inputs, job.opened, progress)))
         log.info("%s lists the images in the order in which to label them.", ranking.name)
     log.info("The results are in %s", folder)
     return failed
 
 
+def write_stream_results(job: Job, address: Address, reconnect_seconds: float, progress: Progress) -> None:
+    """Detect objects in a camera or a stream, and write the results as they come.
+
+    What a stream showed cannot be seen again, so the files get a number rather than replace earlier ones.
+    """
+    usual = [job.folder / name for name in (DETECTIONS, COUNTS, f"{shortened(address.stem)}.mp4")]
+    paths = next(
+        each for each in zip(*map(numbered, usual), strict=False) if not any(map(os.path.lexists, each))
+    )
+    with closing(open_video(address, reconnect_seconds)) as video, ExitStack() as stack:
+        detections, counts, drawing = (
+            stack.enter_context(job.outputs.writing_in_place(path)) for path in paths
+        )
+        log.info("Writing to %s, %s and %s. Press Ctrl-C to stop.", detections, counts.name, drawing.name)
+        listing = stack.enter_context(closing(Listing(detections, counts, job.opened, job.min_scores)))
+        started = time.perf_counter()
+        with stopping_at_progress(progress, job.folder, stopping_is_normal=video.is_live) as progress:
+            _predict_video(job, video, address.name, drawing, listing, progress, growing=True)
+    _report(job, listing, time.perf_counter() - started)
+
+
 def _predict_each(
-    engine: AnyEngine,
-    drawings: dict[Media, Path],
-    draw: DrawDetections,
-    listing: DetectionsFile,
-    outputs: Outputs,
-    progress: Progress,
-) -> tuple[dict[Path, Instances], int]:
-    """Draw and list each file. Return the detections of each still image, and the number of failed files."""
-    images = [file.path for file in drawings if not file.is_video]
+    job: Job, drawings: dict[Media, Path], listing: Listing, progress: Progress
+) -> tuple[list[Candidate], int]:
+    """Draw and list each file. Return the still images for the ranking, and the number of failed files."""
+    engine, images = job.opened.engine, [file.path for file in drawings if not file.is_video]
     threads = threads_for(engine, images)
-    by_image, failed = {}, 0
-    with closing(read_ahead(draw, detect_files(engine, images, threads, progress), threads)) as drawn_images:
+
+    def prepare(item: tuple[Path, Outcome]) -> tuple[DetectedImage, Image.Image, Candidate]:
+        path, outcome = item
+        if isinstance(outcome, UserError):
+            raise outcome
+        kept = outcome._replace(detections=job.opened.apply_class_thresholds(outcome.detections))
+        return kept, _draw(job, *kept), to_candidate(path, outcome, job.opened.threshold)
+
+    candidates, failed = [], 0
+    outcomes = zip(images, detect_files(engine, images, threads, progress), strict=True)
+    with closing(read_ahead(prepare, outcomes, threads)) as prepared:
         for done, (file, target) in enumerate(drawings.items(), start=1):
             name = file.name.as_posix()
             try:
-                with outputs.writing(target, file.is_video) as scratch, within_memory(str(file.path)):
+                with job.outputs.writing(target, file.is_video) as scratch, within_memory(str(file.path)):
                     if file.is_video:
-                        _predict_video(engine, file, scratch, draw, listing, progress)
+                        with closing(open_video(file.path)) as video:
+                            _predict_video(job, video, name, scratch, listing, progress)
                     else:
-                        drawn = next(drawn_images)()
-                        drawn.drawing.save(scratch, quality=90)
-                        listing.add(drawn.detections, name, file_name=str(file.path))
-                        by_image[file.path] = drawn.detections
+                        (pixels, detections), drawing, candidate = next(prepared)()
+                        drawing.save(scratch, quality=90)
+                        listing.add(name, pixels.shape[:2], detections, None, file_name=str(file.path))
+                        candidates.append(candidate)
+                        del pixels, drawing  # or two huge images would be in memory at once
             except UserError as error:
                 log.warning("%s", error)
                 failed += 1
             progress("Predicting", done, len(drawings))
-    return by_image, failed
+    return candidates, failed
 
 
 def _predict_video(
-    engine: AnyEngine,
-    file: Media,
+    job: Job,
+    video: "Video",
+    name: str,
     target: Path,
-    draw: DrawDetections,
-    listing: DetectionsFile,
+    listing: Listing,
     progress: Progress,
+    growing: bool = False,
 ) -> None:
-    """Write the drawn video to `target`, and list the detections of each frame."""
-    from frcnn.predict.video import Frame, VideoReader, VideoWriter  # PyAV is imported only when it is needed
+    """Write the drawn video to `target`, and list the detections of each frame under the id `name`."""
+    from frcnn.predict.live import LiveVideo
+    from frcnn.predict.video_writer import VideoWriter  # PyAV is imported only when it is needed
 
-    name, path = file.name.as_posix(), str(file.path)
-    times: deque[float] = deque()  # of the frames that have been read and are not yet written
+    def draw(found: DetectedFrame) -> tuple[DetectedFrame, Image.Image]:
+        return found, _draw(job, found.frame.pixels, found.detections, found.track_ids)
 
-    def sources(video: VideoReader) -> Iterator[ImageSource]:
-        for frame in video.frames():
-            times.append(frame.time)
-            yield ImageSource(path, partial(np.asarray, frame.pixels))
+    engine, rate = job.opened.engine, video.rate / job.stride
+    tracker = Tracker(job.min_scores, rate) if job.track else None
+    threads = 0 if video.is_live else decoding_threads(engine.config, engine.runtime, video.frame_pixels)
+    frames, done = detect_frames(job.opened, video, job.stride, tracker, progress), 0
+    with closing(VideoWriter(target, rate, video.pixel_aspect, video.name, growing)) as writer:
+        for get_drawn in read_ahead(draw, frames, threads):
+            ((number, seconds, pixels), detections, track_ids, track_counts), drawing = get_drawn()
+            writer.write(seconds, np.asarray(drawing))
+            fields: dict[str, Any] = {"file_name": video.name, "frame": number}
+            if isinstance(video, LiveVideo):
+                fields["time"] = round(video.started + seconds, 3)
+            listing.add(f"{name}#{number}", pixels.shape[:2], detections, track_ids, **fields)
+            if track_counts is not None:
+                listing.set_track_counts(name, track_counts, is_new_video=not done)
+            done = number + 1
+            progress(name, done, video.length if video.length > done else 0)  # 0 means unknown
+    progress(name, done, done)
+    video.require_whole()
 
-    with (
-        closing(VideoReader(file.path)) as video,
-        closing(VideoWriter(target, video.rate, video.pixel_aspect, path)) as writer,
-    ):
-        threads = decoding_threads(engine.config, engine.runtime, video.frame_pixels)
-        outcomes = detect_stream(engine, sources(video), progress)
-        for number, get_drawn in enumerate(read_ahead(draw, outcomes, threads)):
-            drawn = get_drawn()
-            writer.write(Frame(times.popleft(), np.asarray(drawn.drawing)))
-            listing.add(drawn.detections, f"{name}#{number}", file_name=path, frame=number)
-            progress(name, number + 1, video.length if video.length > number + 1 else 0)  # 0 means unknown
-        progress(name, number + 1, number + 1)
-        video.require_whole()
 
-
-def _draw(opened: Opened[AnyEngine], draw_from: float | None, outcome: Outcome) -> DrawnImage:
-    if isinstance(outcome, UserError):
-        raise outcome
-    kept = opened.apply_class_thresholds(outcome.detections)
-    min_scores = opened.confident_scores[kept.labels] if draw_from is None else draw_from
-    shown = kept[kept.scores >= min_scores]
-    drawing = draw_at_full_size(outcome.pixels, shown, detection_captions(shown, opened.info.classes))
-    return DrawnImage(outcome.detections, drawing)
+def _draw(
+    job: Job, pixels: np.ndarray, detections: Instances, track_ids: np.ndarray | None = None
+) -> Image.Image:
+    """Draw the confident detections. By default, weaker ones on a track are drawn too, to avoid flicker."""
+    shown = detections.scores >= job.min_scores[detections.labels]
+    if track_ids is not None:
+        shown |= (track_ids != NO_TRACK) & (job.draw_from is None)
+        track_ids = track_ids[shown]
+    captions = detection_captions(detections[shown], job.opened.info.classes, track_ids)
+    return draw_at_full_size(pixels, detections[shown], captions if job.captions else None)
 
 
 def _drawing_paths(media: Sequence[Media], folder: Path, outputs: Outputs) -> dict[Media, Path]:
@@ -201,10 +214,8 @@ def _drawing_paths(media: Sequence[Media], folder: Path, outputs: Outputs) -> di
     return drawings
 
 
-def _report(
-    opened: Opened[AnyEngine], listing: DetectionsFile, draw_from: float | None, seconds: float
-) -> None:
-    detection = opened.engine.config.detection
+def _report(job: Job, listing: Listing, seconds: float) -> None:
+    detection = job.opened.engine.config.detection
     log.info(
         "Images and frames: %d in %.1f s. That is %.1f frames per second, including reading and drawing.",
         *(listing.images, seconds, listing.images / seconds),
@@ -212,11 +223,13 @@ def _report(
     listed = f"with a score above {detection.score_threshold:g}"
     listed += " that reach their class's threshold" * bool(detection.class_thresholds)
     log.info("Detections %s: %d.", listed, listing.rows)
-    drawn = opened.describe_threshold() if draw_from is None else f"a score of at least {draw_from:g}"
-    log.info("The drawings show the detections with %s.", drawn)
-    if at_limit := listing.images_at_limit:
+    drawn = (
+        job.opened.describe_threshold() if job.draw_from is None else f"a score of at least {job.draw_from:g}"
+    )
+    log.info("The drawings and %s show the detections with %s.", COUNTS, drawn)
+    if listing.images_at_limit:
         log.warning(
             "%d of the images, such as %s, reached the limit of %d detections, all of them confident. "
             "If objects are missing, raise detection.max_detections or, for large images, set input.tile.",
-            *(len(at_limit), at_limit[0], detection.max_detections),
+            *(listing.images_at_limit, listing.first_at_limit, detection.max_detections),
         )

@@ -43,10 +43,10 @@ def detect_files(
 
 
 def detect_stream(
-    engine: AnyEngine, sources: Iterable[ImageSource], progress: Progress = silent
+    engine: AnyEngine, sources: Iterable[ImageSource], progress: Progress = silent, batched: bool = True
 ) -> Iterator[Outcome]:
     """Yield one outcome for each source, in order. `progress` counts the tiles of a tiled image."""
-    size = 1 if engine.config.input.tile else batch_size(engine.config, engine.runtime)
+    size = 1 if engine.config.input.tile or not batched else batch_size(engine.config, engine.runtime)
     batch: list[tuple[str, np.ndarray | UserError]] = []
     for source in sources:
         batch.append((source.name, _read(source)))

@@ -130,6 +130,18 @@ class Outputs:
         finally:
             scratch.unlink(missing_ok=True)
 
+    @contextmanager
+    def writing_in_place(self, file: Path) -> Iterator[Path]:
+        """Create and yield `file`, which must not exist, for a result that is read while it grows."""
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch(exist_ok=False)
+        try:
+            yield file
+        finally:
+            with self._ledger(file.parent).lock():
+                if file.exists():
+                    self._record_and_move(file, file, self.command)
+
     def write(self, file: Path, content: bytes | str | Iterable[str]) -> None:
         """Write bytes, or text as UTF-8, to `file`. Long text may come in parts."""
         with self.writing(file) as scratch, scratch.open("ab" if _is_stream(file) else "wb") as stream:

@@ -46,7 +46,12 @@ def test_a_first_call_that_is_interrupted_leaves_no_file_that_looks_finished(tra
     write_images(tmp_path / "in", scenes(3))
     with pytest.raises(KeyboardInterrupt):
         frcnn.predict(trained.path, tmp_path / "in", out=tmp_path / "out", progress=stop_at("Predicting", 2))
-    assert set(contents(tmp_path / "out")) == {"im0.png.jpg", "im1.png.jpg", "detections.partial.json"}
+    assert set(contents(tmp_path / "out")) == {
+        "im0.png.jpg",
+        "im1.png.jpg",
+        "detections.partial.json",
+        "counts.partial.csv",
+    }
 
 
 def test_the_results_of_an_image_that_has_become_unreadable_are_kept(trained, tmp_path):

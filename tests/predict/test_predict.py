@@ -1,3 +1,4 @@
+import csv
 import json
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
@@ -7,9 +8,12 @@ import pytest
 from PIL import Image
 
 from frcnn.cli.main import main
+from frcnn.data.splits import signatures
 from frcnn.predict.media import name_prefixes
 from tests.helpers import paint, scenes, write, write_images
 from tests.predict.test_video import write_video
+
+LISTS = "counts.csv", "detections.json", "ranking.csv"
 
 
 @pytest.fixture
@@ -51,6 +55,7 @@ def test_files_of_one_name_do_not_collide_and_a_bad_one_stops_nothing(predict, t
         "a/im0.jpg",
         "a/im0.png.jpg",
         "b/deep/im0.png.jpg",
+        "counts.csv",
         "detections.json",
         "ranking.csv",
     }
@@ -65,7 +70,7 @@ def test_inputs_and_strangers_are_never_overwritten_and_drawings_are_no_inputs(p
     write_images(tmp_path, scenes(2), ".jpg")
     before = contents(tmp_path)
     assert predict(tmp_path, out=tmp_path) == predict(tmp_path, out=tmp_path)
-    assert set(contents(tmp_path)) == {*before, "im0-2.jpg", "im1-2.jpg", "detections.json", "ranking.csv"}
+    assert set(contents(tmp_path)) == {*before, "im0-2.jpg", "im1-2.jpg", *LISTS}
 
     mine = write(tmp_path / "im1-2.jpg", before["im0.jpg"])  # in a drawing's place
     assert "im1-2.jpg" in {row["image_id"] for row in predict(tmp_path, out=tmp_path)}
@@ -91,11 +96,38 @@ def test_a_video_is_drawn_and_listed_frame_by_frame(predict, tmp_path):
     assert (drawn.get(cv2.CAP_PROP_FRAME_COUNT), drawn.get(cv2.CAP_PROP_FPS)) == (4, 7)
 
 
-def test_only_confident_boxes_are_drawn(predict, tmp_path):
-    write_images(tmp_path / "in", scenes(1))
-    for score in "01":
-        predict(tmp_path / "in", "--draw-from", score, out=tmp_path / score)
-    assert len({Image.open(tmp_path / score / "im0.png.jpg").tobytes() for score in "01"}) == 2
+def test_only_confident_boxes_are_drawn_and_counted(predict, tmp_path):
+    write_images(tmp_path / "in", {"a": ((200, 300), [("red", (30, 60, 110, 150))]), "b": ((64, 64), [])})
+    for name, words in {"all": ["0"], "none": ["1"], "some": ["0.3"], "bare": ["0", "--no-captions"]}.items():
+        rows = predict(tmp_path / "in", "--draw-from", *words, out=tmp_path / name)
+        counts = list(csv.DictReader((tmp_path / name / "counts.csv").read_text().splitlines()))
+        assert [(line["image_id"], line["counted"]) for line in counts] == [
+            ("a.png", "objects"),
+            ("b.png", "objects"),
+        ]
+        for line in counts:
+            own = [
+                row for row in rows if row["image_id"] == line["image_id"] and row["score"] >= float(words[0])
+            ]
+            names = [row["category_name"] for row in own]
+            assert [int(line[key]) for key in ("red", "blue", "total")] == [
+                *map(names.count, ("red", "blue")),
+                len(own),
+            ]
+    assert len({Image.open(tmp_path / name / "a.png.jpg").tobytes() for name in ("all", "none", "bare")}) == 3
+
+
+def test_the_ranking_decodes_no_new_image_again(predict, tmp_path, monkeypatch):
+    for number, pixels in enumerate(
+        np.random.default_rng(0).integers(256, size=(3, 200, 300, 3), dtype=np.uint8)
+    ):
+        Image.fromarray(pixels).save(tmp_path / f"{number}.jpg")
+    read, read_reduced = [], signatures.read_reduced
+    monkeypatch.setattr(
+        signatures, "read_reduced", lambda record, *more: read.append(record) or read_reduced(record, *more)
+    )
+    predict(tmp_path, out=tmp_path / "out")
+    assert len(read) == 3 and all(record.source for record in read)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +136,8 @@ def test_only_confident_boxes_are_drawn(predict, tmp_path):
         (["a.jpg"], "Name the run"),
         (["a.jpg", "b.jpg"], "Name the run"),
         (["run", "a.jpg", "--out", "drawn.jpg"], "takes a folder"),
+        (["run", "a.mp4", "--stride", "0"], "at least 1"),
+        (["run", "a.mp4", "--track", "--format", "coco"], "no tracks"),
         (["run", "a.jpg"], "no image or video"),
     ],
 )

@@ -10,7 +10,7 @@ import frcnn
 from frcnn.config import override_config
 from frcnn.evaluation.results import overlaps
 from frcnn.weights.file import load_model, read_weights, save_weights
-from tests.helpers import TINY, paint
+from tests.helpers import TINY, paint, scenes, write, write_images
 
 SCENE = (64, 96), [("red", (8, 10, 32, 40)), ("blue", (56, 20, 80, 50))]
 
@@ -66,13 +66,31 @@ def test_every_form_of_an_image_gives_the_same(detector, tmp_path):
         (np.zeros((0, 9, 3)), "shape"),
         (None, "NoneType"),
         (b"encoded", "this bytes"),
-        ("clip.mp4", "is a video"),
+        ("clip.mp4", "missing, damaged or not a video"),
+        (["clip.mp4"], "is a video"),
         (np.linspace(-2, 2, 243).reshape(9, 9, 3), "normalised"),
     ],
 )
 def test_what_is_no_image_is_named(detector, image, message):
     with pytest.raises(frcnn.UserError, match=message):
         detector(image)
+
+
+def test_a_folder_gives_a_prediction_for_each_of_its_images(detector, tmp_path):
+    write_images(tmp_path / "deep", scenes(3))
+    write(tmp_path / "notes.txt", "no image")
+    found = detector(str(tmp_path))
+    assert [each.path for each in found] == [tmp_path / f"deep/im{number}.png" for number in range(3)]
+    np.testing.assert_equal(tuple(found[2]), tuple(detector(found[2].path)))
+
+
+def test_boxes_go_to_supervision_and_captions_can_be_left_out(detector):
+    found = detector(paint(*SCENE).resize((480, 320)))
+    converted = found.to_supervision()
+    np.testing.assert_equal((converted.xyxy, converted.confidence, converted.class_id), tuple(found)[:3])
+    assert converted["class_name"].tolist() == found.names and len(found[:0].to_supervision()) == 0
+    assert found.masks is found.corners is converted.mask is None
+    assert found.plot().tobytes() != found.plot(captions=False).tobytes()
 
 
 def test_nothing_found_and_odd_sizes_keep_their_shapes(trained):

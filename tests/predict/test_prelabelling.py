@@ -14,15 +14,18 @@ from PIL import Image
 import frcnn
 from frcnn.cli.main import main
 from frcnn.data.dataset import load_annotations, load_for_training
+from frcnn.evaluation import voc
 from frcnn.evaluation.thresholds import best_threshold
 from frcnn.inference.opening import open_model
-from frcnn.predict.ranking import rank_images, uncertainty
+from frcnn.predict.ranking import rank_images, to_candidate, uncertainty
+from frcnn.predict.stream import DetectedImage
 from frcnn.structures.instances import Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import silent
 from frcnn.weights.file import read_info
 from tests.data.exports import labelme, labelstudio
-from tests.helpers import as_scenes, scenes, settings, write, write_images, write_voc, write_yolo
+from tests.helpers import as_scenes, paint, scenes, settings, write, write_images, write_voc, write_yolo
+from tests.predict.test_video import write_video
 
 FORMATS = ["coco", "yolo", "voc", "cvat", "labelstudio", "labelme"]
 NEW = scenes(3, seed=7, prefix="né w") | {"empty": ((64, 64), [])}
@@ -96,9 +99,8 @@ def test_training_records_the_best_threshold(trained):
     info, model = read_info(trained.weights), frcnn.load(trained.path)
     records = load_for_training(info.config).splits["val"].records
     found = model([each.path for each in records])
-    best = best_threshold(
-        records, [Instances(boxes=p.boxes, scores=p.scores, labels=p.labels) for p in found]
-    )
+    results = [Instances(boxes=p.boxes, scores=p.scores, labels=p.labels) for p in found]
+    best = best_threshold(voc.outcomes(records, results, len(model.classes)))
     assert info.threshold == pytest.approx(best.score, abs=1e-3)
 
 
@@ -174,6 +176,18 @@ def test_images_of_one_stem_get_labels_of_their_own(trained, photos, tmp_path):
     assert (len(found), found["né w0"], found["né w0-2"][0]) == (5, found["né w1"], NEW["né w0"][0])
 
 
+@pytest.mark.parametrize(("name", "out"), [("yolo", "out"), ("labelme", "")])
+def test_the_chosen_frames_of_a_video_are_saved_with_their_labels(name, out, trained, tmp_path):
+    frames = [np.array(paint((64, 96), [("red", (x, 10, x + 24, 40))])) for x in range(8, 64, 8)]
+    write_video(tmp_path / "clip.mp4", frames=frames)
+    for _ in range(2):
+        folder = frcnn.predict(trained.path, tmp_path, out=tmp_path / out, format=name, stride=3)
+    found = read(folder)
+    assert sorted(found) == ["clip_000000", "clip_000003", "clip_000006"]
+    assert [found[stem][1][0][1][0] for stem in sorted(found)] == pytest.approx([8, 32, 56], abs=5)
+    assert len(list(tmp_path.rglob("*.jpg"))) == 3
+
+
 def test_uncertainty_is_highest_at_the_threshold():
     assert uncertainty(np.array([0.2, 0.2, 0.0, 1.0]), 0.2) == pytest.approx(1)
     assert uncertainty(np.array([0.9, 0.3]), 0.5) == pytest.approx(0.4)
@@ -199,7 +213,11 @@ def test_look_alikes_and_labelled_images_are_kept_from_the_top(trained, devkit, 
         )
         for name, count in doubtful.items()
     }
-    ranking = rank_images(results, [photos], open_model(trained.path, []), silent)
+    candidates = [
+        to_candidate(path, DetectedImage(np.array(Image.open(path)), found), 0.4)
+        for path, found in results.items()
+    ]
+    ranking = rank_images(candidates, [photos], open_model(trained.path, []), silent)
     assert [(each.file.name, each.note) for each in ranking] == [
         ("né w0.png", ""),
         ("né w1.png", ""),

@@ -5,7 +5,8 @@ import av
 import numpy as np
 import pytest
 
-from frcnn.predict.video import Frame, VideoReader, VideoWriter, holds_video
+from frcnn.predict.video import VideoReader, holds_video
+from frcnn.predict.video_writer import VideoWriter
 from frcnn.utils.errors import UserError
 from tests.helpers import paint, write
 
@@ -41,7 +42,7 @@ def redrawn(path, rate, times):
     """Return the time and the number of each frame that is read back. The grey level gives the number."""
     with writer(path, rate) as video:
         for number, time in enumerate(times):
-            video.write(Frame(time, np.full((48, 64, 3), 20 * number % 256, np.uint8)))
+            video.write(time, np.full((48, 64, 3), 20 * number % 256, np.uint8))
     return [(frame.time, round(frame.pixels.mean() / 20)) for frame in read(path)]
 
 
@@ -51,13 +52,13 @@ def test_every_frame_keeps_its_own_time(tmp_path):
     assert [time for time, _ in shown] == pytest.approx([0, 0.1, 0.4, 0.41, 0.6], abs=1e-4)
 
 
-@pytest.mark.parametrize(("size", "rate"), [((48, 64), 25), ((47, 61), 30000 / 1001)])
-def test_the_size_the_rate_and_the_length_are_kept(size, rate, tmp_path):
+@pytest.mark.parametrize(("size", "rate"), [((48, 64), 25), ((47, 63), 30000 / 1001)])
+def test_the_rate_and_the_length_are_kept_and_the_size_is_made_even(size, rate, tmp_path):
     with writer(tmp_path / "a.mp4", rate) as video:
         for number in range(12):
-            video.write(Frame(number / rate, np.zeros((*size, 3), np.uint8)))
+            video.write(number / rate, np.zeros((*size, 3), np.uint8))
     with closing(VideoReader(tmp_path / "a.mp4")) as video:
-        assert [frame.pixels.shape[:2] for frame in video.frames()] == [size] * 12
+        assert [frame.pixels.shape[:2] for frame in video.frames()] == [(48, 64)] * 12
         assert (video.rate, video.length) == (pytest.approx(rate), 12)
 
 
@@ -104,7 +105,7 @@ def test_a_phones_rotation_is_applied(tmp_path):
 
 def test_pixels_that_are_not_square_stay_so(tmp_path):
     with writer(tmp_path / "a.mp4", 25, Fraction(4, 3)) as video:
-        video.write(Frame(0, NOISE[0]))
+        video.write(0, NOISE[0])
     with closing(VideoReader(tmp_path / "a.mp4")) as video:
         assert video.pixel_aspect == Fraction(4, 3)
 
@@ -116,6 +117,26 @@ def test_a_video_is_told_from_other_files_by_its_content(tmp_path):
     assert not any(map(holds_video, others))
 
 
-def test_what_the_encoder_refuses_is_a_users_error(tmp_path):
+def test_a_video_is_written_as_browsers_need_it(tmp_path):
+    with writer(tmp_path / "a.mp4", 25) as video:
+        video.write(0, np.full((47, 61, 3), (200, 30, 90), np.uint8))
+    with av.open(tmp_path / "a.mp4") as file:
+        assert (file.streams[0].codec_context.name, file.streams[0].format.name) == ("h264", "yuv420p")
+    data = (tmp_path / "a.mp4").read_bytes()
+    assert data.index(b"moov") < data.index(b"mdat")
+    np.testing.assert_allclose(read(tmp_path / "a.mp4")[0].pixels[20, 20], (200, 30, 90), atol=4)
+
+
+def test_without_an_h264_encoder_a_video_is_still_written(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(av, "codecs_available", {"mpeg4"})
+    assert [level for _, level in redrawn(tmp_path / "a.mp4", 25, [0, 0.04])] == [0, 1]
+    assert "browsers cannot play" in caplog.text
+
+
+def test_a_gap_of_a_day_loses_no_frame(tmp_path):
+    assert [level for _, level in redrawn(tmp_path / "a.mp4", 25, [0, 0.04, 90000])] == [0, 1, 2]
+
+
+def test_a_file_that_cannot_be_written_is_a_users_error(tmp_path):
     with pytest.raises(UserError, match="drawing of clip cannot be written"):
-        redrawn(tmp_path / "a.mp4", 25, [0, 0.04, 90000])
+        redrawn(tmp_path / "gone/a.mp4", 25, [0])
