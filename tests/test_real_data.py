@@ -1,14 +1,19 @@
 """Known answers on public datasets. These run when FRCNN_DATA names their folder."""
 
 import json
+import os
 import tarfile
 from collections import Counter
+from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
 from frcnn.cli.main import main
 from frcnn.data.dataset import load_annotations, load_for_audit
+from frcnn.structures.instances import Instances
+from frcnn.structures.masks import mask_area, pixel_window
 from tests.helpers import ROOT, as_scenes, settings
 
 CUSTOM = ROOT / "configs/custom.yaml"
@@ -144,3 +149,93 @@ def test_the_reported_inputs(folder, overrides, images, boxes, real_data):
     assert not any(problem.fatal for problem in dataset.problems)
     assert len(records) == images
     assert Counter(dataset.classes[label] for record in records for label in record.objects.labels) == boxes
+
+
+def shapes_of(root, task):
+    """Return the dataset's records by the stems of their images."""
+    dataset = load_for_audit(settings(f"data.root={root}", f"task={task}"))
+    records = [record for split in dataset.splits.values() for record in split.records]
+    assert len(records) == 1 or not any(problem.fatal for problem in dataset.problems)
+    return {Path(record.path).stem: record for record in records}
+
+
+def area_and_box(record, index):
+    shape, size = record.objects.shapes[index], (record.height, record.width)
+    return mask_area(shape, size), pixel_window(shape, size)
+
+
+@pytest.mark.parametrize(
+    ("folder", "images", "objects", "image", "index", "area", "box"),
+    [
+        ("yolo_seg", 6, 20, "pic-140-", 0, 27_900, (273, 266, 615, 379)),
+        ("voc_seg", 5, 13, "000032", 0, 4083, (105, 106, 375, 183)),
+        ("via_balloon", 3, 5, "5555705118_", 0, 76_456, (247, 32, 536, 382)),
+        ("cvat_mask", 1, 1, "apple", 0, 531_717, (540, 682, 1363, 1566)),
+        ("labelstudio_polygon", 3, 22, "7e8e86e1-", 5, 152, (712, 463, 727, 481)),
+        ("labelstudio_brush", 2, 5, "374770ff-", 0, 133, (326, 450, 810, 510)),
+    ],
+)
+def test_real_masks(folder, images, objects, image, index, area, box, real_data):
+    records = shapes_of(real_data / "shapes" / folder, "masks")
+    assert len(records) == images
+    assert sum(sum(map(bool, record.objects.shapes)) for record in records.values()) == objects
+    (record,) = (record for stem, record in records.items() if stem.startswith(image))
+    assert area_and_box(record, index) == (area, box)
+
+
+def test_the_masks_of_nuclei_are_read_with_the_images_of_a_second_root(real_data):
+    records = shapes_of(f"[{real_data / 'nuclei_masks'},{real_data / 'nuclei'}]", "masks")
+    found = [area_and_box(each, index) for each in records.values() for index in range(len(each.objects))]
+    assert (len(records), sum(area for area, _ in found)) == (260, 1_012_923 + 315_264)
+    assert [list(box) for _, box in found] == [
+        box for each in records.values() for box in each.objects.boxes.tolist()
+    ]
+
+
+def test_penn_fudan(real_data):
+    root = Path(os.environ.get("FRCNN_PENN_FUDAN", real_data / "PennFudanPed"))
+    if not root.is_dir():
+        pytest.skip("set FRCNN_PENN_FUDAN to the folder PennFudanPed")
+    records = shapes_of(root, "masks")
+    areas = np.concatenate([record.objects.areas for record in records.values()])
+    assert (len(records), len(areas), areas.sum()) == (170, 423, 5_822_482)
+    assert area_and_box(records["FudanPed00001"], 0) == (11_241, (159, 181, 302, 431))
+
+
+@pytest.mark.parametrize(
+    ("folder", "images", "objects", "difficult", "image", "drawn"),
+    [
+        ("ships", 474, 1273, 0, "000009", [131, 90, 204, 86, 202, 101, 133, 105]),
+        ("shapes/dota", 3, 655, 19, "P0706", [1054, 1028, 1063, 1011, 1111, 1040, 1112, 1062]),
+        (
+            "shapes/rolabelimg",
+            4,
+            4,
+            0,
+            "200001",
+            [585.34, 255.89, 543.52, 370.17, 1.22, 171.73, 43.04, 57.44],
+        ),
+        (
+            "shapes/labelstudio_rotated",
+            3,
+            25,
+            0,
+            "image2",
+            [24.66, 334.8, 333.7, 252.8, 381.84, 434.19, 72.8, 516.2],
+        ),
+        ("exports/yolo_obb", 7, 48, 0, None, None),
+    ],
+)
+def test_real_rotated_boxes(folder, images, objects, difficult, image, drawn, real_data):
+    records = shapes_of(real_data / folder, "rotated")
+    every = Instances.concatenate([record.objects for record in records.values()])
+    assert (len(records), len(every), every.difficult.sum()) == (images, objects, difficult)
+    for corners, shape in zip(every.corners.astype(np.float32), every.shapes, strict=True):
+        if shape:
+            points = shape.parts[0].astype(np.float32)
+            assert cv2.contourArea(corners, True) == pytest.approx(
+                np.prod(cv2.minAreaRect(points)[1]), rel=1e-3
+            )
+    if image:
+        assert records[image].objects.shapes[0].points.ravel() == pytest.approx(drawn, abs=0.01)
+    assert sum(len(each.objects) for each in shapes_of(real_data / folder, "boxes").values()) == objects

@@ -7,6 +7,7 @@ import numpy as np
 
 from frcnn.config import Config, with_settings
 from frcnn.data.images.pixel_range import with_pixel_range
+from frcnn.data.labels.shapes import missing_shapes
 from frcnn.data.problems import Problem
 from frcnn.data.records import Dataset, Record, Split
 from frcnn.data.sample_records import RecordSamples, SampleSource, index_sample
@@ -14,11 +15,13 @@ from frcnn.data.samples import Data, Sample
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 
+OWN_SHAPES = "Give each frcnn.Sample its masks= or corners=, or set task=boxes."
+
 
 def as_data(dataset: Dataset, config: Config) -> Data:
     """Return a dataset as samples, whose images are decoded when they are indexed."""
     train, val = (
-        RecordSamples(dataset.splits[use].records, config.data.difficult == "train")
+        RecordSamples(dataset.splits[use].records, config.data.difficult == "train", config.task)
         for use in ("train", "val")
     )
     return Data(train, val, list(dataset.classes))
@@ -41,6 +44,7 @@ def for_training(data: Data, config: Config, progress: Progress) -> Dataset:
         for record in split.records
         if record.source and not record.objects.usable.all()
     ]
+    problems += missing_shapes(splits, config.task, "The data", OWN_SHAPES)
     # Samples that `frcnn.dataset` read from a folder already have a pixel range.
     ranges = {record.pixel_range for record in records if record.pixel_range}
     settings = {"input.pixel_range": ranges.pop()} if ranges else {}
@@ -101,12 +105,19 @@ def _split(
         raise UserError(f"Data.{use} needs a length and indexing. Give a list or a PyTorch dataset.")
     records: list[Record] = []
     if isinstance(samples, RecordSamples):  # their records keep crowds, drawn shapes and file paths
+        if samples.task != config.task != "boxes":
+            raise UserError(
+                f"Data.{use} was read for task={samples.task}. "
+                f'Read it with frcnn.dataset(PATH, "task={config.task}").'
+            )
         records = list(samples.records)
         if any((record.objects.labels >= len(classes)).any() for record in records):
             raise UserError(
                 f"Data.{use} has more classes than the {len(classes)} in Data.classes. List every class name."
             )
     for index in range(len(records), len(samples)):
-        records.append(index_sample(SampleSource(samples, index, use, len(classes), config.input)))
+        records.append(
+            index_sample(SampleSource(samples, index, use, len(classes), config.input, config.task))
+        )
         progress(f"Reading {use}", index + 1, len(samples))
     return Split(use, records, list(range(1, len(classes) + 1)))

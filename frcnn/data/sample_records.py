@@ -9,15 +9,19 @@ from typing import Any, overload
 
 import numpy as np
 import torch
-from torchvision.transforms.v2.functional import convert_bounding_box_format
-from torchvision.tv_tensors import BoundingBoxes, BoundingBoxFormat
 
+from frcnn.config.fields import Task
 from frcnn.config.input import Input
 from frcnn.data.images.decoding import record_pixels
 from frcnn.data.images.pictures import as_pixels, as_values
 from frcnn.data.records import Record
+from frcnn.data.sample_objects import objects_of
 from frcnn.data.samples import Sample, Transform
-from frcnn.structures.instances import NO_OBJECTS, Instances
+from frcnn.structures.geometry import box_corners
+from frcnn.structures.instances import Instances
+from frcnn.structures.masks import pixel_window, rasterise
+from frcnn.structures.outlines import object_corners
+from frcnn.structures.shapes import Corners, shape_column
 from frcnn.utils.errors import UserError
 
 
@@ -27,6 +31,7 @@ class RecordSamples(Sequence[Sample]):
 
     records: Sequence[Record]
     with_difficult: bool
+    task: Task
 
     def __len__(self) -> int:
         return len(self.records)
@@ -43,7 +48,7 @@ class RecordSamples(Sequence[Sample]):
     def __getitem__(self, index: int | slice) -> "Sample | RecordSamples":
         if isinstance(index, slice):
             return replace(self, records=self.records[index])
-        return as_sample(self.records[index], self.with_difficult)
+        return as_sample(self.records[index], self.with_difficult, self.task)
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,7 @@ class SampleSource:
     name: str  # what messages call the sequence, such as "train"
     num_classes: int
     config: Input
+    task: Task
     checksum: int = 0  # a CRC of the item's pixels
 
     def __getstate__(self) -> dict[str, Any]:
@@ -65,7 +71,7 @@ class SampleSource:
         """Read the item and return it with its pixels. `seeds` fix any augmentation that the dataset does."""
         with seeded(seeds):
             sample = self.samples[self.index]
-        return in_memory(sample, f"{self.name}[{self.index}]", self.num_classes, self.config)
+        return in_memory(sample, f"{self.name}[{self.index}]", self.num_classes, self.config, self.task)
 
     def pixels(self) -> np.ndarray:
         return record_pixels(self.record([self.index]))
@@ -100,10 +106,23 @@ def index_sample(source: SampleSource) -> Record:
     )
 
 
-def as_sample(record: Record, with_difficult: bool) -> Sample:
+def as_sample(record: Record, with_difficult: bool, task: Task) -> Sample:
     """Decode the record's image, and return it with the objects to train on."""
-    objects = record.training_objects(with_difficult)
-    return Sample(record_pixels(record), objects.boxes, objects.labels, record.path)
+    return _sample(record_pixels(record), record.training_objects(with_difficult), record.path, task)
+
+
+def _sample(image: np.ndarray, objects: Instances, path: str | None, task: Task) -> Sample:
+    """Return a sample with the `masks` or the `corners` that the task has."""
+    sample, size = Sample(image, objects.boxes, objects.labels, path), (image.shape[0], image.shape[1])
+    if task == "rotated":
+        sample.corners = object_corners(objects).astype(np.float32)
+    if task == "masks":
+        sample.masks = np.zeros((len(objects), *size), bool)  # zeros take no memory until they are written
+        for index, shape in enumerate(() if objects.shapes is None else objects.shapes):
+            if shape is not None:
+                x1, y1, x2, y2 = window = pixel_window(shape, size)
+                sample.masks[index, y1:y2, x1:x2] = rasterise(shape, window)
+    return sample
 
 
 def transformed(
@@ -113,30 +132,38 @@ def transformed(
     with_difficult: bool,
     num_classes: int,
     config: Input,
+    task: Task = "boxes",
 ) -> Record:
     """Apply a caller's transform to the record, and return the result with its pixels in memory.
 
     The ignored regions are moved by a second call with the same seeds, in which they are the sample's boxes.
     """
-    sample, ignored = as_sample(record, with_difficult), record.training_objects(with_difficult).ignore_boxes
+    image, objects = record_pixels(record), record.training_objects(with_difficult)
+    name = f"The transform's result for {record.path or record.id}"
 
-    def apply(boxes: np.ndarray, labels: np.ndarray) -> Record:
+    def apply(given: Instances) -> Any:
         with seeded(seeds):
-            result = transform(Sample(sample.image.copy(), boxes, labels, sample.path))
-        return in_memory(
-            result, f"The transform's result for {record.path or record.id}", num_classes, config
-        )
+            return transform(_sample(image.copy(), given, record.path, task))
 
-    result = apply(sample.boxes, sample.labels)
-    if not len(ignored):
+    returned = apply(objects)
+    result = in_memory(returned, name, num_classes, config, task)
+    field = "masks" if task == "masks" else "corners"
+    if task != "boxes" and len(result.objects) and getattr(returned, field, None) is None:
+        raise UserError(
+            f"{name} has no {field}, which task={task} needs. "
+            f"Transform sample.{field} too, and return frcnn.Sample(image, boxes, labels, {field}=...)."
+        )
+    if not len(regions := objects.ignore_boxes):
         return result
-    again = apply(ignored, np.zeros(len(ignored), np.int64))
+    outlines = shape_column([Corners(each) for each in box_corners(regions)])
+    ignored = Instances(boxes=regions, labels=np.zeros(len(regions), np.int64), shapes=outlines)
+    again = in_memory(apply(ignored), name, num_classes, config)
     if not np.array_equal(record_pixels(again), record_pixels(result)):
         return result  # the transform depends on the boxes, so the ignored regions cannot be placed
     return replace(result, objects=result.objects.replace(ignore_boxes=again.training_objects(True).boxes))
 
 
-def in_memory(sample: Any, name: str, num_classes: int, config: Input) -> Record:
+def in_memory(sample: Any, name: str, num_classes: int, config: Input, task: Task = "boxes") -> Record:
     """Check a caller's sample, and return it as a record that holds its pixels. Errors start with `name`."""
     if isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[1], Mapping):
         raise UserError(
@@ -145,11 +172,11 @@ def in_memory(sample: Any, name: str, num_classes: int, config: Input) -> Record
         )
     if not (isinstance(sample, tuple | list) and len(sample) in (3, 4)):
         raise UserError(f"{name} is a {type(sample).__name__}. Make it frcnn.Sample(image, boxes, labels).")
-    sample = Sample(*sample)
+    sample = sample if isinstance(sample, Sample) else Sample(*sample)
     try:
         values = as_values(sample.image, config)
         pixels = as_pixels(values, config)
-        objects = _objects(sample.boxes, sample.labels, pixels.shape[1::-1], num_classes)
+        objects = objects_of(sample, (pixels.shape[0], pixels.shape[1]), num_classes, task)
     except (UserError, ValueError, TypeError) as error:
         raise UserError(f"{name}: {error}") from error
     # An ordinary 8-bit picture may also be given as floats, so the type alone does not tell the depth.
@@ -164,38 +191,6 @@ def in_memory(sample: Any, name: str, num_classes: int, config: Input) -> Record
         bit_depth=16 if deep else 8,
         source=Pixels(pixels),
     )
-
-
-def _objects(boxes: Any, labels: Any, size: Sequence[int], num_classes: int) -> Instances:
-    """Check a sample's boxes and labels, and return them as objects. `size` is the width and the height."""
-    if isinstance(boxes, BoundingBoxes):  # torchvision's type, which states its format
-        boxes = convert_bounding_box_format(boxes, new_format=BoundingBoxFormat.XYXY)
-    boxes, labels = (
-        each.numpy(force=True) if isinstance(each, torch.Tensor) else np.asarray(each)
-        for each in (boxes, labels)
-    )
-    if boxes.size == labels.size == 0:
-        return NO_OBJECTS
-    if labels.ndim != 1 or boxes.shape != (len(labels), 4):
-        raise ValueError(
-            f"boxes must be [N, 4] and labels [N], not {list(boxes.shape)} and {list(labels.shape)}."
-        )
-    if labels.dtype.kind not in "uif" or not np.isin(labels, np.arange(num_classes)).all():
-        raise ValueError(
-            f"labels must be indices into the classes, 0 to {num_classes - 1}, not {np.unique(labels)}."
-        )
-    boxes = boxes.astype(np.float64)
-    sides = boxes[:, 2:] - boxes[:, :2]
-    if not np.isfinite(boxes).all() or (sides < 0).any():
-        raise ValueError(
-            "boxes must be finite x1, y1, x2, y2, with x1 <= x2 and y1 <= y2. "
-            "If yours are x, y, width, height, convert them."
-        )
-    if boxes.max() <= 1 < min(size) and sides.all(1).any() and boxes.min() >= 0:
-        raise ValueError("boxes must be in pixels. Multiply fractions by the image's width and height.")
-    inside = boxes.clip(0, [*size] * 2)
-    usable = (inside[:, 2:] > inside[:, :2]).all(1)
-    return Instances.labelled(boxes, labels.astype(np.int64), usable=usable)
 
 
 @contextmanager

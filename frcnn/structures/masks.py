@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from frcnn.structures import rle
-from frcnn.structures.geometry import IDENTITY, GeometricTransform, Size, Window
+from frcnn.structures.geometry import IDENTITY, GeometricTransform, Size, Window, point_bounds
 from frcnn.structures.shapes import Mask, Shape
 
 EMPTY_MASK = Mask({"size": [1, 1], "counts": "1"})
@@ -107,6 +107,13 @@ def pixel_window(shape: Shape, image_size: Size) -> Window:
 def mask_bounds(mask: Mask) -> list[float]:
     """Return the upright box around a mask. After a free rotation, the box may be larger than needed."""
     return mask.placement.move_boxes(np.array(rle.window(mask.rle), float)).tolist()
+
+
+def shape_bounds(shape: Shape) -> list[float]:
+    """Return the upright box around a mask's pixels, or around an outline's vertices."""
+    return (
+        mask_bounds(shape) if isinstance(shape, Mask) else point_bounds(np.concatenate(shape.parts)).tolist()
+    )
 
 
 def to_rle(shape: Shape, image_size: Size) -> dict[str, Any]:

@@ -4,7 +4,7 @@ The objects' classes come from VOC's folder `SegmentationClass` if there is one.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -48,8 +48,14 @@ def find_sources(folder: Folder, config: DataSection) -> list[SplitSource]:
     places = {parent(key) for key in files if photos.images_for(key)}
     files = {key: path for key, path in files.items() if parent(key) in places}
     folder.mask_files |= {path for path in masks if parent(path) in places}
-    read = partial(_read, photos, config, files)
-    return per_image_sources(photos, config, list(files), read, with_unlabelled=True)
+    sources = per_image_sources(photos, config, list(files), partial(_read, photos, config, files), True)
+    return [source._replace(read=partial(_with_real_names, source.read, files)) for source in sources]
+
+
+def _with_real_names(read: Callable[[], Annotations], files: Mapping[str, str]) -> Annotations:
+    found = read()
+    found.problems = [each._replace(file=files.get(each.file, each.file)) for each in found.problems]
+    return found
 
 
 def _is_named_like_a_mask(folder: Folder, path: str) -> bool:

@@ -15,6 +15,7 @@ from frcnn.structures.geometry import IDENTITY, GeometricTransform
 from frcnn.structures.shapes import Mask
 
 MAX_MASK_PIXELS = 1 << 29
+MAX_IDS = 20_000  # a picture with more values, or with a new value in every fourth pixel, is a photograph
 COMPRESSED_RUNS = re.compile(r"(?:[P-o]{0,6}+[0-O])++")
 VOID = 255  # the id that VOC gives to the border of an object
 VOID_COLOR = [224, 224, 192]
@@ -92,7 +93,7 @@ def masks_by_value(values: np.ndarray, placement: GeometricTransform = IDENTITY)
     borders = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1, [len(flat)]])
     order = np.argsort(flat[borders[:-1]], kind="stable")
     distinct, firsts = np.unique(flat[borders[order]], return_index=True)
-    if len(distinct) > max(1000, min(20_000, len(flat) // 16)) or (distinct % 1 != 0).any():
+    if len(distinct) > min(MAX_IDS, 16 + len(flat) // 4) or (distinct % 1 != 0).any():
         cause = f"has {len(distinct):,} different values, so it is not a mask of ids"
         raise BadFile(cause, "Give each object one whole number, and save the mask without smoothing.")
     masks = {}

@@ -14,12 +14,16 @@ from frcnn.data.records import Split
 from frcnn.structures.convex import polygon_area
 from frcnn.structures.geometry import GeometricTransform, Size, point_bounds
 from frcnn.structures.instances import Instances
-from frcnn.structures.masks import mask_area, mask_bounds
+from frcnn.structures.masks import mask_area, mask_bounds, shape_bounds
 from frcnn.structures.outlines import object_corners
 from frcnn.structures.shapes import Corners, Mask, Polygons, shape_column
 
 FIX_THE_SHAPE = "Correct the shape, or set data.on_bad_shape=box to use only the box of such an object."
 FIX_THE_SIZE = "Save the mask at the size of its image, or set data.on_size_mismatch=rescale to stretch it."
+ADD_SHAPES = (
+    "Label the shapes, or set task=boxes. If the dataset has them in other files, "
+    "choose those with data.format."
+)
 MAX_REACH = 10  # a shape is refused if it is this many times larger than its image
 
 
@@ -91,9 +95,7 @@ def _misplacement(label: Label, size: Size) -> str:
     """Return what is wrong with the place of a label's shape, or "" if it lies on the label's box."""
     if (shape := label.shape) is None:
         return ""
-    x1, y1, x2, y2 = (
-        mask_bounds(shape) if isinstance(shape, Mask) else point_bounds(np.concatenate(shape.parts)).tolist()
-    )
+    x1, y1, x2, y2 = shape_bounds(shape)
     left, right, top, bottom = *sorted(label.box[::2]), *sorted(label.box[1::2])
     if x1 < x2 and (x1 > right + 1 or y1 > bottom + 1 or x2 < left - 1 or y2 < top - 1):
         return f"lies outside that box, at ({x1:.6g}, {y1:.6g}, {x2:.6g}, {y2:.6g})"
@@ -141,7 +143,9 @@ def with_rectangles(objects: Instances) -> Instances:
     return objects.replace(corners=corners, boxes=point_bounds(corners), usable=objects.usable & has_area)
 
 
-def missing_shapes(splits: Mapping[str, Split], task: Task, place: str) -> Iterator[Problem]:
+def missing_shapes(
+    splits: Mapping[str, Split], task: Task, place: str, fix: str = ADD_SHAPES
+) -> Iterator[Problem]:
     """Yield a problem for each split that has objects with only a box. It is fatal if all are so."""
     if task == "boxes":
         return
@@ -156,11 +160,8 @@ def missing_shapes(splits: Mapping[str, Split], task: Task, place: str) -> Itera
         if not bare.total():
             continue
         if bare.total() == total and "train" in splits and (use == "train" or task == "masks"):
-            fix = (
-                f"task={task} cannot learn from boxes alone. Add the shapes, or set task=boxes. "
-                "If the shapes are in other files of the dataset, choose their format with data.format."
-            )
-            yield Problem(place, f"the split '{split.name}' has {lacking}", fix, fatal=True)
+            cause = f"the split '{split.name}' has {lacking}, which task={task} needs"
+            yield Problem(place, cause, fix, fatal=True)
             continue
         cause = f"{bare.total()} of the {total} objects of '{split.name}' have {lacking}"
         action = "They train the box and not the mask." if task == "masks" else "They count as upright boxes."

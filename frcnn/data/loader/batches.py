@@ -15,6 +15,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from frcnn.config.data import DataSection
+from frcnn.config.fields import Task
 from frcnn.data.loader.batch_sampler import BatchSpec, Draw
 from frcnn.data.loader.targets import sample_targets
 from frcnn.data.loader.transforms import read_sample_pixels, sample_pixels, turned_pixels
@@ -118,14 +119,14 @@ class _BatchDataset(Dataset[Batch | UserError]):
     def __getitem__(self, spec: BatchSpec) -> Batch | UserError:
         try:
             if spec.draws and (self.transform or self.samples is not None):
-                redrawn = BatchSpec.of([self._redrawn(draw) for draw in spec.draws], spec.task)
+                redrawn = BatchSpec.of([self._redrawn(draw, spec.task) for draw in spec.draws], spec.task)
                 height, width = map(max, spec.canvas, redrawn.canvas)
                 return make_batch(redrawn._replace(canvas=(height, width)), self.with_difficult)
             return make_batch(spec, self.with_difficult)
         except UserError as error:
             return error  # if a worker raised it, PyTorch would add a traceback to the message
 
-    def _redrawn(self, draw: Draw) -> Draw:
+    def _redrawn(self, draw: Draw, task: Task) -> Draw:
         """Return the draw after running the caller's dataset and transform, which may change its boxes."""
         records = []
         for piece, record in enumerate(draw.records):
@@ -133,7 +134,7 @@ class _BatchDataset(Dataset[Batch | UserError]):
             if isinstance(record.source, SampleSource) and self.samples is not None:
                 record = replace(record.source, samples=self.samples).record([*seeds, 1])
             if self.transform:
-                settings = self.with_difficult, self.num_classes, draw.config
+                settings = self.with_difficult, self.num_classes, draw.config, task
                 record = transformed(record, self.transform, [*seeds, 2], *settings)
             records.append(record)
         return draw._replace(records=records)
