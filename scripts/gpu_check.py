@@ -22,6 +22,7 @@ import numpy as np
 from PIL import Image
 
 from scripts.draw_demo_data import draw_scene
+from tests.drawn_shapes import write_mask_dataset, write_rotated_dataset
 
 ROOT = Path(__file__).resolve().parents[1]
 MODES = {
@@ -29,7 +30,10 @@ MODES = {
     "compiled": ["train.compile=true"],
     "graphs": ["train.cuda_graphs=true"],
     "fp16": ["train.compile=false", "precision=fp16"],
+    "masks": ["train.compile=true", "task=masks"],
+    "rotated": ["train.compile=true", "task=rotated"],
 }
+SHAPES = {"masks": write_mask_dataset, "rotated": write_rotated_dataset}  # each task's own drawn data
 TRAININGS = (
     "voc-uncompiled",
     "custom-uncompiled",
@@ -37,6 +41,8 @@ TRAININGS = (
     "voc-compiled",
     "custom-compiled",
     "custom-graphs",
+    "custom-masks",
+    "custom-rotated",
 )
 GROUPS = ("tests", *TRAININGS, "benchmark")
 FULL = ["train.steps=400", "eval.every=0"]
@@ -117,11 +123,13 @@ def parts_of(group: str, out: Path, args: argparse.Namespace) -> Iterator[Part]:
         recipe, _, mode = group.partition("-")
         data, run = out / "data", out / group
         source = ["configs/voc.yaml", f"data.root={data}"] if recipe == "voc" else [data / "VOC2007"]
+        if mode in SHAPES:
+            source = [SHAPES[mode](out / f"{group}-data", *((4, 2) if args.small else (400, 60)))]
         settings = [*(SMALL if args.small else FULL), device, *MODES[mode], *args.set]
         train = ["tools/train.py", *source, *settings, "--out", run]
         yield Part(f"{group} train", train, run, interrupt=True)
         yield Part(f"{group} resume", [*train, "--resume"], run)
-        if mode in ("uncompiled", "compiled"):
+        if mode not in ("fp16", "graphs"):
             images = sorted((data / "VOC2007" / "JPEGImages").glob("test*"))[:4]
             yield Part(f"{group} eval", ["tools/eval.py", run, device])
             yield Part(
@@ -172,11 +180,13 @@ def training_outcome(run: Path) -> tuple[bool, str]:
     """Return whether a finished run compiled if it was asked to, and a summary of its speed and score."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+    from frcnn.evaluation.summary import ap_text
+
     events = EventAccumulator(str(run)).Reload()
     series = {tag: [each.value for each in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
     scores = json.loads((run / "metrics.json").read_bytes())
     note = (
-        f"AP50 {scores['ap50']:.3f}; {statistics.median(series['train/images_per_second']):.1f} images/s; "
+        f"{ap_text(scores)}; {statistics.median(series['train/images_per_second']):.1f} images/s; "
         f"{sum(series['train/skipped']):.0f} steps skipped"
     )
     if "train/compiled" not in series:

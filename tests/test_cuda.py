@@ -15,6 +15,7 @@ from frcnn.ops.table import make_table
 from frcnn.stages.sampling import random_keys
 from frcnn.training.loop import train
 from frcnn.training.trainer import COMPILED, TOTAL, Trainer
+from frcnn.training.trial import with_task_targets
 from frcnn.utils.runtime import choose_runtime
 from tests.helpers import RECIPE, random_batch, random_boxes, settings, tiny_config
 
@@ -26,6 +27,11 @@ def gpu_trainer(*overrides):
     torch.manual_seed(0)
     config = tiny_config("device=cuda", *overrides)
     return Trainer(build_detector(config, 3), config, choose_runtime(config), 100)
+
+
+def gpu_batch(trainer, seed=0):
+    batch = random_batch(seed)
+    return batch._replace(gt=with_task_targets(batch.gt, trainer.config.task)).to(CUDA)
 
 
 def test_auto_takes_the_gpu():
@@ -66,11 +72,13 @@ def test_training_learns(precision, trained, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-@pytest.mark.parametrize("detector", ["faster_rcnn", "retinanet"])
+@pytest.mark.parametrize("kind", ["model.detector=retinanet", "task=boxes", "task=masks", "task=rotated"])
 @pytest.mark.parametrize("matching", ["iou", "free_anchor"])
-def test_a_step_never_waits_for_the_gpu(precision, detector, matching):
-    kind = [f"model.detector={detector}", f"anchor_target.matching={matching}"]
-    trainer, batch = gpu_trainer(f"precision={precision}", "train.ema=0.9", *kind), random_batch().to(CUDA)
+def test_a_step_never_waits_for_the_gpu(precision, kind, matching):
+    trainer = gpu_trainer(
+        f"precision={precision}", "train.ema=0.9", kind, f"anchor_target.matching={matching}"
+    )
+    batch = gpu_batch(trainer)
     for _ in range(3):
         trainer.step([batch])
     torch.cuda.set_sync_debug_mode("error")
@@ -94,14 +102,22 @@ def test_the_nms_kernels_keep_what_torchvision_keeps(counts):
 
 
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
-@pytest.mark.parametrize(("graphs", "accumulate", "recipe"), [(False, 1, []), (True, 2, RECIPE)])
+@pytest.mark.parametrize(
+    ("graphs", "accumulate", "recipe"),
+    [
+        (False, 1, []),
+        (True, 2, RECIPE),
+        (False, 1, [*RECIPE, "task=masks"]),
+        (False, 1, [*RECIPE, "task=rotated"]),
+    ],
+)
 def test_compiled_steps_give_the_uncompiled_losses_and_gradients(graphs, accumulate, recipe):
     torch.compiler.reset()
     options = ["model.backbone=test_convnext", f"train.accumulate={accumulate}", "train.lr=1e-9", *recipe]
     compiled = gpu_trainer(*options, "train.compile=true", f"train.cuda_graphs={graphs}")
     plain = gpu_trainer(*options)
     for step in range(6):  # a CUDA graph is replayed from its third call on
-        batches = [random_batch(step + 100 * i).to(CUDA) for i in range(accumulate)]
+        batches = [gpu_batch(plain, step + 100 * i) for i in range(accumulate)]
         found, expected = compiled.step(batches), plain.step(batches)
         assert found[COMPILED] == 1
         torch.testing.assert_close(found[TOTAL], expected[TOTAL], rtol=0.02, atol=0)

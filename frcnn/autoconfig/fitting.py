@@ -19,8 +19,9 @@ from frcnn.autoconfig.planning import (
     needs_timing,
     seconds_per_step,
 )
+from frcnn.autoconfig.scoring_time import fixed_scorings, scored_share
 from frcnn.config import Config
-from frcnn.data.loader.batch_sampler import steps_per_epoch
+from frcnn.data.loader.batch_sampler import images_per_epoch, steps_per_epoch
 from frcnn.data.loader.box_sets import training_box_set
 from frcnn.data.records import Dataset, Record
 
@@ -38,6 +39,7 @@ class RunPlan(NamedTuple):
     epoch_steps: int
     small_side: float  # the small objects' shorter side, in the network's pixels
     timing: Timing | None  # None if the machine was not timed
+    scored_share: float  # of the validation split, that the time budget is expected to let the run score
     seconds: float | None  # the expected duration of the whole command
     full_length_seconds: float | None  # the duration of a full-length run, if the time limit cut this one
 
@@ -56,7 +58,7 @@ def fit_config(
     `own_backbone` says that the caller passed a backbone, so no model size is chosen. With `always_time`,
     the machine is timed even if no setting depends on its speed.
     """
-    records = dataset.splits["train"].records
+    records, val = dataset.splits["train"].records, dataset.splits["val"].records
     sizes = DataSizes.of(records, given)
 
     recipe = choose_recipe(given, dataset, sizes, machine, own_backbone)
@@ -66,6 +68,10 @@ def fit_config(
 
     epoch_steps = steps_per_epoch(records, config)
     timing = machine.measure(config) if always_time or needs_timing(config, machine) else None
+    share = 1.0
+    if timing:
+        share = scored_share(config, timing.scoring, images_per_epoch(val, config.input))
+        timing = timing._replace(scoring=share * timing.scoring)
     schedule = choose_schedule(config, epoch_steps, machine, timing) if timing else []
     config = with_choices(config, schedule).model_copy(update={"auto": False})
     steps = config.train.steps or config.train.epochs * epoch_steps
@@ -73,7 +79,7 @@ def fit_config(
     small_side = sizes.small_side(sizes.at_input(config.input)[0])
     warnings = [
         "" if given.anchors.auto else _recall_warning(config, records),
-        detection_limit_warning(config, [*records, *dataset.splits["val"].records]),
+        detection_limit_warning(config, [*records, *val]),
     ]
     # If the input size was chosen here, a larger one has been considered and rejected already.
     if not any(key.startswith("input.") for key in settings_of(recipe)):
@@ -82,7 +88,7 @@ def fit_config(
     seconds = full_length_seconds = None
     if timing:
         interval = config.epochs_per_validation(steps / epoch_steps) * epoch_steps
-        validations = 1 + ((steps - 1) // interval if interval else 0)
+        validations = fixed_scorings(config) + ((steps - 1) // interval if interval else 0)
         seconds = machine.elapsed() + steps * timing.step + validations * timing.scoring
         if "train.steps" in settings_of(schedule) and not length_is_stated(given):
             batch = config.train.batch_size
@@ -102,6 +108,7 @@ def fit_config(
         epoch_steps=epoch_steps,
         small_side=small_side,
         timing=timing,
+        scored_share=share,
         seconds=seconds,
         full_length_seconds=full_length_seconds,
     )

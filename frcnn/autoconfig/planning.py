@@ -21,6 +21,7 @@ from frcnn.autoconfig.input_size import DataSizes, input_options, input_with
 from frcnn.autoconfig.recipe import (
     MIN_BATCH,
     SIZES,
+    VALIDATION_SHARE,
     ModelSize,
     batch_for,
     batch_options,
@@ -30,6 +31,7 @@ from frcnn.autoconfig.recipe import (
     size_is_free,
     validation_interval,
 )
+from frcnn.autoconfig.scoring_time import fixed_scorings, scoring_allowance, scoring_limit
 from frcnn.config import Config, with_settings
 from frcnn.data.loader.batch_sampler import images_per_epoch
 from frcnn.data.records import Dataset
@@ -47,7 +49,7 @@ class Timing(NamedTuple):
     """How fast one config runs on this machine."""
 
     step: float  # seconds per training step
-    scoring: float  # seconds to score the whole validation split
+    scoring: float  # seconds for one scoring; as measured, that of the whole validation split
     memory: int  # bytes at the peak, or 0 if the config could not be timed and the speeds are guesses
     accumulate: int  # the `train.accumulate` that the largest batch needs, or 0 if one image does not fit
 
@@ -85,9 +87,7 @@ def choose_recipe(
     # On a GPU, go down the ranking until a model fits into memory.
     for model in dict.fromkeys(option.model for option in options):
         best = next(option for option in options if option.model == model)
-        size = model and Choice(
-            model.settings(), f"The model of {model.name}.yaml makes best use of the time."
-        )
+        size = model and _size_choice(model, config)
         shown = best.input
         if shown and shown is not inputs[-1]:
             shown = shown._replace(reason=f"{shown.reason} A larger input would leave too few steps.")
@@ -101,6 +101,13 @@ def choose_recipe(
         Choice({"eval.keep_best": True}, "The weights with the best validation AP are saved too."),
     ]
     return choices + without_stated(config, rest)
+
+
+def _size_choice(model: ModelSize, config: Config) -> Choice:
+    """Return the choice of a model size, without the settings of a mask head that the task does not have."""
+    unused = () if config.task == "masks" else ("mask_head.",)
+    settings = {key: value for key, value in model.settings().items() if not key.startswith(unused)}
+    return Choice(settings, f"The model of {model.name}.yaml makes best use of the time.")
 
 
 def needs_timing(config: Config, machine: Machine) -> bool:
@@ -119,11 +126,14 @@ def choose_schedule(config: Config, epoch_steps: int, machine: Machine, timing: 
         return choices
 
     wanted = _wanted_images(config, epoch_steps * config.train.batch_size) / config.train.batch_size
-    available = max(seconds - timing.scoring, MIN_TRAINING_SHARE * seconds, 0)
+    needed = timing.scoring * fixed_scorings(config)
+    available = max(seconds - needed, MIN_TRAINING_SHARE * seconds, 0)
     every = config.epochs_per_validation(1)
     if config.eval.every is None and not config.train.patience:
         steps = min(wanted, available / timing.step)
-        choices.append(validation_interval(steps / epoch_steps, steps * timing.step, timing.scoring))
+        # Validations take a share of this time, and must also fit into what is left of the time for scoring.
+        basis = min(steps * timing.step, max(0, scoring_allowance(config) - needed) / VALIDATION_SHARE)
+        choices.append(validation_interval(steps / epoch_steps, basis, timing.scoring))
         every = choices[-1].settings["eval.every"]
     if length_is_stated(config):
         return choices
@@ -193,6 +203,7 @@ def _ranked_options(
             if timing and seconds is not None:
                 growth = (pixels + FIXED_PIXELS) / (resized[timed][1] + FIXED_PIXELS)
                 step, scoring = growth * (model.cost if model else 1) * (timing.step, timing.scoring)
+                scoring = min(scoring, scoring_limit(config)) * fixed_scorings(config)
                 images = min(images, max(1, seconds - scoring) / step * batch)
             gain = _expected_gain(sides, sizes.weights, images, len(dataset.classes))
             options.append(_Option(model, choice, images, gain * (model.accuracy if model else 1)))

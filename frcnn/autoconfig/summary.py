@@ -24,7 +24,7 @@ def report_plan(plan: RunPlan, runtime: Runtime, dry_run: bool = False) -> None:
     log.log(details, "Loader workers: %d.", loader_workers(plan.config.data, runtime.device))
     if plan.timing:
         step, scoring = plan.timing.step, _duration(plan.timing.scoring)
-        log.log(details, "A step takes %.2g s, and scoring the validation split takes %s.", step, scoring)
+        log.log(details, "A step takes %.2g s, and one scoring takes %s.", step, scoring)
 
     config = plan.config
     size = (
@@ -46,6 +46,12 @@ def report_plan(plan: RunPlan, runtime: Runtime, dry_run: bool = False) -> None:
     if plan.timing and plan.seconds:
         memory = f", and {plan.timing.memory / 1e9:.1f} GB of memory" if plan.timing.memory else ""
         log.info("Expect about %s in all%s.", _duration(plan.seconds), memory)
+    if plan.scored_share < 1:
+        log.info(
+            "To keep within train.minutes, the run will score a random subset of the validation images, "
+            "probably about %.0f%% of them. To have all scored, add eval.time_share=null.",
+            max(1, 100 * plan.scored_share),
+        )
     if plan.full_length_seconds:
         minutes = math.ceil(plan.full_length_seconds / 60)
         log.info("The time limit shortens this run. The full schedule needs train.minutes=%d.", minutes)

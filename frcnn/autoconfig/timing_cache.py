@@ -26,7 +26,7 @@ MAX_AGE = 24 * 3600  # seconds. A timing that was taken on a busy machine must n
 IRRELEVANT = (
     *("seed", "auto", "train.minutes", "train.steps", "train.epochs", "train.replans", "train.patience"),
     *("train.lr", "train.backbone_lr", "train.warmup_steps", "train.checkpoint_", "train.log_every"),
-    *("eval.every", "eval.keep_best"),
+    *("eval.every", "eval.keep_best", "eval.time_share"),
 )
 
 

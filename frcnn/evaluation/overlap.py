@@ -20,7 +20,7 @@ from frcnn.structures import boxes, rotated
 from frcnn.structures.instances import Instances
 from frcnn.structures.masks import to_rle
 from frcnn.structures.outlines import object_corners
-from frcnn.structures.shapes import Mask
+from frcnn.structures.shapes import Corners
 
 MATCH_IOU = 0.5  # the lowest IoU at which any metric matches a detection to an object
 
@@ -91,10 +91,9 @@ def task_pairs(found: Instances, record: Record) -> Pairs:
 def dota_pairs(found: Instances, objects: Instances) -> Pairs:
     """Return the pairs of DOTA's rule: an IoU above 0.5 with the quadrilateral as it was drawn."""
     drawn = object_corners(objects).copy()
-    for index in np.flatnonzero(has_mask(objects)):
-        shape = objects.shapes[index]
-        if not isinstance(shape, Mask) and [len(part) for part in shape.parts] == [4]:
-            drawn[index] = shape.parts[0]
+    for index, shape in enumerate(() if objects.shapes is None else objects.shapes):
+        if isinstance(shape, Corners):
+            drawn[index] = shape.points
     pairs = _close_pairs(found, objects, lambda some: _rotated_ious(some.corners, drawn, objects.crowd))
     return pairs.select(pairs.iou > MATCH_IOU)
 

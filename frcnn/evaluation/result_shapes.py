@@ -6,10 +6,9 @@ import numpy as np
 
 from frcnn.config.fields import Task
 from frcnn.data.discovery.files import number
-from frcnn.data.formats.coco_rows import UNREADABLE, compact_segmentation
+from frcnn.data.formats.coco_rows import segmentation_shape
 from frcnn.data.problems import BadFile
 from frcnn.data.records import Box
-from frcnn.structures import rle
 from frcnn.structures.geometry import Size, point_bounds
 from frcnn.structures.masks import pixel_window
 from frcnn.structures.outlines import smallest_rectangle
@@ -46,17 +45,14 @@ def box_around(shape: Shape, image_size: Size) -> Box:
 
 
 def _mask(written: Any, image_size: Size) -> Shape:
-    shape, (height, width) = compact_segmentation({"segmentation": written})["segmentation"], image_size
-    if shape is UNREADABLE:
-        raise BadFile("the segmentation is neither RLE nor polygons", "Write it in COCO's format.")
-    if isinstance(shape, Mask):
-        rows, columns = shape.rle["size"]
-        if (rows, columns) != (height, width):
-            raise BadFile(
-                f"the mask is {columns}×{rows}, but its image is {width}×{height}",
-                "Write each mask at the size of its image.",
-            )
-        runs = rle.run_lengths(shape.rle["counts"])
-        if runs.sum() != height * width or runs.min() < 0:
-            raise BadFile("the mask's counts are damaged", "Write the file again.")
+    try:
+        shape = segmentation_shape(written)
+    except BadFile as error:
+        raise BadFile(f"the segmentation {error.cause}", "Write it as COCO's RLE or polygons.") from error
+    if isinstance(shape, Mask) and tuple(shape.rle["size"]) != image_size:
+        (rows, columns), (height, width) = shape.rle["size"], image_size
+        raise BadFile(
+            f"the mask is {columns}×{rows}, but its image is {width}×{height}",
+            "Write each mask at the size of its image.",
+        )
     return shape

@@ -4,21 +4,19 @@ from collections.abc import Sequence
 
 from PIL import Image
 
-from frcnn.predict.drawing import draw_boxes
+from frcnn.predict.drawing import draw_objects
 from frcnn.structures.batch import Batch
 
 MOST_IMAGES, SIDE, GAP = 4, 512, 6
 
 
 def draw_batch(batch: Batch, classes: Sequence[str]) -> Image.Image:
-    """Return one picture that shows the batch's first images side by side, with their boxes."""
+    """Return one picture that shows the batch's first images side by side, with their objects."""
     drawn = []
-    for i, (height, width) in enumerate(batch.sizes[:MOST_IMAGES].tolist()):
-        boxes, labels = (
-            column[i][batch.gt.valid[i]].cpu().numpy() for column in (batch.gt.boxes, batch.gt.labels)
-        )
-        pixels = batch.images[i, :height, :width].byte().cpu().numpy()
-        drawn.append(draw_boxes(pixels, boxes, labels, [classes[label] for label in labels], SIDE))
+    by_image = batch.gt.replace(ignore_boxes=None).map(lambda each: each[:MOST_IMAGES]).unstack()
+    for image, (height, width), objects in zip(batch.images, batch.sizes.tolist(), by_image, strict=False):
+        pixels = image[:height, :width].byte().cpu().numpy()
+        drawn.append(draw_objects(pixels, objects, [classes[label] for label in objects.labels], SIDE))
     sheet = Image.new("RGB", (sum(each.width + GAP for each in drawn), max(each.height for each in drawn)))
     for i, each in enumerate(drawn):
         sheet.paste(each, (sum(before.width + GAP for before in drawn[:i]), 0))

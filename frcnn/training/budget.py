@@ -31,6 +31,7 @@ class Budget:
         self.most = most  # the number of steps that the user set, which is never exceeded
         self.window: tuple[int, float] | None = None  # the step and the time at which the window began
         self.step_seconds = timing.step
+        self.scored_images: int | None = None  # how many validation images the run's first scoring used
 
     @property
     def spent(self) -> float:

@@ -30,6 +30,17 @@ def log_ending(run: RunFolder, config: Config, dataset_format: str, from_python:
     """
     metrics = json.loads(run.metrics.read_bytes())
     log_scores(metrics, dataset_format)
+    if "images_in_split" in metrics:
+        command = (
+            "pass this run to frcnn.evaluate"
+            if from_python
+            else f"run: {command_line(['frcnn', 'eval', run.path])}"
+        )
+        log.info(
+            "To keep within train.minutes, only a random %d of the %d validation images were scored. "
+            "To score them all, %s",
+            *(metrics["images"], metrics["images_in_split"], command),
+        )
     log.info("The final weights are in %s.", run.weights)
     if run.best_scores.exists():
         state = json.loads(run.best_scores.read_bytes())

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from frcnn.evaluation.metrics import PREFIXES, leading, main_scores, with_prefix
 from frcnn.evaluation.summary import ap_text
 from frcnn.inference.engine import Engine, detect_records, detection_limit
 from frcnn.models.parts import Parts
+from frcnn.training.limited_scoring import detect_in_time
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 from frcnn.utils.runtime import Runtime
@@ -32,26 +34,27 @@ LISTED_CLASSES = 8
 
 def measure_earlier_model(
     config: Config, dataset: Dataset, parts: Parts, runtime: Runtime, progress: Progress
-) -> dict[str, Any] | None:
-    """Return the entry `fine_tuning` of run.json, or None without `train.init_from`.
+) -> tuple[dict[str, Any] | None, int | None]:
+    """Return the entries `fine_tuning` and `scored_images` of run.json, which are None without fine-tuning.
 
-    It lists the dropped and the new classes. `before` has the earlier model's scores on this run's validation
-    images, or None if that model knows none of the classes or cannot be built from the caller's parts.
+    The first lists the dropped and the new classes. Its `before` has the earlier model's scores on this run's
+    validation images, or None if that model knows none of the classes or cannot be built from the caller's
+    parts. The second is the number of images that were scored.
     """
     if config.train.init_from is None:
-        return None
+        return None, None
     weights = find_weights(config.train.init_from)
     info, tensors = read_weights(weights)
-    kept, before = matching_classes(info.classes, dataset.classes), None
+    kept, before, scored = matching_classes(info.classes, dataset.classes), None, None
     if kept:
         with suppress(UserError):  # Starting from these weights will raise any error that matters.
-            before = _score(info, tensors, config, dataset, parts, runtime, progress)
+            before, scored = _score(info, tensors, config, dataset, parts, runtime, progress)
     dropped = [name for label, name in enumerate(info.classes) if label not in kept.values()]
     return {
         "before": before,
         "dropped_classes": [] if is_torchvision(weights) else dropped,  # COCO's classes are not the user's.
         "new_classes": [name for label, name in enumerate(dataset.classes) if label not in kept],
-    }
+    }, scored
 
 
 def _score(
@@ -62,17 +65,20 @@ def _score(
     parts: Parts,
     runtime: Runtime,
     progress: Progress,
-) -> dict[str, float | None]:
-    """Return the AP and AP50 of the earlier model, run with its own input size and thresholds.
+) -> tuple[dict[str, float | None], int]:
+    """Return the AP and AP50 of the earlier model, and the number of images that the time allowed.
 
+    The model runs with its own input size and thresholds.
     Masks or rotated boxes are scored only if both models have them.
     """
     its_config = info.config.model_copy(update={"data": config.data, "eval": config.eval})
     its_parts = Parts(**{key: getattr(parts, key, None) for key in info.parts})
     model = load_model(tensors, its_config, len(info.classes), its_parts).to(runtime.device)
-    records = dataset.splits["val"].records
-    as_it_reads = [replace(record, pixel_range=its_config.input.fixed_range) for record in records]
-    found = detect_records(Engine(model, its_config, runtime.in_fp32()), as_it_reads, progress)
+    as_it_reads = [
+        replace(each, pixel_range=its_config.input.fixed_range) for each in dataset.splits["val"].records
+    ]
+    detect = partial(detect_records, Engine(model, its_config, runtime.in_fp32()))
+    records, found = detect_in_time(detect, as_it_reads, config, progress)
     model.cpu().train()  # The new model shares the caller's parts with this one.
 
     labels = np.full(len(info.classes), -1)
@@ -83,7 +89,7 @@ def _score(
     scores = coco_scores(*scoring).overall
     if its_config.task == config.task != "boxes":
         scores |= with_prefix(task_scores(*scoring).overall, PREFIXES[config.task])
-    return main_scores(scores)
+    return main_scores(scores), len(records)
 
 
 def log_dropped_classes(fine_tuning: dict[str, Any]) -> None:
@@ -123,7 +129,7 @@ def log_fine_tuning_result(run: RunFolder) -> float | None:
     log_dropped_classes(fine_tuning)
     if unvalidated := [name for name, scores in metrics["per_class"].items() if not scores["objects"]]:
         log.warning(
-            "These classes could not be validated, because no validation image holds them: %s. The model may "
+            "These classes could not be validated, because no scored image holds them: %s. The model may "
             "have become worse at them.",
             _listed(unvalidated),
         )

@@ -22,7 +22,7 @@ from frcnn.training.job import Job, Request
 from frcnn.training.new_run import dry_run, start_run
 from frcnn.training.resume_run import resume_run
 from frcnn.training.trial import working_runtime
-from frcnn.training.validation import detect_on_all_ranks
+from frcnn.training.validation import validate_on_all_ranks
 from frcnn.utils.progress import Progress, silent
 from frcnn.utils.signals import StopRequest, deferred_signals
 from frcnn.weights.run_folder import RunFolder, find_resumable
@@ -160,4 +160,4 @@ def _validate(job: Job, runner: CallbackRunner, stop: StopRequest, progress: Pro
         progress(task, done, total, detail)
 
     with job.budget.validating() if job.budget else nullcontext():
-        return runner.validation(detect_on_all_ranks(job, progress_or_stop))
+        return runner.validation(*validate_on_all_ranks(job, progress_or_stop))

@@ -53,8 +53,8 @@ def start_run(request: Request, runtime: Runtime, group: ProcessGroup, stack: Ex
     dataset, parts, progress = data.dataset, request.parts, request.progress
 
     def create() -> tuple[RunFolder, Config, RunRecord, dict[str, Tensor]]:
-        fine_tuning = measure_earlier_model(given, dataset, parts, runtime, progress)
         plan = fit_run(given, dataset, runtime, parts, group.size, request.started, progress)
+        fine_tuning, scored = measure_earlier_model(plan.config, dataset, parts, runtime, progress)
         weights, weights_note = initial_weights(plan.config, dataset, parts)
         record = describe_inputs(data, request, runtime, group.size) | {
             "format_version": RECORD_VERSION,
@@ -64,6 +64,7 @@ def start_run(request: Request, runtime: Runtime, group: ProcessGroup, stack: Ex
             "auto_anchors": given.anchors.auto,
             "budget": plan.record()["budget"],
             "fine_tuning": fine_tuning,
+            "scored_images": scored,
         }
         run = stack.enter_context(RunFolder.create(request.out, request.name))
         write_run_files(run, plan.config, record, data)
@@ -149,6 +150,8 @@ def _log_inputs(config: Config, dataset: Dataset) -> None:
         )
     if summary := brief_summary(dataset.problems, config.data.roots, max_kinds=2):
         log.info("%s", summary)
+    if dataset.hint:
+        log.info("%s", dataset.hint)
     if dataset.problems:
         log.debug("All problems in the data:\n%s", full_list(dataset.problems))
     if ignored := config.ignored_keys(Config()):

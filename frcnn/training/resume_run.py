@@ -1,6 +1,7 @@
 """Resumes a run. `resume_run` has every step, in order, from the run folder to the next batch."""
 
 import logging
+import math
 from contextlib import ExitStack
 from typing import Any
 
@@ -58,6 +59,12 @@ def resume_run(
     record = earlier | describe_inputs(data, request, runtime, group.size)
     record.pop("inherited", None)  # Format 2 kept the history there.
 
+    was_subset = (record.get("scored_images") or math.inf) < len(earlier["data"]["val"])
+    has_new_share = was_subset and config.eval.time_share != saved.eval.time_share
+    if has_new_share or record["data"]["val"] != earlier["data"]["val"]:  # Other images will be scored.
+        record["scored_images"] = None
+        record["fine_tuning"] = record["fine_tuning"] and record["fine_tuning"] | {"before": None}
+
     def reopen() -> dict[str, Any] | None:
         accepted = check_changes(run, saved, earlier, config, record)
         if run.metrics.exists():
@@ -65,8 +72,6 @@ def resume_run(
         checkpoint = _newest_checkpoint(run) or {
             "model": initial_weights(config, data.dataset, request.parts)[0]
         }
-        if record["fine_tuning"] and record["data"]["val"] != earlier["data"]["val"]:
-            record["fine_tuning"]["before"] = None  # That score was measured on other images.
         # The earlier validation images may have selected the best weights, so they are remembered too.
         seen = data.history._replace(validation=merged(history.validation, data.history.validation))
         write_run_files(run, config, record, data._replace(history=seen))

@@ -116,6 +116,7 @@ def build_job(
     if config.train.minutes and record["budget"]:
         timing, most_steps = Timing(*record["budget"]["timing"]), record["budget"]["most"]
         budget = Budget(config.train.minutes, request.started, seconds_spent, timing, most_steps)
+        budget.scored_images = record.get("scored_images")
     scales = [input_size(each.height, each.width, config.input)[0] / each.height for each in images]
     scale = config.input.tile_zoom if config.input.tile else float(f"{np.median(scales):.3g}")
     return Job(run, record["run_id"], dataset, trainer, epoch_steps, scale, request, budget)

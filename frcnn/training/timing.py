@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 import psutil
@@ -21,13 +22,13 @@ from frcnn.data.loader.tiles import centred_in, tiles
 from frcnn.data.loader.transforms import inference_samples
 from frcnn.data.records import Dataset, Record
 from frcnn.data.sample_records import Pixels
-from frcnn.explain.funnel import follow_objects
 from frcnn.inference.engine import Engine
 from frcnn.models.build import build_detector
 from frcnn.models.parts import Parts
 from frcnn.structures.batch import Batch
 from frcnn.training.shapes import BatchShape
 from frcnn.training.trainer import Trainer, split_batch
+from frcnn.training.validation import validate_images
 from frcnn.utils.errors import UserError, first_line
 from frcnn.utils.memory import available_gpu_memory, is_out_of_memory, release_memory
 from frcnn.utils.progress import Progress
@@ -39,6 +40,9 @@ BATCHES_SEEN = 15  # of these first batches, the one with the median area is tim
 # A call is repeated until the repeats take ENOUGH_SECONDS, and the last takes SETTLED times the one before.
 ENOUGH_SECONDS, MAX_CALLS, SETTLED = 0.5, 6, 0.85
 SCORING_FACTOR, SCORING_SECONDS = 1.1, 2.0  # allow for computing the metrics and writing pictures and files
+# These filters depend on learnt scores, so the untrained model is timed without them. With them, a trained
+# model needs about FILTERED_SHARE of that time.
+SCORE_FILTERS, FILTERED_SHARE = ("proposal.min_objectness", "roi_head.cascade_min_score"), 0.6
 ASSUMED_IMAGE_SECONDS = 0.05  # the time for one image on a GPU that could not be timed
 MEMORY_MARGIN = 0.1  # the share of a GPU's memory that is left for fragmentation and cuDNN's workspaces
 NCCL_BYTES = 1 << 29  # an allowance for the buffers through which GPUs exchange gradients
@@ -72,7 +76,8 @@ def _measure(
     config: Config, dataset: Dataset, runtime: Runtime, parts: Parts, processes: int, val_images: float
 ) -> Timing:
     device, records, val = runtime.device, dataset.splits["train"].records, dataset.splits["val"].records
-    model = build_detector(config, len(dataset.classes), load_pretrained=False, parts=parts)
+    unfiltered = with_settings(config, dict.fromkeys(SCORE_FILTERS, 0))
+    model = build_detector(unfiltered, len(dataset.classes), load_pretrained=False, parts=parts)
     trainer, resident = Trainer(model, config, runtime, total_steps=1000), [0]
     trainer.warns_of_splits = False
     # When the forward pass ends, all that the backward pass needs is in memory.
@@ -93,7 +98,8 @@ def _measure(
     image = _usual_image(val, config.input)
     decoding = (time.perf_counter() - since) * len(val) / images_per_epoch(val, config.input)
     engine = Engine(model, with_settings(config, {"data.workers": 0}), runtime.in_fp32())
-    detection = _seconds(lambda: follow_objects(engine, [image]), device)
+    detection = _seconds(lambda: validate_images(engine, [image]), device)
+    detection *= FILTERED_SHARE if any(attrgetter(*SCORE_FILTERS)(config)) else 1
     scoring = SCORING_SECONDS + SCORING_FACTOR * (detection + decoding) * val_images
     return Timing(max(step, loading), scoring, memory, config.train.accumulate * trainer.splits)
 

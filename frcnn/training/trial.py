@@ -5,8 +5,10 @@ import logging
 import torch
 
 from frcnn.config import Config, with_settings
+from frcnn.config.fields import Task
 from frcnn.models.build import build_detector
 from frcnn.structures.batch import Batch
+from frcnn.structures.geometry import box_corners
 from frcnn.structures.padded import PaddedInstances
 from frcnn.training.trainer import SKIPPED, Trainer
 from frcnn.utils.errors import UserError, first_line
@@ -27,12 +29,20 @@ def working_runtime(config: Config) -> Runtime:
     return choose_runtime(with_settings(config, {"device": "cpu"}))
 
 
+def with_task_targets(gt: PaddedInstances, task: Task) -> PaddedInstances:
+    """Return made-up ground truth on the CPU with the fields that `task` needs. Each shape fills its box."""
+    if task == "masks":
+        return gt.replace(box_masks=torch.full((*gt.valid.shape, 2, 2), 255).byte(), has_mask=gt.valid)
+    return gt.replace(corners=torch.from_numpy(box_corners(gt.boxes.numpy()))) if task == "rotated" else gt
+
+
 def _fault(config: Config, runtime: Runtime) -> str:
     """Return why one training step and one inference fail on `runtime`, or "" if they work."""
     config = with_settings(config, {"train.batch_size": 2, "train.accumulate": 1, "train.compile": False})
     boxes, labels = torch.tensor([20.0, 30, 70, 90]).repeat(2, 1, 1), torch.zeros(2, 1, dtype=torch.long)
     images, sizes = torch.randint(256, (2, SIDE, SIDE, 3), dtype=torch.uint8), torch.full((2, 2), SIDE)
-    batch = Batch(images, sizes, torch.arange(2), PaddedInstances.ground_truth(boxes, labels))
+    gt = with_task_targets(PaddedInstances.ground_truth(boxes, labels), config.task)
+    batch = Batch(images, sizes, torch.arange(2), gt)
     try:
         trainer = Trainer(build_detector(config, 1, load_pretrained=False), config, runtime, total_steps=1)
         on_device = batch.to(runtime.device)

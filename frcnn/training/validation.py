@@ -1,15 +1,16 @@
 """Scoring the model during training, with the images divided among the ranks."""
 
+import json
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from frcnn.config import with_settings
 from frcnn.data.records import Record
 from frcnn.evaluation.metrics import score
-from frcnn.evaluation.overlap import task_pairs
+from frcnn.evaluation.overlap import Pairs, task_pairs
 from frcnn.evaluation.thresholds import best_threshold, class_thresholds
 from frcnn.evaluation.voc import outcomes
 from frcnn.explain.funnel import Followed, collect_funnel, follow_objects
@@ -17,20 +18,51 @@ from frcnn.inference.engine import Engine, detection_limit
 from frcnn.predict.drawing import draw_examples
 from frcnn.training.callbacks.events import Event
 from frcnn.training.job import Job
+from frcnn.training.limited_scoring import detect_in_time
+from frcnn.utils.atomic import write_atomically
 from frcnn.utils.memory import is_out_of_memory, release_memory
-from frcnn.utils.progress import Progress
+from frcnn.utils.progress import Progress, silent
+from frcnn.weights.migrations import read_record
 
 
-def detect_on_all_ranks(job: Job, progress: Progress) -> list[Followed]:
-    """Detect objects in the validation images. Each rank does a share, and gets all results in order."""
-    trainer, group, records = job.trainer, job.trainer.group, job.dataset.splits["val"].records
-    group.share_buffers(trainer.saved_model)
-    with torch.compiler.set_stance("force_eager"):  # validation's many shapes are not worth compiling
-        engine = Engine(trainer.saved_model, trainer.config, trainer.runtime.in_fp32())
+class Validated(NamedTuple):
+    """What one validation image gave: its detections and funnel, and the detections' close objects."""
+
+    followed: Followed
+    pairs: Pairs
+
+
+def validate_images(
+    engine: Engine, records: Sequence[Record], progress: Progress = silent
+) -> list[Validated]:
+    """Do the part of a validation whose work grows with the number of images."""
+    followed = _follow_within_memory(engine, records, progress)
+    return [
+        Validated(each, task_pairs(each.result, record))
+        for each, record in zip(followed, records, strict=True)
+    ]
+
+
+def validate_on_all_ranks(job: Job, progress: Progress) -> tuple[list[Record], list[Validated]]:
+    """Return the validation images that the time allows, and what each gave. Each rank does a share."""
+    trainer, group, budget = job.trainer, job.trainer.group, job.budget
+    engine = Engine(trainer.saved_model, trainer.config, trainer.runtime.in_fp32())
+
+    def in_shares(records: Sequence[Record], progress: Progress) -> list[Validated]:
         shards = group.from_each(
-            partial(_follow_within_memory, engine, records[group.rank :: group.size], progress)
+            partial(validate_images, engine, records[group.rank :: group.size], progress)
         )
-    return [shards[index % group.size][index // group.size] for index in range(len(records))]
+        return [shards[index % group.size][index // group.size] for index in range(len(records))]
+
+    group.share_buffers(trainer.saved_model)
+    split, count = job.dataset.splits["val"], budget.scored_images if budget else None
+    with torch.compiler.set_stance("force_eager"):  # validation's many shapes are not worth compiling
+        records, validated = detect_in_time(in_shares, split.records, trainer.config, progress, count, group)
+    if budget and count is None:  # Later validations must use the same images, also after resuming.
+        budget.scored_images = len(records)
+        entry = {"scored_images": len(records)}
+        group.on_rank_zero(lambda: write_atomically(job.run.record, json.dumps(read_record(job.run) | entry)))
+    return records, validated
 
 
 def _follow_within_memory(engine: Engine, records: Sequence[Record], progress: Progress) -> list[Followed]:
@@ -45,11 +77,16 @@ def _follow_within_memory(engine: Engine, records: Sequence[Record], progress: P
     return follow_objects(engine._replace(config=config), records, progress)
 
 
-def validation_event(job: Job, followed: list[Followed]) -> tuple[Event, dict[str, Any]]:
+def validation_event(
+    job: Job, records: list[Record], validated: Sequence[Validated]
+) -> tuple[Event, dict[str, Any]]:
     """Return the event for `on_validation`, and the best thresholds as `WeightsInfo` fields."""
-    trainer, classes, split = job.trainer, job.dataset.classes, job.dataset.splits["val"]
-    results = [image.result for image in followed]
-    pairs = list(map(task_pairs, results, split.records))
+    trainer, classes, whole = job.trainer, job.dataset.classes, job.dataset.splits["val"]
+    followed, pairs = [each.followed for each in validated], [each.pairs for each in validated]
+    split, results = whole._replace(records=records), [each.result for each in followed]
+    metrics = score(split, results, classes, detection_limit(whole.records, trainer.config), pairs)
+    if len(records) < len(whole.records):
+        metrics["images_in_split"] = len(whole.records)
     judged = outcomes(split.records, results, len(classes), pairs)
     best, thresholds = best_threshold(judged), {}
     if best:
@@ -61,7 +98,7 @@ def validation_event(job: Job, followed: list[Followed]) -> tuple[Event, dict[st
         trainer.steps_done,
         trainer.total_steps,
         job.run.path,
-        score(split, results, classes, detection_limit(split.records, trainer.config), pairs),
+        metrics,
         funnel=collect_funnel(split.records, followed).remaining(),
         threshold=best._asdict() if best else {},
         pictures=draw_examples(split.records, results, classes, trainer.config.eval.pictures),

@@ -212,3 +212,13 @@ def test_the_suggested_budget_is_enough_for_a_full_length_run():
 def test_text_and_sided_classes_are_not_mirrored(classes, objects, aspect, mirrored):
     records = data((800, 600), 12, images=8, objects=objects, aspect=aspect).splits["train"].records
     assert (no_flip(records, classes) is None) == mirrored
+
+
+def test_scoring_gets_at_most_a_tenth_of_a_budget_and_training_gets_the_rest(caplog):
+    dataset = data((375, 500), 90, images=80)
+    dataset.splits["val"].records[:] *= 200
+    plan, _ = planned(dataset, "train.minutes=10")
+    everything, _ = planned(dataset, "train.minutes=10", "eval.time_share=null")
+    assert plan.timing.scoring == pytest.approx(60) and everything.timing.scoring > 100
+    assert plan.steps > 1.05 * everything.steps and plan.config.eval.every == 0
+    assert "score a random subset" in summary(caplog, plan) and "subset" not in summary(caplog, everything)

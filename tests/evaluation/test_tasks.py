@@ -183,8 +183,8 @@ def test_a_file_of_another_task_is_scored_by_its_boxes_and_says_so(tmp_path, cap
     ("task", "row", "message"),
     [
         ("masks", {"segmentation": encoded(np.ones((28, 28)))}, "28×28, but its image is 100×60"),
-        ("masks", {"segmentation": {"size": SIZE, "counts": "12"}}, "damaged|neither RLE"),
-        ("masks", {"segmentation": "mask.png"}, "neither RLE nor polygons"),
+        ("masks", {"segmentation": {"size": SIZE, "counts": "12"}}, "do not fill its size"),
+        ("masks", {"segmentation": "mask.png"}, "the segmentation "),
         ("masks", {"bbox": [0, 0, 9, 9]}, "only some of the detections have masks"),
         ("rotated", {"corners": [[0, 0], [1, 1], [2]]}, "four corners"),
         ("rotated", {"corners": ["left"] * 8}, "a corner's value"),
@@ -192,5 +192,5 @@ def test_a_file_of_another_task_is_scored_by_its_boxes_and_says_so(tmp_path, cap
 )
 def test_a_bad_shape_is_refused_with_its_place(task, row, message, tmp_path):
     good = {"segmentation": encoded(np.ones(SIZE)), "corners": [0, 0, 8, 0, 8, 2, 0, 2]}
-    with pytest.raises(UserError, match=f"found.json, detection 2: .*({message})"):
+    with pytest.raises(UserError, match=f"found.json, detection 2: .*{message}"):
         read(tmp_path, task, good, row)

@@ -16,10 +16,12 @@ from frcnn.autoconfig.planning import Timing
 from frcnn.cli.main import main
 from frcnn.config import load_config
 from frcnn.config.schedule import Schedule
-from frcnn.training import budget, fitting
+from frcnn.training import budget, fine_tuning, fitting
+from frcnn.training.limited_scoring import detect_in_time
 from frcnn.utils.errors import RunStopped, UserError
+from frcnn.utils.progress import silent
 from frcnn.weights.file import read_info
-from tests.helpers import TINY
+from tests.helpers import TINY, record, settings
 
 QUICK = [*(each for each in TINY if "batch_size" not in each), "anchors=fpn", "train.checkpoint_epochs=99"]
 
@@ -106,6 +108,56 @@ def test_a_slowed_run_ends_in_time_and_resumes_and_repeats_exactly(devkit, tmp_p
     frcnn.train(tmp_path / "copy", "train.minutes=0.5", resume=True, callbacks=[clock])
     assert read_info(tmp_path / "copy/model.safetensors").step < info.step
     assert clock.timings == timings
+
+
+@pytest.mark.parametrize(
+    ("seconds", "overrides", "expected"),
+    [
+        (0.125, [], 408),  # 85% of the 60 seconds go to detecting
+        (0.125, ["train.init_from=earlier"], 204),
+        (0.125, ["eval.time_share=null"], 1000),
+        (0.03125, [], 1000),
+        (2, [], 100),
+        (2, ["input.tile=60"], 25),
+    ],
+)
+def test_only_as_many_images_are_scored_as_fit_in_a_tenth(seconds, overrides, expected, monkeypatch):
+    clock, told = Clock(monkeypatch), []
+    records, config = [record([], id=i) for i in range(1000)], settings("train.minutes=10", *overrides)
+
+    def detect(some, progress):
+        clock.time += seconds * len(some)
+        progress("Detecting", 1, 1)
+        return [each.id for each in some]
+
+    scored, results = detect_in_time(detect, records, config, lambda _, *counts: told.append(counts))
+    assert [each.id for each in scored] == results == sorted(set(results)) and len(results) == expected
+    assert results[-1] > 900 and told[-1][0] == told[-1][1]
+    seconds = 99
+    assert detect_in_time(detect, records, config, silent, count=expected)[1] == results
+
+
+def test_a_run_that_scored_a_subset_says_so_and_eval_scores_all(trained, tmp_path, monkeypatch):
+    clock, counts = Clock(monkeypatch), []
+    monkeypatch.setattr("frcnn.training.limited_scoring.MIN_SCORED", 2)
+
+    def slow(engine, records, progress, plain=fine_tuning.detect_records):
+        clock.time += 0.4 * len(records)
+        return plain(engine, records, progress)
+
+    monkeypatch.setattr(fine_tuning, "detect_records", slow)
+    watch = SimpleNamespace(on_validation=lambda event: counts.append(event.metrics["images"]))
+    words = [trained.config, f"train.init_from={trained.path}", "train.minutes=0.5", "train.steps=2"]
+    run = frcnn.train(*words, out=tmp_path / "run", callbacks=[clock, watch])
+
+    metrics, said = json.loads((run / "metrics.json").read_text()), (run / "train.log").read_text()
+    assert (counts, metrics["images"], metrics["images_in_split"]) == ([3], 3, 5)
+    assert json.loads((run / "run.json").read_text())["scored_images"] == 3
+    assert (
+        f"only a random 3 of the 5 validation images were scored. To score them all, run: frcnn eval {run}"
+        in said
+    )
+    assert frcnn.evaluate(run, "eval.pictures=0")["images"] == 5
 
 
 def test_a_budget_never_lengthens_what_the_user_set(devkit, tmp_path, monkeypatch):

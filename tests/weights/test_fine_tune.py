@@ -61,7 +61,7 @@ def test_fine_tuning_reports_the_scores_before_and_after_and_the_classes_it_lose
     assert before["ap50"] > 0.5
     assert f"AP50 {before['ap50']:.3f} before fine-tuning, and AP {after['ap']:.3f}" in said
     assert "the new data does not have them: blue." in said
-    assert "no validation image holds them: green." in said
+    assert "no scored image holds them: green." in said
 
 
 def test_another_backbone_is_refused(trained, tmp_path):

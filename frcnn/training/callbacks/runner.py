@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from frcnn.config import dump_config
-from frcnn.explain.funnel import Followed
+from frcnn.data.records import Record
 from frcnn.structures.batch import Batch
 from frcnn.training.batch_picture import draw_batch
 from frcnn.training.callbacks.best import BestWeights
@@ -21,7 +21,7 @@ from frcnn.training.callbacks.progress import ProgressBar
 from frcnn.training.callbacks.tensorboard import TensorBoard
 from frcnn.training.job import Job
 from frcnn.training.metrics import fetch_metrics, mean_metrics
-from frcnn.training.validation import validation_event
+from frcnn.training.validation import Validated, validation_event
 from frcnn.utils.atomic import write_atomically
 from frcnn.utils.progress import Progress
 
@@ -64,9 +64,9 @@ class CallbackRunner:
         """Call `on_step`, and return whether to stop. `save` forces a checkpoint, even if none is due."""
         return self.group.on_rank_zero(lambda: self._step(metrics, save))
 
-    def validation(self, followed: list[Followed]) -> bool:
+    def validation(self, records: list[Record], validated: Sequence[Validated]) -> bool:
         """Score the detections, call `on_validation`, and return whether to stop."""
-        return self.group.on_rank_zero(lambda: self._validation(followed))
+        return self.group.on_rank_zero(lambda: self._validation(records, validated))
 
     def save_final_weights(self) -> None:
         """Write the weights file, marked as fully trained."""
@@ -100,8 +100,8 @@ class CallbackRunner:
             self.since = time.perf_counter()
         return stop
 
-    def _validation(self, followed: list[Followed]) -> bool:
-        event, self.thresholds = validation_event(self.job, followed)
+    def _validation(self, records: list[Record], validated: Sequence[Validated]) -> bool:
+        event, self.thresholds = validation_event(self.job, records, validated)
         self.scores = json.dumps(event.metrics, indent=2)
         stop = self.dispatch("on_validation", event)
         self.since = time.perf_counter()  # a validation does not count against the throughput
