@@ -4,6 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/install.sh dev,export
+scripts/install_browser.sh ||
+  trap 'echo "The browser tests of the report were SKIPPED: Chromium is missing, and could not be installed." >&2' EXIT
 .venv/bin/ruff check .
 .venv/bin/ruff format --check .
 .venv/bin/mypy

@@ -50,11 +50,13 @@ def explain(
     Example:
         page = frcnn.explain("runs/helmets", quick=True)
     """
-    from frcnn.explain.advice import ExplainedModel
+    from frcnn.explain.commands import Commands
     from frcnn.explain.comparison import open_other
     from frcnn.explain.findings import examine
     from frcnn.explain.report.page import PAGE, explain_page
-    from frcnn.explain.report.text import SUSPECTS, add_commands, explain_text, suspects_csv
+    from frcnn.explain.report.suspects_file import SUSPECTS, suspects_csv
+    from frcnn.explain.report.terminal import explain_text
+    from frcnn.explain.subject import ExplainedModel
     from frcnn.inference.opening import open_weights
     from frcnn.weights.file import read_weights
 
@@ -78,17 +80,16 @@ def explain(
     )
     other = open_other(other_weights, subject, dataset, progress) if other_weights else None
     with within_memory_for(dataset.splits["val"]):
-        findings = examine(subject, dataset, data, other, quick, progress)
-        add_commands(
-            findings.report, run_folder.path if weights == run_folder.weights else weights, overrides
+        findings = examine(
+            subject, dataset, data, other, quick, Commands(run_folder, weights, overrides), progress
         )
         page = explain_page(run_folder.path.resolve().name, findings, listing.name)
     outputs.write(path, page)
-    outputs.write(listing, suspects_csv(findings.report))
+    outputs.write(listing, suspects_csv(findings.report["suspect_labels"]))
     write_json(findings.report)
     log.info(
         "%s\nThe report is %s. Any labels that are probably wrong are listed beside it, in %s",
-        explain_text(findings.report),
+        explain_text(findings),
         path,
         listing.name,
     )

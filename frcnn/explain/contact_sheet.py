@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 from frcnn.data.discovery.folder import name
 from frcnn.data.images.reduced import read_preview
 from frcnn.data.records import Dataset, Record
-from frcnn.predict.drawing import draw_boxes, spread
+from frcnn.predict.drawing import draw_objects, spread
 from frcnn.predict.fonts import legible
 
 SHEET = "contact_sheet.jpg"
@@ -48,4 +48,4 @@ def _draw(record: Record, classes: Sequence[str]) -> Image.Image:
         classes[label] + " (crowd)" * bool(crowd) + " (difficult)" * bool(difficult)
         for label, crowd, difficult in zip(objects.labels, objects.crowd, objects.difficult, strict=True)
     ]
-    return draw_boxes(pixels, to_preview.move_boxes(objects.boxes), objects.labels, captions, CELL - 4)
+    return draw_objects(pixels, objects.transformed(to_preview), captions, CELL - 4)

@@ -1,4 +1,4 @@
-"""Sorting detections into kinds of error, choosing score thresholds, and counting the errors at them."""
+"""Sorting detections into kinds of error by the task's own overlap, and counting them at a threshold."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,15 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from frcnn.data.records import Record
-from frcnn.evaluation.results import overlaps, ranked_by_class, spans
-from frcnn.evaluation.thresholds import Threshold, best_by_f1
-from frcnn.evaluation.voc import MATCH_IOU, judge
+from frcnn.evaluation.overlap import MATCH_IOU, box_ious, task_ious, task_of, task_pairs
+from frcnn.evaluation.results import spans
+from frcnn.evaluation.voc import Outcomes, judge
 from frcnn.structures.instances import Instances
 
 NEAR_IOU = 0.1  # a false positive that overlaps no object this much is on the background
 FALSE_KINDS = ("duplicate", "wrong_class", "loose_box", "wrong_class_and_box", "background")
 TRUE, IGNORED = len(FALSE_KINDS), len(FALSE_KINDS) + 1  # the other kinds of detection
-MIN_OBJECTS = 10  # a class with fewer objects uses the overall threshold
 
 
 class Judged(NamedTuple):
@@ -27,58 +26,50 @@ class Judged(NamedTuple):
     gt_image: np.ndarray  # [G] index into the records
     objects: Instances  # [G]
     gt_scores: np.ndarray  # [G] the score of the detection that found the object, or -1
+    box_finder: np.ndarray  # [G] the index of the detection that finds the object as an upright box, or -1
+
+    @property
+    def gt_box_scores(self) -> np.ndarray:
+        """As `gt_scores`, but matched by upright boxes. With masks or rotated boxes, the two can differ."""
+        return np.append(self.found.scores, -1.0)[self.box_finder]
+
+    def outcomes(self, num_classes: int) -> Outcomes:
+        """Return what thresholds and precision-recall curves are computed from."""
+        counted, labels = self.kinds != IGNORED, self.objects.labels[self.objects.scored]
+        return Outcomes(
+            scores=self.found.scores[counted],
+            labels=self.found.labels[counted],
+            true=self.kinds[counted] == TRUE,
+            objects=np.bincount(labels, minlength=num_classes),
+        )
 
 
 def judge_split(records: Sequence[Record], results: Sequence[Instances]) -> Judged:
     """Match every detection to the objects of its image, and find the kind of each false positive."""
-    all_kinds, targets, all_gt_scores, first = [], [], [], 0
-    for record, result in zip(records, results, strict=True):
-        objects, verdicts = record.objects, judge(result, record.objects)
-        kinds = np.where(verdicts.true, TRUE, IGNORED).astype(np.int8)
-        target = np.where(verdicts.true, verdicts.object_index, -1)
-        false = np.flatnonzero(~verdicts.true & ~verdicts.ignored)
-        for own in (false[span] for span in spans(len(false), len(objects))):
-            kinds[own], target[own] = _kinds(result[own], objects)
-        gt_scores = np.full(len(objects), -1.0)
-        gt_scores[target[verdicts.true]] = result.scores[verdicts.true]
-        all_kinds.append(kinds)
-        targets.append(np.where(target < 0, -1, target + first))
-        all_gt_scores.append(gt_scores)
-        first += len(objects)
+    kinds, targets, gt_scores, box_finders = zip(*map(_judge_image, records, results), strict=True)
     images = np.arange(len(records))
+    detections, objects = [len(each) for each in results], [len(each.objects) for each in records]
     return Judged(
-        image=images.repeat([len(result) for result in results]),
+        image=images.repeat(detections),
         found=Instances.concatenate(results),
-        kinds=np.concatenate(all_kinds),
-        target=np.concatenate(targets),
-        gt_image=images.repeat([len(record.objects) for record in records]),
+        kinds=np.concatenate(kinds),
+        target=_joined_indices(targets, objects),
+        gt_image=images.repeat(objects),
         objects=Instances.concatenate([record.objects for record in records]),
-        gt_scores=np.concatenate(all_gt_scores),
+        gt_scores=np.concatenate(gt_scores),
+        box_finder=_joined_indices(box_finders, detections),
     )
 
 
-def overall_threshold(judged: Judged) -> Threshold | None:
-    """Return the threshold with the best F1 over all classes, or None if no detection is a true positive."""
-    counted = judged.kinds != IGNORED
-    return best_by_f1(
-        judged.found.scores[counted], judged.kinds[counted] == TRUE, int(judged.objects.scored.sum())
+def best_wrong_class(judged: Judged) -> tuple[np.ndarray, np.ndarray]:
+    """Return the class and the score `[G]` of each object's best detection as another class, or else -1."""
+    best = best_for_each_target(judged, np.flatnonzero(judged.kinds == FALSE_KINDS.index("wrong_class")))
+    labels, scores = np.full(len(judged.objects), -1), np.full(len(judged.objects), -1.0)
+    labels[judged.target[best]], scores[judged.target[best]] = (
+        judged.found.labels[best],
+        judged.found.scores[best],
     )
-
-
-def class_thresholds(judged: Judged, num_classes: int) -> list[Threshold]:
-    """Return the threshold with the best F1 for each class, rounded down to three decimals."""
-    overall = overall_threshold(judged)
-    usual = np.floor(overall.score * 1000) / 1000 if overall else 0.5
-    scores = np.floor(judged.found.scores * 1000) / 1000
-    counts = np.bincount(judged.objects.labels[judged.objects.scored], minlength=num_classes).tolist()
-    thresholds = []
-    for ranked, objects in zip(ranked_by_class([judged.found], num_classes), counts, strict=True):
-        own = ranked[judged.kinds[ranked] != IGNORED]
-        true = judged.kinds[own] == TRUE
-        best = best_by_f1(scores[own], true, objects) if objects >= MIN_OBJECTS else None
-        kept = true[scores[own] >= usual]
-        thresholds.append(best or Threshold.from_counts(usual, kept.sum(), len(kept), objects))
-    return thresholds
+    return labels, scores
 
 
 def errors_at(judged: Judged, num_classes: int, score: float) -> tuple[dict[str, int], np.ndarray]:
@@ -87,20 +78,13 @@ def errors_at(judged: Judged, num_classes: int, score: float) -> tuple[dict[str,
     The matrix has a row for each true class and a column for each detected class. Its last row counts
     detections of no object, and its last column counts missed objects.
     """
-    scores, labels, kinds = judged.found.scores, judged.found.labels, judged.kinds
-    missed = judged.objects.scored & (judged.gt_scores < score)
-    rows = np.where(kinds == TRUE, labels, -1)
-    confused = np.flatnonzero((kinds == FALSE_KINDS.index("wrong_class")) & (scores >= score))
-    confused = best_for_each_target(judged, confused[missed[judged.target[confused]]])
-    rows[confused], missed[judged.target[confused]] = judged.objects.labels[judged.target[confused]], False
-
-    confusion, kept = (
-        np.zeros((num_classes + 1, num_classes + 1), int),
-        (kinds != IGNORED) & (scores >= score),
-    )
-    np.add.at(confusion, (rows[kept], labels[kept]), 1)
-    np.add.at(confusion[:, -1], judged.objects.labels[missed], 1)
-    return {name: int((kinds[kept] == kind).sum()) for kind, name in enumerate(FALSE_KINDS)}, confusion
+    kept, labels = (judged.kinds != IGNORED) & (judged.found.scores >= score), judged.objects.labels
+    wrong_labels, wrong_scores = best_wrong_class(judged)
+    columns = np.select([judged.gt_scores >= score, wrong_scores >= score], [labels, wrong_labels], -1)
+    confusion = np.zeros((num_classes + 1, num_classes + 1), int)
+    np.add.at(confusion, (labels[judged.objects.scored], columns[judged.objects.scored]), 1)
+    confusion[-1, :-1] = np.bincount(judged.found.labels[kept], minlength=num_classes) - confusion.sum(0)[:-1]
+    return {name: int((judged.kinds[kept] == kind).sum()) for kind, name in enumerate(FALSE_KINDS)}, confusion
 
 
 def best_for_each_target(judged: Judged, detections: np.ndarray) -> np.ndarray:
@@ -109,9 +93,39 @@ def best_for_each_target(judged: Judged, detections: np.ndarray) -> np.ndarray:
     return ranked[np.unique(judged.target[ranked], return_index=True)[1]]
 
 
-def _kinds(false: Instances, objects: Instances) -> tuple[np.ndarray, np.ndarray]:
-    """Return each false positive's index into `FALSE_KINDS`, and the object that it is on or near."""
-    ious = np.pad(overlaps(false.boxes, objects.boxes) * ~objects.crowd, ((0, 0), (0, 1)))
+def _judge_image(record: Record, result: Instances) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return one image's `kinds`, `target`, `gt_scores` and `box_finder`, which index its own arrays."""
+    objects = record.objects
+    verdicts = judge(result, objects, task_pairs(result, record))
+    kinds = np.where(verdicts.true, TRUE, IGNORED).astype(np.int8)
+    target = np.where(verdicts.true, verdicts.object_index, -1)
+    false = np.flatnonzero(~verdicts.true & ~verdicts.ignored)
+    for own in (false[span] for span in spans(len(false), len(objects))):
+        kinds[own], target[own] = _kinds(result[own], record)
+
+    gt_scores, box_finder = np.full(len(objects), -1.0), np.full(len(objects), -1)
+    gt_scores[target[verdicts.true]] = result.scores[verdicts.true]
+    by_box = verdicts if task_of([result]) == "boxes" else judge(result, objects)
+    box_finder[by_box.object_index[by_box.true]] = np.flatnonzero(by_box.true)
+    return kinds, target, gt_scores, box_finder
+
+
+def _joined_indices(indices: Sequence[np.ndarray], lengths: Sequence[int]) -> np.ndarray:
+    """Return each image's indices, shifted so that they index the joined arrays. An index of -1 stays."""
+    starts = np.cumsum([0, *lengths[:-1]])
+    return np.concatenate(
+        [np.where(own < 0, -1, own + start) for own, start in zip(indices, starts, strict=True)]
+    )
+
+
+def _kinds(false: Instances, record: Record) -> tuple[np.ndarray, np.ndarray]:
+    """Return each false positive's index into `FALSE_KINDS`, and the object that it is on or near.
+
+    A detection whose upright box covers an object is near that object, however poor its mask or its angle.
+    """
+    objects = record.objects
+    ious = np.maximum(task_ious(false, record), NEAR_IOU * (box_ious(false, objects) >= MATCH_IOU))
+    ious = np.pad(ious * ~objects.crowd, ((0, 0), (0, 1)))
     of_others = ious * (false.labels[:, None] != np.append(objects.labels, -1))
     own, other = ious - of_others, of_others
     cases = [(own, MATCH_IOU), (other, MATCH_IOU), (own, NEAR_IOU), (other, NEAR_IOU)]

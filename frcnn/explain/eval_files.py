@@ -10,7 +10,13 @@ from frcnn.predict.drawing import draw_examples
 from frcnn.structures.instances import Instances
 from frcnn.utils.outputs import Outputs
 
-EVAL_FILES = ("metrics.json", "detections.json", "results/comp4_det_*.txt", "pictures/[0-9][0-9].jpg")
+EVAL_FILES = (
+    "metrics.json",
+    "detections.json",
+    "results/comp4_det_*.txt",
+    "results/Task1_*.txt",
+    "pictures/[0-9][0-9].jpg",
+)
 
 
 def write_eval_files(

@@ -16,8 +16,10 @@ from torch.utils._pytree import tree_map
 from frcnn.data.loader.tiles import centred_in
 from frcnn.data.loader.transforms import TransformedSample, inference_samples
 from frcnn.data.records import Record
+from frcnn.evaluation.overlap import MATCH_IOU, task_of
 from frcnn.evaluation.results import spans
-from frcnn.evaluation.voc import MATCH_IOU, judge
+from frcnn.evaluation.voc import judge
+from frcnn.explain.errors import Judged
 from frcnn.inference.engine import Engine, inference_batches, results_by_image, to_results
 from frcnn.stages.trace import Trace
 from frcnn.structures import boxes
@@ -25,6 +27,7 @@ from frcnn.structures.instances import Instances
 from frcnn.utils.progress import Progress, silent
 
 LAST_STEPS = ("class", "box", "score", "final_nms", "max_detections", "neighbour")
+SHAPE_STEPS = {"boxes": (), "masks": ("mask",), "rotated": ("rotated_box",)}
 
 
 class Funnel(NamedTuple):
@@ -52,7 +55,10 @@ class Followed(NamedTuple):
 
 
 def follow_objects(engine: Engine, records: Sequence[Record], progress: Progress = silent) -> list[Followed]:
-    """Return the same detections as `detect_records`, together with the fate of each labelled object."""
+    """Return the same detections as `detect_records`, together with the fate of each labelled object.
+
+    An object passes the last step if its upright box is found at any score. `at_threshold` adds more steps.
+    """
     found: list[tuple[TransformedSample, Instances]] = []
     steps: tuple[str, ...] = ()
     passed = {record.id: np.zeros(len(record.objects.boxes), int) for record in records}
@@ -87,10 +93,26 @@ def collect_funnel(records: Sequence[Record], followed: Sequence[Followed]) -> F
     return Funnel(followed[0].steps, *(np.concatenate(column) for column in zip(*rows, strict=True)))
 
 
+def at_threshold(funnel: Funnel, judged: Judged, score: float) -> Funnel:
+    """Return the funnel with a step for the threshold `score`, and then one for any mask or rotated box.
+
+    The objects that pass every step are exactly those that have a true positive at that threshold.
+    """
+    steps, threshold = (*funnel.steps, "threshold", *SHAPE_STEPS[task_of([judged.found])]), len(funnel.steps)
+    scores, box_scores = judged.gt_scores[judged.objects.scored], judged.gt_box_scores[judged.objects.scored]
+    passed = np.select(
+        [scores >= score, box_scores >= score, scores >= 0],
+        [len(steps), threshold + 1, threshold],
+        funnel.passed,
+    )
+    return funnel._replace(steps=steps, passed=passed)
+
+
 def follow_training(engine: Engine, records: Sequence[Record], progress: Progress = silent) -> dict[str, int]:
     """Run the training pass on the records, and count the objects that each stage matched or sampled."""
     counts: dict[str, int] = {}
-    for spec, batch in inference_batches(engine, inference_samples(records, engine.config.input), progress):
+    samples = inference_samples(records, engine.config.input)
+    for spec, batch in inference_batches(engine, samples, progress, with_targets=True):
         with torch.no_grad(), engine.runtime.inference():
             known = batch.gt.replace(labels=batch.gt.labels.clamp(max=engine.model.num_classes - 1))
             gt_matched = {"objects": known.valid, **engine.model(batch._replace(gt=known)).gt_matched}
@@ -109,7 +131,7 @@ def follow_training(engine: Engine, records: Sequence[Record], progress: Progres
 
 
 def _found(result: Instances, objects: Instances) -> np.ndarray:
-    """Return the indices of the objects that have a true positive."""
+    """Return the indices of the objects whose upright box has a true positive."""
     verdicts = judge(result, objects)
     return verdicts.object_index[verdicts.true]
 

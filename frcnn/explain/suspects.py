@@ -1,13 +1,15 @@
 """Finding labels that are probably wrong, by comparing them with detections. See docs/report.md."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from frcnn.data.records import Record
+from frcnn.evaluation.overlap import MATCH_IOU, task_ious, task_pairs
 from frcnn.evaluation.results import overlaps, shares_inside, spans
-from frcnn.evaluation.voc import MATCH_IOU, judge
+from frcnn.evaluation.voc import judge
 from frcnn.structures.instances import Instances
 
 ON_IOU = 0.3  # a detection is evidence about a label if their IoU is at least this
@@ -37,7 +39,10 @@ class Suspect(NamedTuple):
 
 def find_suspects(records: Sequence[Record], results: Sequence[Instances], num_classes: int) -> list[Suspect]:
     """Return the suspect labels, most suspicious first. Classes that the model does not know are skipped."""
-    verdicts = [judge(result, record.objects) for record, result in zip(records, results, strict=True)]
+    verdicts = [
+        judge(result, each.objects, task_pairs(result, each))
+        for each, result in zip(records, results, strict=True)
+    ]
     true_scores = np.sort(np.concatenate([r.scores[v.true] for r, v in zip(results, verdicts, strict=True)]))
     suspects: list[Suspect] = []
     for record, result, verdict in zip(records, results, verdicts, strict=True):
@@ -71,12 +76,12 @@ def _in_image(
     # and the largest share of it that lies inside a label of its own class.
     nearest, nearest_own, enclosed = np.zeros((3, len(result.scores)))
     for span in parts:
-        ious, same = overlaps(objects.boxes[span], result.boxes), objects.labels[span, None] == result.labels
+        ious, same = _ious(record, span, result), objects.labels[span, None] == result.labels
         nearest, nearest_own = np.maximum(nearest, ious.max(0)), np.maximum(nearest_own, (ious * same).max(0))
         enclosed = np.maximum(enclosed, (shares_inside(result.boxes, objects.boxes[span]) * same.T).max(1))
 
     for span in parts:
-        ious, same = overlaps(objects.boxes[span], result.boxes), objects.labels[span, None] == result.labels
+        ious, same = _ious(record, span, result), objects.labels[span, None] == result.labels
         # A detection that fits a neighbouring label is no evidence against this label.
         support = (ious >= ON_IOU) * result.scores
         against = support * (~same & ~ignored & ((nearest_own < MATCH_IOU) | (nearest_own <= ious)))
@@ -103,3 +108,9 @@ def _in_image(
         if not (overlaps(result.boxes[[detection]], result.boxes[reported]) >= ON_IOU).any():
             reported.append(detection)
             yield Suspect(record, result, "missing", float(missing[detection]), -1, detection)
+
+
+def _ious(record: Record, span: slice, result: Instances) -> np.ndarray:
+    """Return the task's own IoU of some labels with every detection. A crowd counts as a plain label."""
+    labels = record.objects[span]
+    return task_ious(result, replace(record, objects=labels.replace(crowd=np.zeros_like(labels.crowd)))).T

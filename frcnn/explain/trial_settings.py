@@ -1,28 +1,31 @@
-"""Choosing which inference settings to try, given where the objects were lost."""
+"""Choosing which inference settings to try, given where the objects were lost.
+
+The list is short on purpose: with more trials, one of them is likelier to gain by chance.
+"""
 
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
-from typing import Any
 
 import numpy as np
 
 from frcnn.config import Config
 from frcnn.config.input import MAX_INPUT_SIDE
 from frcnn.data.records import Record
+from frcnn.explain.subject import Changes
 from frcnn.inference.settings import LIMIT_CEILINGS
 
-Changes = dict[str, Any]  # values by dotted key
 Ladder = list[Changes]  # ever larger changes, which are tried in order until AP falls
 
 USUAL = Config()
 NOTABLE = 0.01  # a funnel step's setting is tried if that step loses this share of the objects
 MOST_FOR_SOFT_NMS = 1000  # Soft-NMS is not tried if the limit on detections is higher
+OBJECTNESS_WEIGHT, VOTE_IOU = 0.3, 0.7  # the values that are tried if the setting is off
 INPUT_KEYS = [f"input.{key}" for key in ("short_side", "long_side", "tile", "tile_zoom")]
 
 
 def size_ladders(config: Config) -> list[Ladder]:
     """Return two lists of settings to try in order: growing input sizes, and then shrinking ones."""
-    return [[_scaled(config, factor) for factor in factors] for factors in ((1.2, 1.4, 2), (0.8, 0.5))]
+    return [[scaled_input(config, factor) for factor in factors] for factors in ((1.25, 1.5, 2), (0.75, 0.5))]
 
 
 def tile_ladder(config: Config, records: Sequence[Record]) -> Ladder:
@@ -44,14 +47,14 @@ def trained_input(trained: Config) -> Changes:
     return {key: attrgetter(key)(trained) for key in INPUT_KEYS}
 
 
-def proposal_changes(config: Config, lost: Mapping[str, float]) -> Changes:
-    """Return looser settings for the proposal layer's filters that lose objects.
+def looser_filters(config: Config, lost: Mapping[str, float]) -> Changes:
+    """Return looser settings for the filters that lose objects before the detection layer.
 
-    `lost` is the share of the objects that each filter lost. `proposal.post_nms_test` rises with any other
-    change, so that the extra proposals are not removed again.
+    `lost` is the share of the objects that each filter lost. `proposal.post_nms_test` rises with the other
+    limits, so that the extra proposals are not removed again.
     """
     changes: Changes = {}
-    if lost["pre_nms_top_k"] >= NOTABLE:
+    if lost.get("pre_nms_top_k", 0) >= NOTABLE:
         changes |= _raised(config, "proposal.pre_nms_test")
     if lost.get("min_size", 0) >= NOTABLE:
         changes["proposal.min_size"] = min(config.proposal.min_size, USUAL.proposal.min_size)
@@ -59,35 +62,38 @@ def proposal_changes(config: Config, lost: Mapping[str, float]) -> Changes:
         changes["proposal.nms_iou"] = max(round((1 + config.proposal.nms_iou) / 2, 2), USUAL.proposal.nms_iou)
     if "post_nms_top_k" in lost and (changes or lost["post_nms_top_k"] >= NOTABLE):
         changes |= _raised(config, "proposal.post_nms_test")
+    for key in ("proposal.min_objectness", "roi_head.cascade_min_score"):
+        if lost.get(key.partition(".")[2], 0) >= NOTABLE:
+            changes[key] = 0
     return changes
 
 
-def detection_choices(config: Config, lost: Mapping[str, float], has_objectness: bool) -> list[list[Changes]]:
-    """Return groups of alternative detection settings. They can all be tried without the network."""
-    values: dict[str, list[Any]] = {
-        "score_threshold": [min(0.01, config.detection.score_threshold)] * (lost["score"] >= NOTABLE),
-        "max_detections": [*_raised(config, "detection.max_detections").values()],
-        "nms_iou": [0.3, 0.4, 0.5, 0.6, 0.7],
-        "vote_iou": [None, 0.6, 0.8],
-        "objectness_weight": [0, 0.25, 0.5, 0.75]
-        * (has_objectness and config.detection.objectness_weight < 1),
-    }
-    choices = [[{f"detection.{key}": value} for value in own] for key, own in values.items()]
-    # Soft-NMS helps only with a high IoU threshold, and its memory grows with the square of the limit.
-    pairs = [(None, 0.5), *[(0.5, 0.7), (0.25, 0.7)] * (config.detection.max_detections <= MOST_FOR_SOFT_NMS)]
-    kinds: list[Changes] = [
-        {"detection.soft_nms_sigma": sigma, "detection.nms_iou": iou} for sigma, iou in pairs
+def with_objectness(config: Config) -> Changes:
+    """Return the setting that makes the RPN's objectness a part of the score. A present weight is kept."""
+    return {"detection.objectness_weight": config.detection.objectness_weight or OBJECTNESS_WEIGHT}
+
+
+def detection_choices(config: Config, lost: Mapping[str, float]) -> list[list[Changes]]:
+    """Return groups of alternative settings for the detection layer."""
+    detection = config.detection
+    kinds_of_nms: list[tuple[float | None, float]] = [(None, 0.3), (None, 0.5)]
+    if lost["final_nms"] >= NOTABLE:
+        kinds_of_nms.append((None, 0.7))
+    if detection.max_detections <= MOST_FOR_SOFT_NMS:  # its memory grows with the square of the limit
+        kinds_of_nms.append((0.5, 0.7))
+    groups: list[list[Changes]] = [
+        [{"detection.soft_nms_sigma": sigma, "detection.nms_iou": iou} for sigma, iou in kinds_of_nms]
     ]
-    return [kinds, *choices]
+    if config.task != "rotated":  # rotated boxes are not voted on
+        groups.append([{"detection.vote_iou": None if detection.vote_iou else VOTE_IOU}])
+    if lost["score"] >= NOTABLE:
+        groups.append([{"detection.score_threshold": min(0.01, detection.score_threshold)}])
+    if lost["max_detections"] >= NOTABLE:
+        groups.append([_raised(config, "detection.max_detections")])
+    return groups
 
 
-def _raised(config: Config, key: str) -> Changes:
-    """Return the limit `key` tripled, or at its default if that is higher, but not above its ceiling."""
-    now = attrgetter(key)(config)
-    return {key: max(now, min(max(3 * now, attrgetter(key)(USUAL)), LIMIT_CEILINGS[key]))}
-
-
-def _scaled(config: Config, factor: float) -> Changes:
+def scaled_input(config: Config, factor: float) -> Changes:
     """Return input settings that make objects `factor` times as large. Tiles keep their input size."""
     size = config.input
     if size.tile:
@@ -99,3 +105,9 @@ def _scaled(config: Config, factor: float) -> Changes:
     side = min(max(32, round(size.short_side * factor / 16) * 16), MAX_INPUT_SIDE)
     longer = size.long_side and min(round(size.long_side * side / size.short_side), MAX_INPUT_SIDE)
     return {"input.short_side": side, "input.long_side": longer}
+
+
+def _raised(config: Config, key: str) -> Changes:
+    """Return the limit `key` tripled, or at its default if that is higher, but not above its ceiling."""
+    now = attrgetter(key)(config)
+    return {key: max(now, min(max(3 * now, attrgetter(key)(USUAL)), LIMIT_CEILINGS[key]))}

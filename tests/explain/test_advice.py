@@ -7,8 +7,12 @@ import pytest
 
 import frcnn
 from frcnn.cli.main import main
+from frcnn.config import load_config
 from frcnn.explain import findings, trial_settings
+from frcnn.explain.commands import Commands
+from frcnn.explain.funnel import Funnel
 from frcnn.explain.replay import Recording
+from frcnn.explain.retraining import retraining_advice
 from frcnn.inference.engine import detect_records
 from frcnn.inference.trained import open_run
 from frcnn.utils.progress import silent
@@ -46,6 +50,12 @@ def test_advice_gives_what_it_states(trained, data, tmp_path):
     for number, advice in enumerate(report["advice"]):
         assert follow(advice, tmp_path / str(number)) == pytest.approx(advice["ap"], abs=1e-6)
         assert top["gain"] >= advice["gain"] == advice["ap"] - report["metrics"]["ap"] > advice["noise"]
+    assert len(report["trials"]) <= 14
+    for trial in report["trials"]:  # a trial is never called chance beside an interval that says otherwise
+        low, high = trial["interval"]
+        assert (low + high) / 2 == pytest.approx(trial["gain"])
+        assert (trial["verdict"] == "worse") == (high < 0)
+        assert trial["verdict"] != "unclear" or low <= 0 <= high
 
 
 def test_a_large_split_is_tried_in_part_and_scored_whole(trained, data, tmp_path, monkeypatch):
@@ -79,10 +89,13 @@ def test_nothing_is_advised_where_nothing_helps_and_both_splits_are_searched(
     ]
 
 
-@pytest.mark.parametrize("tiling", [[], ["input.tile=64", "eval.batch_size=2"]])
-def test_a_replay_is_what_the_network_would_give(tiling, trained):
+@pytest.mark.parametrize(
+    "tiling", [[], ["input.tile=64", "eval.batch_size=2", "proposal.min_objectness=0.1"]]
+)
+def test_a_replay_is_what_the_network_would_give(tiling, trained, monkeypatch):
+    monkeypatch.setattr("frcnn.stages.proposal.ALWAYS_LIKELY", 1)  # the number of proposals then varies
     _, engine, dataset = open_run(trained.path, [*tiling, "detection.objectness_weight=0.5"], silent)
-    words = ["detection.objectness_weight=0.25", "detection.nms_iou=0.7", "detection.vote_iou=0.6"]
+    words = ["detection.objectness_weight=0.5", "detection.nms_iou=0.7", "detection.vote_iou=0.6"]
     other, records = open_run(trained.path, [*tiling, *words], silent).engine, dataset.splits["val"].records
     recording = Recording(engine, records)
     detect_records(recording.engine, records)
@@ -99,6 +112,66 @@ def test_tiles_are_tried_only_for_images_that_resizing_shrinks():
     assert [tuple(rung.values()) for rung in ladder] == [(1000, 0.4), (400, 1)]
 
 
+def test_a_filter_is_loosened_only_if_it_loses_objects():
+    config = settings(
+        "proposal.min_objectness=0.1", "roi_head.cascade=[0.6]", "roi_head.cascade_min_score=0.1"
+    )
+    for step, key in (("min_objectness", "proposal"), ("cascade_min_score", "roi_head")):
+        lost = {"min_objectness": 0, "cascade_min_score": 0} | {step: 0.05}
+        assert trial_settings.looser_filters(config, lost) == {f"{key}.{step}": 0}
+
+
+def test_every_untested_advice_has_a_value_and_a_command_that_runs(trained, devkit, tmp_path):
+    report = {
+        "objects": 20,
+        "lost": {"anchors": 5},
+        "metrics": {"ap50": 0.3},
+        "training_split": {"ap50": 0.6, "all_images": 12},
+        "error_costs": [{"kind": kind, "ap50_gain": 0.1} for kind in ("wrong_class", "background")],
+        "classes": ["blue", "green", "red"],
+        "rare_classes": ["blue"],
+        "confusion": [[0, 0, 9, 0], [0, 1, 4, 0], [0, 0, 1, 0], [0, 0, 0, 0]],
+        "suspect_labels": [{}],
+    }
+    none_found = np.zeros(20, int)
+    funnel = Funnel(("anchors",), *[none_found] * 4, shapes=np.full((20, 2), 8))
+    config, commands = load_config(trained.config), Commands(trained, trained.weights, ["data.val=other"])
+    advice = retraining_advice(report, funnel, config, commands)
+    words = [shlex.split(each["command"])[1:] for each in advice]
+    assert [each[2:] for each in words] == [
+        ["input.short_side=96", "anchors=auto"],
+        ["anchors=auto"],
+        ["train.steps=480"],
+        ["NEW_IMAGES", "--format", "yolo"],
+        ["augment.scale_jitter=[0.6,1.6]", "augment.color_jitter=0.3", "augment.mosaic=0.5"],
+        ['data.rename={"green":"red"}'],
+        [],
+    ]
+    assert "input.short_side=96" in advice[0]["action"] and "12 more images" in advice[3]["action"]
+
+    settings_of_all = [word for each in words if each[0] == "train" for word in each[2:]]
+    assert (
+        main(
+            [*words[-1], *settings_of_all, "train.steps=1", "eval.pictures=0", "--out", str(tmp_path / "run")]
+        )
+        == 0
+    )
+    assert list(json.loads((tmp_path / "run" / "metrics.json").read_text())["per_class"]) == ["blue", "red"]
+    images = str(devkit / "VOC2012" / "JPEGImages")
+    assert (
+        main(
+            [
+                *(images if word == "NEW_IMAGES" else word for word in words[3]),
+                "--out",
+                str(tmp_path / "next"),
+            ]
+        )
+        == 0
+    )
+    best = Commands(trained, trained.best_weights, []).train({})
+    assert shlex.split(best)[2:] == [str(trained.path), f"train.init_from={trained.best_weights}"]
+
+
 def test_against_another_run(trained, data, tmp_path):
     options = {"against": trained.path, "quick": True}
     report = explained(tmp_path, trained.path, *data, "detection.max_detections=1", **options)
@@ -106,6 +179,7 @@ def test_against_another_run(trained, data, tmp_path):
     assert against["settings"]["detection.max_detections"] == [1, 100]
     assert against["ap"] == pytest.approx(report["metrics"]["ap"])
     assert against["other_ap"] == pytest.approx(frcnn.evaluate(trained.path, *data, out=tmp_path)["ap"])
+    assert against["difference"] == against["ap"] - against["other_ap"] < against["interval"][1] < 0
     assert against["exceeds_noise"] and len(against["lost"]) >= 8 and len(against["gained"]) <= 1
 
     same = explained(tmp_path / "same", trained.path, **options)["against"]

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,13 +10,20 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 import frcnn
 from frcnn.anchors.recall import best_anchors
 from frcnn.data.loader.box_sets import training_box_set
-from frcnn.evaluation.thresholds import best_threshold
+from frcnn.data.records import Split
+from frcnn.evaluation.metrics import score
+from frcnn.evaluation.rare_classes import rare_class_note
+from frcnn.evaluation.thresholds import best_threshold, class_thresholds
+from frcnn.evaluation.voc import outcomes
 from frcnn.explain.error_costs import error_costs
-from frcnn.explain.errors import class_thresholds, errors_at, judge_split, overall_threshold
-from frcnn.explain.funnel import collect_funnel, follow_objects
+from frcnn.explain.errors import errors_at, judge_split
+from frcnn.explain.funnel import Funnel, at_threshold, collect_funnel, follow_objects
 from frcnn.inference.trained import open_run
 from frcnn.structures.instances import Instances
+from frcnn.structures.masks import mask_from_pixels
+from frcnn.structures.shapes import shape_column
 from frcnn.utils.progress import silent
+from tests.drawn_shapes import box_of, rectangle
 from tests.helpers import record, write_voc
 
 
@@ -35,18 +43,28 @@ def explained(trained, tmp_path):
         (["anchors.sizes=[3,200]"], "anchors", "anchors"),
         (["proposal.pre_nms_test=1"], "pre_nms_top_k", "proposal.pre_nms_test"),
         (["proposal.min_size=60"], "min_size", "proposal.min_size"),
+        (["proposal.min_objectness=0.9999999"], "min_objectness", "proposal.min_objectness"),
+        (
+            ["roi_head.cascade=[0.6]", "roi_head.cascade_min_score=1"],
+            "cascade_min_score",
+            "roi_head.cascade_min_score",
+        ),
         (["proposal.post_nms_test=1"], "post_nms_top_k", "proposal.post_nms_test"),
         (["roi_head.box_weights=[0.01,0.01,0.01,0.01]"], "box", "input.short_side"),
         (["detection.score_threshold=1"], "score", "detection.score_threshold"),
         (["detection.max_detections=1"], "max_detections", "detection.max_detections"),
     ],
 )
-def test_a_planted_cause_is_named_and_the_funnel_adds_up(planted, step, key, explained, trained, tmp_path):
+def test_a_planted_cause_is_named_and_the_funnel_adds_up(
+    planted, step, key, explained, trained, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("frcnn.stages.proposal.ALWAYS_LIKELY", 1)
     report = explained(*planted)
 
     assert (report["largest_loss"]["step"], report["largest_loss"]["key"]) == (step, key)
     assert list(report["funnel"].values()) == (10 - np.cumsum(list(report["lost"].values()))).tolist()
-    assert len(report["missed"]) == 10 - report["found"]
+    assert len(report["missed"]) == 10 - report["found"] == 10 - np.trace(report["confusion"])
+    assert report["found"] == round(10 * (report["metrics"]["recall"] or 0))
     for groups in (report["by_class"], report["by_size"], report["by_ratio"]):
         assert sum(group["lost"][step] for group in groups.values()) == report["lost"][step]
     assert (
@@ -124,8 +142,8 @@ def test_false_positives_confusion_and_threshold_by_hand():
         "background": 1,
     }
     assert confusion.tolist() == [[1, 0, 0], [1, 0, 1], [4, 0, 0]]
-    assert overall_threshold(judge_split(gt, found)) == best_threshold(gt, found)
-    assert best_threshold(gt, found) == pytest.approx((0.9, 1, 1 / 3, 0.5))
+    assert best_threshold(judge_split(gt, found).outcomes(2)) == best_threshold(outcomes(gt, found, 2))
+    assert best_threshold(outcomes(gt, found, 2)) == pytest.approx((0.9, 1, 1 / 3, 0.5))
 
 
 @pytest.mark.parametrize(
@@ -162,12 +180,60 @@ def test_what_fixing_each_kind_would_gain_by_hand():
     judged = judge_split(
         gt, [Instances(boxes=boxes, scores=np.array([9, 8, 7, 6, 5]) / 10, labels=np.array([0, 0, 0, 0, 1]))]
     )
-    gains = {each["kind"]: each["ap50_gain"] for each in error_costs(judged, 2)}
+    gains = {each["kind"]: each["ap50_gain"] for each in error_costs(judged, ["a", "b"])}
     now = 1 / 2 / 4  # one of four objects, found second
     fixed = {"background": 1 / 4, "loose_box": (1 / 2 + 2 / 4) / 4, "wrong_class": (1 / 2 + 2 / 5) / 4}
     fixed |= {"missed": 1 / 2 / 3, "duplicate": now, "wrong_class_and_box": now}
     assert gains == pytest.approx({kind: ap - now for kind, ap in fixed.items()})
     assert list(gains.values()) == sorted(gains.values(), reverse=True)
+
+
+def test_one_object_of_a_rare_class_decides_no_cost_and_is_reported():
+    boxes, classes = np.array([[x, 0, x + 4, 4] for x in range(0, 55, 5)], float), ["minibus", "truck"]
+    gt = [record(boxes, labels=[0] * 10 + [1])]
+    found = [Instances(boxes=boxes, scores=np.linspace(0.9, 0.5, 11), labels=np.zeros(11, int))]
+    wrong_class = next(
+        each for each in error_costs(judge_split(gt, found), classes) if each["kind"] == "wrong_class"
+    )
+    assert (wrong_class["ap50_gain"], wrong_class["by_class"]) == (0, {"minibus": 0, "truck": 1})
+
+    metrics = score(Split("val", gt, [1, 2]), found, classes, 100)
+    assert metrics["ap"] == pytest.approx(0.5)
+    assert rare_class_note(metrics) == (
+        "1 class has too few objects to score reliably: truck (1 object). "
+        "Without this class, AP is 1.000 and AP50 is 1.000."
+    )
+
+
+@pytest.mark.parametrize("step", ["mask", "rotated_box"])
+def test_the_last_steps_by_hand(step):
+    """The four objects have a good detection, a weak one, one with only a good upright box, and none."""
+
+    def diagonal_bars(turns):
+        corners = np.array([rectangle((15 + 25 * i, 15), (28, 2), turn) for i, turn in enumerate(turns)])
+        boxes = np.array([box_of(each) for each in corners])
+        if step == "rotated_box":
+            return {"boxes": boxes, "corners": corners}
+        bars = [np.eye(20, dtype=bool)[:: np.sign(turn)] for turn in turns]
+        return {
+            "boxes": boxes,
+            "shapes": shape_column([mask_from_pixels(bar, 5 + 25 * i, 5) for i, bar in enumerate(bars)]),
+        }
+
+    gt = replace(
+        record([], size=(40, 120)),
+        objects=Instances.labelled(labels=np.zeros(4, int), **diagonal_bars([45] * 4)),
+    )
+    found = Instances(
+        labels=np.zeros(3, int), scores=np.array([0.9, 0.2, 0.8]), **diagonal_bars([45, 45, -45])
+    )
+    judged, index = judge_split([gt], [found]), np.arange(4)
+    by_boxes = Funnel(("anchors",), np.array([1, 1, 1, 0]), 0 * index, index, 0 * index, np.ones((4, 2)))
+
+    assert at_threshold(by_boxes, judged, 0.5).remaining() == {"anchors": 3, "threshold": 2, step: 1}
+    assert at_threshold(by_boxes, judged, 0.85).remaining() == {"anchors": 3, "threshold": 1, step: 1}
+    kinds, confusion = errors_at(judged, 1, 0.5)
+    assert (kinds["loose_box"], kinds["background"], confusion.tolist()) == (1, 0, [[1, 3], [1, 0]])
 
 
 def test_each_class_has_its_own_threshold_unless_it_is_rare():
@@ -177,7 +243,7 @@ def test_each_class_has_its_own_threshold_unless_it_is_rare():
     found = Instances(
         boxes=np.vstack([boxes, boxes[:5] + 50]), scores=np.array(scores), labels=np.array(labels + [0] * 5)
     )
-    own, low, rare = class_thresholds(judge_split([record(boxes, labels)], [found]), 3)
+    own, low, rare = class_thresholds(judge_split([record(boxes, labels)], [found]).outcomes(3))
     assert (own, low, rare) == ((0.8, 1, 1, 1), (0.3, 1, 1, 1), (0.1, 1, 1, 1))
 
 

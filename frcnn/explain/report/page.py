@@ -1,116 +1,108 @@
-"""Rendering `report.html`, a single file that includes its images, style and script."""
+"""Rendering `report.html`, a single file that includes its images, style and script.
 
-import base64
-import io
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+page.html lists the page's sections, which are the templates in sections/. The script is in script/.
+"""
+
+from functools import cache
+from importlib.resources import files
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image, ImageDraw
 
-from frcnn.data.images.reduced import read_resized
-from frcnn.data.records import Record
+from frcnn.data.problems import counted
 from frcnn.evaluation.leaks import leak_note
-from frcnn.evaluation.voc import Curve, curves
-from frcnn.explain.error_costs import MEANINGS
-from frcnn.explain.errors import MIN_OBJECTS
-from frcnn.explain.explanation import STEPS
+from frcnn.evaluation.metrics import ap_name, leading
+from frcnn.evaluation.rare_classes import rare_class_note
+from frcnn.evaluation.thresholds import MIN_OBJECTS
+from frcnn.evaluation.voc import Curve
+from frcnn.explain.advice import MIN_GAIN, VERDICTS
 from frcnn.explain.findings import Findings
-from frcnn.explain.preferences import Preference
+from frcnn.explain.groups import RATIO_NAMES, SIZE_NAMES
+from frcnn.explain.report import sentences
+from frcnn.explain.report.anchor_crops import anchor_crops
 from frcnn.explain.report.browser_data import browser_data
-from frcnn.explain.report.text import comparison_sentence, gain_sentence, no_advice
-from frcnn.structures.geometry import GeometricTransform
+from frcnn.explain.wording import SHAPE_NOUNS, describe_errors, describe_steps
 
-PAGE = "report.html"
-ANCHOR_CROP_SIDE = 240
+PAGE, PACKAGE = "report.html", "frcnn.explain.report"
+SCRIPTS = (
+    *("data", "helpers", "drawing", "zoom", "viewer", "gallery"),  # the parts that the sections share
+    *("counts", "errors", "marks", "suspects", "comparison", "controls"),
+)
 MAX_CLASSES = 30  # in the confusion matrix
 MAX_CURVES = 100
 
 
-class Crop(NamedTuple):
-    """A small picture of one object and its anchors."""
-
-    data: str  # a JPEG in base64
-    caption: str
-    image: str  # the class and the image that the object is from
-
-
 def explain_page(title: str, findings: Findings, suspects_file: str) -> str:
     """Return the report as HTML. `suspects_file` is the name of the CSV file that the page refers to."""
-    report = findings.report
-    classes = report["classes"]
-    confusion = np.array(report["confusion"])
-    errors = confusion.sum(0) + confusion.sum(1) - 2 * confusion.diagonal()
-    present = [
-        label for label in np.argsort(-errors[:-1], kind="stable") if errors[label] or confusion[label, label]
-    ]
-    by_class = curves(findings.records, findings.results, len(classes))
-    environment = Environment(
-        loader=PackageLoader("frcnn.explain.report", ""), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters["share"] = lambda part, whole=1: (
-        "-" if part is None or not whole else f"{part / whole:.1%}"
-    )
-    environment.filters["points"] = lambda gain: "-" if gain is None else f"{100 * gain:.1f}"
-    drawn = [(name, curve) for name, curve in zip(classes, by_class, strict=True) if curve.objects]
-    return environment.get_template("explain.html").render(
+    report, task, steps = findings.report, findings.config.task, findings.funnel.steps
+    classes, metrics = report["classes"], report["metrics"]
+    in_matrix = _classes_by_errors(np.array(report["confusion"]), findings.judged.found.labels)
+    curves = zip(classes, findings.judged.outcomes(len(classes)).curves(), strict=True)
+    drawn = [(name, curve) for name, curve in curves if curve.objects]
+    template = _environment().get_template("page.html")
+    return template.render(
         title=title,
-        report=report,
+        style=_source("style.css"),
+        script="\n".join(_source(f"script/{name}.js") for name in SCRIPTS),
         data=browser_data(findings),
-        leaks=leak_note(report["metrics"]),
-        steps=STEPS,
-        meanings=MEANINGS,
-        min_objects=MIN_OBJECTS,
+        report=report,
+        scores=leading(metrics),
+        ap=ap_name(metrics),
+        shape=SHAPE_NOUNS[task],
+        leaks=leak_note(metrics),
+        rare_note=rare_class_note(metrics, score_format=".1%"),
+        steps=describe_steps(steps, findings.config),
+        # The slider moves objects only into the threshold's step and the steps after it.
+        losing_steps=[
+            name for i, name in enumerate(steps) if report["lost"][name] or i >= steps.index("threshold")
+        ],
+        kinds=describe_errors(task),
+        confusion_classes=sorted(in_matrix[:MAX_CLASSES]),
+        classes_left_out=len(in_matrix[MAX_CLASSES:]),
         suspects_file=suspects_file,
-        gain_sentence=gain_sentence,
-        no_advice=no_advice,
-        comparison_sentence=comparison_sentence,
-        preferences=[_anchor_crops(preference, classes) for preference in findings.preferences],
         curves={name: _points(curve) for name, curve in drawn[:MAX_CURVES]},
         curves_left_out=len(drawn[MAX_CURVES:]),
-        confused=sorted(present[:MAX_CLASSES]),
-        classes_left_out=max(0, len(present) - MAX_CLASSES),
+        preferences=[anchor_crops(preference, classes) for preference in findings.preferences],
     )
 
 
-def _anchor_crops(preference: Preference, classes: Sequence[str]) -> list[Crop]:
-    record, position = preference.record, preference.position
-    by_iou, learnt = preference.by_iou, preference.learnt
-    box, name = record.objects.boxes[position], classes[record.objects.labels[position]]
-    drawn = np.vstack([box, by_iou.boxes, learnt.boxes])
-    frame = np.concatenate([drawn[:, :2].min(0), drawn[:, 2:].max(0)])
-    return [
-        Crop(
-            _crop(record, box, choice.boxes, frame, ANCHOR_CROP_SIDE),
-            f"{title}: IoU {choice.iou:.2f}, likelihood {choice.likelihood:.2f}",
-            f"{name} in {record.id}",
-        )
-        for title, choice in (("Highest IoU", by_iou), ("Preferred", learnt))
-    ]
+@cache
+def _environment() -> Environment:
+    """Return the templates' loader, with the filters and the constants that they use."""
+    environment = Environment(
+        loader=PackageLoader(PACKAGE, ""), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters |= {
+        "share": lambda part, whole=1: "-" if part is None or not whole else f"{part / whole:.1%}",
+        "points": lambda gain: f"{100 * gain:z.1f}",
+        "score": "{:.3f}".format,
+        "change": sentences.signed_points,
+        "interval": sentences.interval_points,
+        "counted": counted,
+        "numbered": lambda items: list(enumerate(items)),
+    }
+    environment.globals |= {
+        "sentences": sentences,
+        "size_names": SIZE_NAMES,
+        "ratio_names": RATIO_NAMES,
+        "verdicts": VERDICTS,
+        "min_gain": MIN_GAIN,
+        "min_objects": MIN_OBJECTS,
+        "zip": zip,
+    }
+    return environment
 
 
-def _crop(
-    record: Record, box: np.ndarray, anchors: Iterable[np.ndarray], frame: np.ndarray, size: int
-) -> str:
-    """Return a square around `frame` as a base64 JPEG, with the object in red and the anchors in blue."""
-    side = max((frame[2:] - frame[:2]).max() * 1.05, 1.6 * (box[2:] - box[:2]).max(), 32)
-    corner = (frame[:2] + frame[2:] - side) / 2
-    to_crop = GeometricTransform.crop_and_resize((*corner, *(corner + side)), (size, size))
-    # The square may reach past the image's edges, so find the part of the crop that the image covers.
-    covered = to_crop.move_boxes(np.array([0, 0, record.width, record.height])).round().clip(0, size)
-    x1, y1, x2, y2 = covered.astype(int).tolist()
-    image = Image.new("RGB", (size, size), "#eef1f5")
-    if x1 < x2 and y1 < y2:
-        pixels = read_resized(record, (y2 - y1, x2 - x1), to_crop.inverse().move_boxes(covered).tolist())
-        image.paste(Image.fromarray(pixels), (x1, y1))
-    outlines = [(box, "#ff2d55", 2), *((each, "#0a84ff", 1 if i else 3) for i, each in enumerate(anchors))]
-    for corners, color, width in outlines:
-        outline = to_crop.move_boxes(corners) + np.array([-1, -1, 1, 1])
-        ImageDraw.Draw(image).rectangle(outline.tolist(), outline=color, width=width)
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=85)
-    return base64.b64encode(buffer.getvalue()).decode()
+def _source(name: str) -> str:
+    return files(PACKAGE).joinpath(name).read_text(encoding="utf-8")
+
+
+def _classes_by_errors(confusion: np.ndarray, detected: np.ndarray) -> list[int]:
+    """Return the classes that are labelled or `detected`, starting with the one that has most errors."""
+    errors = (confusion.sum(0) + confusion.sum(1) - 2 * confusion.diagonal())[:-1]
+    present = np.union1d(np.flatnonzero(confusion[:-1].sum(1)), detected)
+    return present[np.argsort(-errors[present], kind="stable")].tolist()
 
 
 def _points(curve: Curve) -> str:
