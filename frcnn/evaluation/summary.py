@@ -14,18 +14,18 @@ RULES = {"voc07": "VOC07 AP", "voc12": "VOC12 AP", "dota": "DOTA AP"}
 
 
 def log_scores(metrics: Metrics, dataset_format: str) -> None:
-    """Log the scores by class, and then the overall AP, AP50, precision and recall. The task's own lead.
+    """Log the scores by class, and then the overall AP, AP50, precision and recall.
 
-    The VOC metrics are shown only for data in the VOC format. A long class table goes to the debug level.
+    The task's own scores come first. The VOC metrics are shown only for boxes in the VOC format. A long class
+    table goes to the debug level.
     """
     own, name, prefix = leading(metrics), ap_name(metrics), leading_prefix(metrics)
     sizes = ", ".join(f"{size} {format_cell(own[f'ap_{size}'])}" for size in ("small", "medium", "large"))
     log.debug("%s by object size: %s. Detections per image: at most %d.", name, sizes, own["max_detections"])
 
     columns = {"objects": "objects"} | {f"{prefix}ap{iou}": f"{name}{iou}" for iou in ("", 50, 75)}
-    rules = (
-        ["dota"] if "dota_map" in metrics else ["voc07", "voc12"] * (dataset_format == "voc" and not prefix)
-    )
+    rules = ["voc07", "voc12"] if dataset_format == "voc" and not prefix else []
+    rules += ["dota"] if "dota_map" in metrics else []
     columns |= {f"{rule}_ap": RULES[rule] for rule in rules}
     columns |= {"ap": "box AP", "ap50": "box AP50"} if prefix else {}
     overall = metrics | {f"{rule}_ap": metrics[f"{rule}_map"] for rule in rules}

@@ -68,8 +68,8 @@ def _score(
 ) -> tuple[dict[str, float | None], int]:
     """Return the AP and AP50 of the earlier model, and the number of images that the time allowed.
 
-    The model runs with its own input size and thresholds.
-    Masks or rotated boxes are scored only if both models have them.
+    The model runs with its own input size and thresholds. Masks or rotated boxes are scored only if both
+    models have them.
     """
     its_config = info.config.model_copy(update={"data": config.data, "eval": config.eval})
     its_parts = Parts(**{key: getattr(parts, key, None) for key in info.parts})
@@ -107,7 +107,7 @@ def log_fine_tuning_result(run: RunFolder) -> float | None:
     """Log the scores before and after, and the classes that were dropped or could not be validated.
 
     Returns:
-        How much fine-tuning raised AP, or None if the run has no score from before.
+        How much fine-tuning raised AP, or None if the earlier model has no score for this run's task.
     """
     if not (fine_tuning := read_record(run)["fine_tuning"]):
         return None
@@ -115,11 +115,12 @@ def log_fine_tuning_result(run: RunFolder) -> float | None:
     gain = None
     if before := fine_tuning["before"]:
         new, after = fine_tuning["new_classes"], {key: metrics[key] for key in before}
-        if after["ap"] is not None:
+        is_same_task = after.keys() == main_scores(metrics).keys()
+        if is_same_task and after["ap"] is not None:
             gain = leading(after)["ap"] - (leading(before)["ap"] or 0)
         log.info(
             "On the same validation images, the %s are %s before fine-tuning, and %s after it.%s",
-            "scores" if after.keys() == main_scores(metrics).keys() else "scores of the upright boxes",
+            "scores" if is_same_task else "scores of the upright boxes",
             ap_text(before),
             ap_text(after),
             f" These classes are new, so the earlier model scored 0: {_listed(new)}." if new else "",

@@ -46,21 +46,24 @@ def detect_in_time(
     order = np.random.default_rng(0).permutation(len(records))
     work = np.cumsum([0, *(len(tiles(records[i].height, records[i].width, config.input)) for i in order)])
     results: list[T] = []
-    since, wanted = budget.now(), min(len(records), count or int(work.searchsorted(MIN_SCORED)))
+    since, goal = budget.now(), min(count or len(records), len(records))
 
-    def next_goal() -> int:
-        """Return how many records fit at the speed so far. Doubling at most keeps that estimate safe."""
-        affordable = work[len(results)] * DETECTING_SHARE * limit / max(budget.now() - since, 1e-9)
-        return min(2 * len(results), int(work.searchsorted(affordable, side="right")) - 1)
+    def affordable() -> int:
+        """Return how many records fit into the time, at the speed so far."""
+        allowed = work[len(results)] * DETECTING_SHARE * limit / max(budget.now() - since, 1e-9)
+        return int(work.searchsorted(allowed, side="right")) - 1
 
     def overall(start: int, end: int, task: str, done: int, total: int, detail: str = "") -> None:
-        progress(task, start + (end - start) * done // total, int(work[count or -1]), detail)
+        progress(task, start + (end - start) * done // total, int(work[goal]), detail)
 
-    while wanted > len(results):
-        in_round = partial(overall, int(work[len(results)]), int(work[wanted]))
-        results += detect([records[index] for index in order[len(results) : wanted]], in_round)
-        wanted = wanted if count else group.on_rank_zero(next_goal)
-    if not count and len(results) < len(records):
-        progress("Detecting", int(work[len(results)]), int(work[len(results)]))
+    # Each round at most doubles the number of records that are done, so that the speed is checked in time.
+    while (start := len(results)) < goal:
+        end = min(goal, count or 2 * start or int(work.searchsorted(MIN_SCORED)))
+        in_round = partial(overall, int(work[start]), int(work[end]))
+        results += detect([records[index] for index in order[start:end]], in_round)
+        if end < goal:
+            goal = group.on_rank_zero(affordable)
+            if goal <= end:
+                progress("Detecting", int(work[end]), int(work[end]))
     by_position = order[: len(results)].argsort()
     return [records[order[index]] for index in by_position], [results[index] for index in by_position]
