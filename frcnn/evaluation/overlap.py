@@ -101,7 +101,8 @@ def dota_pairs(found: Instances, objects: Instances) -> Pairs:
 def xywh(corner_boxes: np.ndarray) -> np.ndarray:
     """Return boxes `[N, 4]` in COCO's form: left, top, width and height."""
     low, high = corner_boxes[:, :2], corner_boxes[:, 2:]
-    return np.concatenate([low, high - low], axis=1, dtype=np.float64)
+    # pycocotools reads the array's memory row by row, whatever order the array says it has.
+    return np.ascontiguousarray(np.hstack([low, high - low], dtype=np.float64))
 
 
 def _close_pairs(found: Instances, objects: Instances, ious_of: Callable[[Instances], np.ndarray]) -> Pairs:

@@ -6,6 +6,7 @@ from typing import Any
 
 from frcnn.evaluation.leaks import leak_note
 from frcnn.evaluation.metrics import Metrics, ap_name, leading, leading_prefix
+from frcnn.evaluation.rare_classes import rare_class_note
 from frcnn.utils.tables import format_cell, table
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def log_scores(metrics: Metrics, dataset_format: str) -> None:
     log.info("%s", table(header, [*rows, total]))
     images = f"{metrics['images']} image{'s' * (metrics['images'] != 1)}"
     log.info("Scores on %s (%s): %s.", metrics["split"], images, _headline(metrics))
-    for note in filter(None, (_mask_note(metrics), leak_note(metrics))):
+    for note in filter(None, (_mask_note(metrics), rare_class_note(metrics), leak_note(metrics))):
         log.info("%s", note)
 
 

@@ -47,6 +47,11 @@ def test_a_recall_of_exactly_three_tenths_reaches_that_point():
     assert scored(record(boxes), result(boxes[:3]))["voc07_map"] == pytest.approx(4 / 11)
 
 
+def test_the_order_of_the_boxes_in_memory_does_not_matter():
+    found = result([A, B, C])
+    assert scored(record([A, B, C]), found.replace(boxes=np.asfortranarray(found.boxes)))["ap"] == 1
+
+
 def test_an_iou_of_exactly_one_half_is_a_hit():
     assert scored(record([A]), result([[0, 0, 10, 5]]))["voc12_map"] == 1
 
