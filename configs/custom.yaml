@@ -63,10 +63,11 @@ detection:
 train:
   epochs: 24
   batch_size: 4
-  optimizer: adamw
+  optimizer: muon
   lr: 0.0012
   backbone_lr: 0.28
   layer_decay: 0.8
   beta2: 0.99
   warmup_steps: 50
+  schedule: linear
   ema: 0.999

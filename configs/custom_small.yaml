@@ -7,6 +7,7 @@ model:
 
 roi_head:
   hidden: 256
+  sampling_ratio: 1
 
 mask_head:
   channels: 48

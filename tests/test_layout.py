@@ -59,12 +59,12 @@ def test_only_the_builder_reads_the_config():
         and name.startswith("frcnn.config")
         and not name.startswith("frcnn.config.stages.")  # a stage takes its defaults from its section
     }
-    assert readers == {"models/build.py", "models/build_stages.py"}
+    assert readers == {"models/build.py", "models/build_head.py", "models/build_stages.py"}
 
 
 def test_a_stage_knows_nothing_of_files_logging_or_the_network():
     used = {name.split(".")[0] for path, name in edges() if path.parts[0] == "stages"}
-    assert used == {"collections", "dataclasses", "frcnn", "torch", "typing"}
+    assert used == {"collections", "dataclasses", "frcnn", "math", "torch", "typing"}
 
 
 def test_every_module_is_in_a_package_that_states_its_job():

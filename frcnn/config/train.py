@@ -53,8 +53,8 @@ class Train(Section):
     """The weight decay. Biases and norms get none. `null` is 0.0001 for SGD, and 0.05 otherwise."""
     warmup_steps: Whole = 500
     """The learning rate rises over this many steps, or over a quarter of the run if that is fewer."""
-    schedule: Literal["step", "cosine"] = "cosine"
-    """How the learning rate decays."""
+    schedule: Literal["step", "cosine", "linear"] = "cosine"
+    """How the learning rate decays. `linear` holds the peak for 30% of the run, and then falls to 0."""
     decay_at: Many[Fraction] = (2 / 3, 8 / 9)
     """With `schedule: step`, the fractions of the run at which the learning rate drops."""
     decay_factor: Fraction = 0.1

@@ -10,11 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from frcnn.ops.onednn import linear
+
 MOMENTUM = 0.95
 # One Newton-Schulz iteration maps each singular value s to a·s + b·s³ + c·s⁵. These are Jordan's a, b and c.
 # After five iterations, every singular value that was not tiny lies between about 0.7 and 1.2.
 COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 ITERATIONS = 5
+# A matrix is orthogonalised in blocks of this many rows, as the work grows with the square of their number.
+BLOCK_ROWS = 256
 UPDATE_RMS = 0.3  # the root mean square of an update, in learning rates; AdamW's is about 0.2
 
 
@@ -41,27 +45,31 @@ class Muon(torch.optim.AdamW):
         taken = 1 - getattr(self, "found_inf", weight.new_zeros(()))  # 0 for a skipped step, and otherwise 1
         gradient = torch.where(taken > 0, gradient, momentum)  # so a skipped step keeps the momentum as it is
         momentum.lerp_(gradient, 1 - MOMENTUM)
-        nesterov = gradient.lerp_(momentum, MOMENTUM).flatten(1)
-        update = orthogonalise(nesterov).view(weight.shape).mul_(UPDATE_RMS * max(nesterov.shape) ** 0.5)
-        weight.addcmul_(update.add_(weight, alpha=weight_decay), taken, value=-lr)
+        nesterov = gradient.lerp_(momentum, MOMENTUM)
+        for rows, directions in zip(weight.split(BLOCK_ROWS), nesterov.split(BLOCK_ROWS), strict=True):
+            matrix = directions.flatten(1)
+            update = orthogonalise(matrix, UPDATE_RMS * max(matrix.shape) ** 0.5).view(rows.shape)
+            rows.addcmul_(update.add_(rows, alpha=weight_decay), taken, value=-lr)
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Return a matrix with the same singular vectors, and with singular values near 1.
+def orthogonalise(matrix: Tensor, scale: float = 1) -> Tensor:
+    """Return a matrix with the same singular vectors, and with singular values near `scale`.
 
     Each Newton-Schulz iteration multiplies X by a polynomial of X·Xᵀ. The iterations here work on that small
     square matrix alone, and X is multiplied only once. For the wide first layer of a RoI head, this takes a
     third of the multiplications.
     """
     if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T.contiguous()
+        return orthogonalise(matrix.T.contiguous(), scale).T.contiguous()
     a, b, c = COEFFICIENTS
-    matrix = matrix / matrix.norm().clamp(min=1e-12)
-    gram, product = matrix @ matrix.T, torch.eye(len(matrix), device=matrix.device)
+    # `linear(x, y)` is x·yᵀ. Every square matrix here is symmetric, so for those it is the plain product.
+    gram = linear(matrix, matrix)
+    squared_norm = gram.diagonal().sum().clamp(min=1e-24)
+    gram, product = gram / squared_norm, scale * squared_norm.rsqrt()
     for iteration in range(ITERATIONS):  # `product` gathers the polynomials, and `gram` stays X·Xᵀ
-        polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        polynomial = linear(gram, gram).mul_(c).add_(gram, alpha=b)
         polynomial.diagonal().add_(a)
-        product = polynomial @ product if iteration else polynomial
+        product = linear(product, polynomial) if iteration else product * polynomial
         if iteration < ITERATIONS - 1:
-            gram = polynomial @ gram @ polynomial
-    return product @ matrix
+            gram = linear(linear(polynomial, gram), polynomial)
+    return linear(product.T.contiguous(), matrix.T.contiguous())

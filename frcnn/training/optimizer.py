@@ -12,6 +12,7 @@ from frcnn.models.detector import Detector
 from frcnn.training.muon import Muon
 
 DEPTHS = 6  # the backbone's layers fall into this many groups for layer-wise decay
+LINEAR_SHARE = 0.7  # the share of a run over which the linear schedule falls to 0
 # Muon updates the weight matrices whose names start with one of these. Output layers are left to AdamW.
 HIDDEN_LAYERS = (
     "fpn.",
@@ -96,6 +97,8 @@ def learning_rate(config: Train, step: float, total_steps: int) -> float:
     ramp = min(1, (step + 1) / warmup) if step < warmup else 1.0
     if config.schedule == "cosine":
         decay = (1 + math.cos(math.pi * step / total_steps)) / 2
+    elif config.schedule == "linear":
+        decay = min(1, (1 - step / total_steps) / LINEAR_SHARE)
     else:
         decay = config.decay_factor ** sum(step >= round(at * total_steps) for at in config.decay_at)
     return peak_lr(config) * ramp * decay
