@@ -44,7 +44,7 @@ class Sample(_SampleTuple):
         sample.masks, sample.corners = masks, corners
         return sample
 
-    def _replace(self, **changes: Any) -> Self:  # type: ignore[override]
+    def _replace(self, **changes: Any) -> Self:
         """Return a copy with new values for the given fields, which may include `masks` and `corners`."""
         return type(self)(**self._asdict() | vars(self) | changes)
 

@@ -54,7 +54,7 @@ def convex_hull(shape: Shape | np.ndarray) -> np.ndarray:
         pixels, left, top = rle.cropped_pixels(shape.rle)
         if not pixels.size:
             return NO_POINTS
-        (rows,) = pixels.any(1).nonzero()
+        rows = np.flatnonzero(pixels.any(1))
         starts, ends = pixels.argmax(1)[rows], pixels.shape[1] - pixels[:, ::-1].argmax(1)[rows]
         corners = box_corners(np.column_stack([starts + left, rows + top, ends + left, rows + top + 1]))
         return shape.placement.move_points(convex_hull(corners.reshape(-1, 2)))

@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
 
 from frcnn.config import load_config
@@ -46,7 +47,7 @@ def measure(root: Path, task: str) -> str:
     start = time.process_time()
     batch = make_batch(spec, False)
     seconds, loading = time.process_time() - start, megabytes("VmHWM") - before
-    sum(model(batch).values()).backward()
+    torch.stack(list(model(batch).terms.values())).sum().backward()
     return (
         f"task={task}: {int(batch.gt.valid.sum())} objects. The batch takes {seconds:.2f} CPU s and "
         f"{loading:.0f} MB at the peak; with the step, {megabytes('VmHWM') - before:.0f} MB."

@@ -106,17 +106,6 @@ def text_of(element: etree._Element | None) -> str:
     return "" if element is None else (element.text or "").strip()
 
 
-def add_children(element: etree._Element, **texts: object) -> etree._Element:
-    """Add a child for each tag and text, and return `element`."""
-    for tag, text in texts.items():
-        etree.SubElement(element, tag).text = str(text)
-    return element
-
-
-def xml_text(root: etree._Element) -> str:
-    return etree.tostring(root, encoding="utf-8", pretty_print=True, xml_declaration=True).decode()
-
-
 def read_table(path: str, header: re.Pattern[str]) -> list[tuple[int, list[str]]]:
     """Return the line number and cells of each filled CSV row, starting at the row that matches `header`."""
     lines = io.StringIO(read_text(path), newline=None).readlines()

@@ -1,7 +1,7 @@
 """Files that list class names, one on each line, such as `classes.txt`."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import combinations, pairwise
 
@@ -33,11 +33,6 @@ def read_class_list(path: str) -> Names:
     if len({second - first for (first, _), (second, _) in pairwise(lines)}) > 1:
         raise UserError(f"{path}: a blank line among the names may or may not be a class. Remove or name it.")
     return dict(enumerate(line for _, line in lines))
-
-
-def class_list_file(classes: Sequence[str]) -> tuple[str, str]:
-    """Return the name and the text of a class list, for a writer."""
-    return NAMES[0], "".join(f"{each}\n" for each in classes)
 
 
 def declared_names(folder: Folder) -> list[Collection[str]]:

@@ -1,6 +1,5 @@
 """COCO: one JSON file for each split, as the official release, Roboflow, CVAT and Label Studio write it."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -24,11 +23,9 @@ from frcnn.data.formats.coco_rows import (
 from frcnn.data.formats.entries import (
     EXPORT_AGAIN,
     Annotations,
-    Files,
     Format,
     ImageEntry,
     Label,
-    Prelabelled,
     SplitSource,
     same_labels,
 )
@@ -178,27 +175,4 @@ def _keep_each_image_once(found: Annotations, from_label_studio: bool) -> None:
     found.entries = list(first.values())
 
 
-def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
-    """Yield a COCO file in CVAT's layout. Ids start at 1, because the category 0 means none to CVAT."""
-    ids = {class_name: category for category, class_name in enumerate(classes, start=1)}
-    rows: list[Row] = []
-    for image_id, image in enumerate(images, start=1):
-        for class_name, (x1, y1, x2, y2), score in image.rows(classes):
-            width, height = round(x2 - x1, 2), round(y2 - y1, 2)
-            row: Row = {"id": len(rows) + 1, "image_id": image_id, "category_id": ids[class_name]}
-            row |= {"bbox": [x1, y1, width, height], "area": round(width * height, 2)}
-            rows.append(row | {"segmentation": [], "iscrowd": 0, "score": score})
-    document = {
-        "info": {},
-        "licenses": [],
-        "categories": [{"id": category, "name": each, "supercategory": ""} for each, category in ids.items()],
-        "images": [
-            {"id": image_id, "file_name": image.name, "height": image.height, "width": image.width}
-            for image_id, image in enumerate(images, start=1)
-        ],
-        "annotations": rows,
-    }
-    yield "annotations/instances_default.json", json.dumps(document)
-
-
-FORMAT = Format("coco", (".json",), COCO_CONTENT, find_sources, write)
+FORMAT = Format("coco", (".json",), COCO_CONTENT, find_sources)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
@@ -10,22 +10,18 @@ from lxml import etree
 
 from frcnn.config.data import DataSection
 from frcnn.data.discovery.files import (
-    add_children,
     flag,
     number,
     numbers,
     read_xml,
     recorded_size,
     text_of,
-    xml_text,
 )
 from frcnn.data.discovery.folder import Folder, stem
 from frcnn.data.formats.entries import (
     Annotations,
-    Files,
     Format,
     Label,
-    Prelabelled,
     SplitSource,
     reporting,
 )
@@ -135,26 +131,4 @@ def _label(element: etree._Element, owner: etree._Element) -> Label:
     return line_or_point(name, element.tag)
 
 
-def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
-    root = add_children(etree.Element("annotations"), version="1.1")
-    task = add_children(
-        etree.SubElement(etree.SubElement(root, "meta"), "task"), size=len(images), mode="annotation"
-    )
-    labels = etree.SubElement(task, "labels")
-    for class_name in classes:
-        add_children(etree.SubElement(labels, "label"), name=class_name, attributes="")
-    for index, image in enumerate(
-        sorted(images, key=lambda image: image.name)
-    ):  # as CVAT numbers a task's frames
-        element = etree.SubElement(
-            root, "image", id=str(index), name=image.name, width=str(image.width), height=str(image.height)
-        )
-        for class_name, box, _ in image.rows(classes):
-            corners = dict(zip(("xtl", "ytl", "xbr", "ybr"), map(str, box), strict=True))
-            etree.SubElement(
-                element, "box", label=class_name, source="auto", occluded="0", **corners, z_order="0"
-            )
-    yield "annotations.xml", xml_text(root)
-
-
-FORMAT = Format("cvat", (".xml",), SIGNATURE, find_sources, write)
+FORMAT = Format("cvat", (".xml",), SIGNATURE, find_sources)

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from json import JSONDecodeError
@@ -12,7 +12,6 @@ from frcnn.config.data import DataSection
 from frcnn.data.discovery.folder import Folder
 from frcnn.data.problems import BadFile, Problem
 from frcnn.data.records import Box, ImageId
-from frcnn.structures.instances import Instances
 from frcnn.structures.shapes import Shape
 
 EXPORT_AGAIN = "Fix the file, or export it again."
@@ -82,37 +81,14 @@ class SplitSource(NamedTuple):
     subfolders: frozenset[str] = frozenset()  # folder names that select it along with the other splits there
 
 
-class Prelabelled(NamedTuple):
-    """An image and its detections, which a format's writer saves as labels."""
-
-    name: str  # its path below the folder of images
-    height: int
-    width: int
-    objects: Instances  # with boxes in the image's pixels, labels and scores
-
-    def rows(self, classes: Sequence[str]) -> list[tuple[str, Box, float]]:
-        """Return the class name, box and score of each object, rounded for a text file."""
-        columns = self.objects.labels.tolist(), self.objects.boxes.tolist(), self.objects.scores.tolist()
-        return [
-            (classes[label], (round(x1, 2), round(y1, 2), round(x2, 2), round(y2, 2)), round(score, 4))
-            for label, (x1, y1, x2, y2), score in zip(*columns, strict=True)
-        ]
-
-
-Files = Iterator[tuple[str, str]]  # the relative path and the text of each file to write
-
-
 class Format(NamedTuple):
-    """How to recognise, read and write one label format."""
+    """How to recognise and read one label format."""
 
     name: str  # the value of data.format
     suffixes: tuple[str, ...]  # the extensions of its label files
     signature: re.Pattern[str]  # matches near the start of a file that holds labels
     # Returns the folder's splits, or an empty list if the folder is not in this format.
     find_sources: Callable[[Folder, DataSection], list[SplitSource]]
-    # Takes the images and the class names. It is None for a format that is only read.
-    write: Callable[[Sequence[Prelabelled], Sequence[str]], Files] | None = None
-    image_folder: str = "images"  # where the written files expect the images
 
 
 def same_labels(first: ImageEntry, second: ImageEntry) -> bool:

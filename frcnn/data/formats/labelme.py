@@ -1,10 +1,8 @@
 """LabelMe's JSON, which AnyLabeling writes too: one file for each image, which may embed the image."""
 
 import base64
-import json
 import math
 import re
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -13,8 +11,7 @@ from frcnn.data.discovery.cache import embedded_image
 from frcnn.data.discovery.files import flag, number, read_json, recorded_size
 from frcnn.data.discovery.folder import Folder, stem
 from frcnn.data.discovery.pairing import Pairing
-from frcnn.data.formats.class_lists import class_list_file
-from frcnn.data.formats.entries import Files, Format, ImageEntry, Label, Prelabelled, SplitSource
+from frcnn.data.formats.entries import Format, ImageEntry, Label, SplitSource
 from frcnn.data.formats.masks import mask_from_picture
 from frcnn.data.formats.per_image import label_files, per_image_sources, read_files
 from frcnn.data.formats.shapes import around, class_text, ellipse, join_parts, line_or_point, with_shape
@@ -68,27 +65,4 @@ def _label(shape: dict[str, Any]) -> Label:
     return label
 
 
-def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
-    yield class_list_file(classes)
-    for image in images:
-        shapes: list[dict[str, Any]] = [
-            {
-                "label": class_name,
-                "points": [box[:2], box[2:]],
-                "group_id": None,
-                "shape_type": "rectangle",
-                "flags": {},
-            }
-            for class_name, box, _ in image.rows(classes)
-        ]
-        document: dict[str, Any] = {
-            "version": "5.0.1",
-            "flags": {},
-            "shapes": shapes,
-            "imagePath": image.name.rpartition("/")[2],
-        }
-        document |= {"imageData": None, "imageHeight": image.height, "imageWidth": image.width}
-        yield f"{image.name.rpartition('.')[0]}.json", json.dumps(document, indent=2)
-
-
-FORMAT = Format("labelme", (".json",), SIGNATURE, find_sources, write, image_folder="")
+FORMAT = Format("labelme", (".json",), SIGNATURE, find_sources)

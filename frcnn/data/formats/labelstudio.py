@@ -1,23 +1,18 @@
 """Label Studio's JSON and JSON-MIN: a list of tasks, with shapes in per cent of the image."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
-from urllib.parse import quote, unquote
-
-from lxml import etree
+from urllib.parse import unquote
 
 from frcnn.config.data import DataSection
 from frcnn.data.discovery.files import number, numbers, optional_number, read_json
 from frcnn.data.discovery.folder import Folder, name, stem, suffix
 from frcnn.data.formats.entries import (
     Annotations,
-    Files,
     Format,
     Label,
-    Prelabelled,
     SplitSource,
     reporting,
 )
@@ -175,36 +170,4 @@ def _label(region: Row) -> Label:
     return label._replace(box=(x1 / width, y1 / height, x2 / width, y2 / height), shape=shape)
 
 
-def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
-    view = etree.Element("View")
-    etree.SubElement(view, "Image", name="image", value="$image", zoom="true")
-    choices = etree.SubElement(view, "RectangleLabels", name="label", toName="image")
-    for class_name in classes:
-        etree.SubElement(choices, "Label", value=class_name)
-    yield "label_config.xml", etree.tostring(view, encoding="unicode", pretty_print=True)
-    yield "tasks.json", json.dumps([_task(image, classes) for image in images], indent=1)
-
-
-def _task(image: Prelabelled, classes: Sequence[str]) -> Row:
-    rows = image.rows(classes)
-    result, across, down = [], image.width / 100, image.height / 100
-    for index, (class_name, (x1, y1, x2, y2), score) in enumerate(rows):
-        value = {"x": x1 / across, "y": y1 / down, "width": (x2 - x1) / across, "height": (y2 - y1) / down}
-        region: Row = {
-            "id": f"box{index}",
-            "type": "rectanglelabels",
-            "from_name": "label",
-            "to_name": "image",
-        }
-        region |= {"original_width": image.width, "original_height": image.height, "image_rotation": 0}
-        result.append(
-            region | {"score": score, "value": value | {"rotation": 0, "rectanglelabels": [class_name]}}
-        )
-    mean = sum(score for *_, score in rows) / max(1, len(result))
-    return {
-        "data": {"image": f"/data/local-files/?d=images/{quote(image.name)}"},
-        "predictions": [{"model_version": "frcnn", "score": round(mean, 4), "result": result}],
-    }
-
-
-FORMAT = Format("labelstudio", (".json",), SIGNATURE, find_sources, write)
+FORMAT = Format("labelstudio", (".json",), SIGNATURE, find_sources)

@@ -5,7 +5,6 @@ roLabelImg adds rotated boxes to this format. The devkit keeps masks in `Segment
 
 import math
 import re
-from collections.abc import Sequence
 from functools import partial
 
 from lxml import etree
@@ -13,7 +12,6 @@ from lxml import etree
 from frcnn.config.data import DataSection
 from frcnn.data.discovery.files import (
     MAX_TEXT_BYTES,
-    add_children,
     children,
     flag,
     number,
@@ -23,12 +21,10 @@ from frcnn.data.discovery.files import (
     read_xml,
     recorded_size,
     text_of,
-    xml_text,
 )
-from frcnn.data.discovery.folder import Folder, name, parent, stem
+from frcnn.data.discovery.folder import Folder, parent, stem
 from frcnn.data.discovery.pairing import Pairing
-from frcnn.data.formats.class_lists import class_list_file
-from frcnn.data.formats.entries import Files, Format, ImageEntry, Label, Prelabelled, SplitSource
+from frcnn.data.formats.entries import Format, ImageEntry, Label, SplitSource
 from frcnn.data.formats.instance_png import OBJECT_FOLDER
 from frcnn.data.formats.masks import masks_by_id, open_picture
 from frcnn.data.formats.per_image import per_image_sources, read_files
@@ -138,26 +134,4 @@ def _continuous(box: Box) -> Box:
     return x1, y1, x2, y2
 
 
-def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
-    yield class_list_file(classes)
-    for image in images:
-        root = add_children(
-            etree.Element("annotation"), folder=name(parent(image.name)), filename=name(image.name)
-        )
-        add_children(etree.SubElement(root, "size"), width=image.width, height=image.height, depth=3)
-        for class_name, (x1, y1, x2, y2), _ in image.rows(classes):
-            element = etree.SubElement(root, "object")
-            add_children(element, name=class_name, pose="Unspecified", truncated=0, difficult=0)
-            add_children(
-                etree.SubElement(element, "bndbox"),
-                xmin=round(x1 + 1, 2),
-                ymin=round(y1 + 1, 2),
-                xmax=x2,
-                ymax=y2,
-            )
-        yield f"{image.name.rpartition('.')[0]}.xml", xml_text(root)
-
-
-FORMAT = Format(
-    "voc", (".xml",), re.compile(r"<(ro)?bndbox[\s>]", re.IGNORECASE), find_sources, write, image_folder=""
-)
+FORMAT = Format("voc", (".xml",), re.compile(r"<(ro)?bndbox[\s>]", re.IGNORECASE), find_sources)

@@ -7,22 +7,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from frcnn.config.data import DataSection
 from frcnn.data.discovery.files import peek, read_lines
 from frcnn.data.discovery.folder import Folder, fold, is_within, name, parent, stem
 from frcnn.data.discovery.pairing import Pairing, find_images, moved_from
 from frcnn.data.discovery.roles import ROLES, role, roles
 from frcnn.data.discovery.search import AmbiguousName, FileIndex, nearest
-from frcnn.data.formats.class_lists import class_list_file, is_class_list, names_by_folder
+from frcnn.data.formats.class_lists import is_class_list, names_by_folder
 from frcnn.data.formats.entries import (
     Annotations,
-    Files,
     Format,
     ImageEntry,
     Label,
-    Prelabelled,
     SplitSource,
     missing_image,
 )
@@ -272,19 +268,4 @@ def _usual_label_file(folder: Folder, image: str) -> str | None:
     return next((path for path in paths if folder.has(path) and not is_class_list(path)), None)
 
 
-def write(images: Sequence[Prelabelled], classes: Sequence[str]) -> Files:
-    """Yield a YOLO dataset. Ultralytics requires `val`, so data.yaml gives the training images there."""
-    yield class_list_file(classes)
-    content = {"train": "images", "val": "images", "nc": len(classes), "names": dict(enumerate(classes))}
-    yield "data.yaml", yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
-    for image in images:
-        lines = (
-            f"{classes.index(class_name)} {(x1 + x2) / 2 / image.width:.7f} "
-            f"{(y1 + y2) / 2 / image.height:.7f} "
-            f"{(x2 - x1) / image.width:.7f} {(y2 - y1) / image.height:.7f}\n"
-            for class_name, (x1, y1, x2, y2), _ in image.rows(classes)
-        )
-        yield f"labels/{image.name.rpartition('.')[0]}.txt", "".join(lines)
-
-
-FORMAT = Format("yolo", (".txt",), LABEL_LINE, find_sources, write)
+FORMAT = Format("yolo", (".txt",), LABEL_LINE, find_sources)

@@ -57,7 +57,7 @@ def _fix(error: BadFile) -> str:
 
 def _file_values(path: str) -> np.ndarray:
     if Path(path).suffix.lower() in VIDEO_SUFFIXES:
-        raise UserError(f"{path} is a video. Give its frames, or use `frcnn predict`.")
+        raise UserError(f"{path} is a video. Give the detector a video by itself, and not in a list.")
     header = read_header(path)
     x1, y1, x2, y2 = header.missing or (0, 0, 0, 0)
     if (x2 - x1) * (y2 - y1) > MOST_MISSING * header.height * header.width:

@@ -49,7 +49,7 @@ def drop_box_only_copies(group: Sequence[Annotations]) -> None:
 
     shaped: set[object] = set()
     for each in sorted(group, key=lambda each: not any(map(_has_shapes, each.entries))):
-        repeated = [entry for entry in each.entries if counts[entry.image] > 1]
+        repeated = [entry for entry in each.entries if counts[entry.image or ""] > 1]
         if any(map(_has_shapes, each.entries)):
             shaped.update(map(key, repeated))
         elif copies := {entry.source: entry for entry in repeated if key(entry) in shaped}:
