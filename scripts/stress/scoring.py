@@ -12,7 +12,8 @@ import numpy as np
 from frcnn.data.records import Record, Split
 from frcnn.evaluation.metrics import score
 from frcnn.evaluation.result_reader import read_results
-from frcnn.explain.errors import errors_at, judge_split, overall_threshold
+from frcnn.evaluation.thresholds import best_threshold
+from frcnn.explain.errors import errors_at, judge_split
 from frcnn.explain.eval_files import write_eval_files
 from frcnn.structures.instances import Instances
 from frcnn.utils.outputs import Outputs
@@ -56,7 +57,7 @@ with measured("scoring"):
 print(f"AP {metrics['ap']:.4f}, AP50 {metrics['ap50']:.4f}")
 with measured("explain's threshold and confusion counts"):
     judged = judge_split(records, results)
-    overall_threshold(judged)
+    best_threshold(judged.outcomes(CLASSES))
     errors_at(judged, CLASSES, score=0)
     del judged
 with tempfile.TemporaryDirectory() as folder:

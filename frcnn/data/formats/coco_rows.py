@@ -20,7 +20,6 @@ from frcnn.structures.masks import mask_bounds
 from frcnn.structures.shapes import Mask, Polygons, Shape
 
 Row = dict[str, Any]
-UNREADABLE = object()
 
 
 def compact_segmentation(row: Row, reads_shapes: bool = True) -> Row:
