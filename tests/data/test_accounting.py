@@ -11,7 +11,7 @@ import yaml
 from frcnn.data.discovery import files
 from frcnn.data.labels.audit import audit, brief_audit, full_audit
 from frcnn.data.problems import brief_summary
-from frcnn.predict.label_writers import Prelabels, yolo
+from frcnn.predict import label_writers
 from frcnn.utils.errors import UserError
 from tests.data.exports import EXPORTS, cvat, labelme, tf_csv
 from tests.helpers import (
@@ -275,7 +275,7 @@ def test_a_json_file_that_does_not_fit_in_memory_is_refused(tmp_path, load, monk
 
 
 def test_yolo_prelabels_have_a_val_entry_that_is_no_split(tmp_path, load):
-    text = dict(yolo(Prelabels([], CLASSES.split(), "boxes")))["data.yaml"]
+    text = dict(label_writers.yolo(label_writers.Prelabels([], CLASSES.split(), "boxes")))["data.yaml"]
     assert yaml.safe_load(text).items() >= {"train": "images", "val": "images"}.items()
     write_yolo(tmp_path / "next/images", tmp_path / "next/labels", scenes(3, seed=5, prefix="n"))
     write(tmp_path / "next/data.yaml", text)
