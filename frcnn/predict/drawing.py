@@ -69,13 +69,6 @@ def draw_objects(
     return image
 
 
-def draw_boxes(
-    pixels: np.ndarray, boxes: np.ndarray, labels: np.ndarray, captions: Sequence[str], long_side: int
-) -> Image.Image:
-    """Return the result of `draw_objects` for upright boxes."""
-    return draw_objects(pixels, Instances(boxes=boxes, labels=labels), captions, long_side)
-
-
 def draw_at_full_size(
     pixels: np.ndarray, detections: Instances, captions: Sequence[str] | None
 ) -> Image.Image:

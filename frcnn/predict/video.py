@@ -77,7 +77,7 @@ class VideoReader:
         decoded = self._decode()
         if self._stream is None or (first := next(decoded, None)) is None:
             self.close()
-            raise _unreadable(where, "it sends no video")
+            raise _unreadable(where, None)
         self._decoded = chain([first], decoded)
 
         self.rate = float(self._stream.guessed_rate or self._stream.average_rate or DEFAULT_RATE)
@@ -148,9 +148,12 @@ def _open(where: Path | Address) -> Any:
     )
 
 
-def _unreadable(where: Path | Address, reason: str) -> UserError:
+def _unreadable(where: Path | Address, reason: str | None) -> UserError:
+    """Return the error for a video that failed to open for `reason`, or that opened and has no frame."""
     if isinstance(where, Path):
         return UserError(f"{where} is missing, damaged or not a video. Check that it plays, or remove it.")
+    if reason is None:
+        return UserError(f"No frame can be read from {where.name}. If it is a file, download it first.")
     return UserError(
         f"{where.name} cannot be opened ({reason}). Check the address, the user name and the password. "
         "In a password, write / as %2F, ? as %3F, # as %23, @ as %40 and % as %25."
