@@ -74,17 +74,18 @@ def _on_the_fit(report: Mapping[str, Any], config: Config, commands: Commands) -
     if not (seen := report["training_split"]) or seen["ap50"] is None:
         return
     own, unseen, name = seen["ap50"], leading(report["metrics"])["ap50"], ap_name(report["metrics"])
-    scores = f"{name}50 is {own:.1%} on the training images and {unseen:.1%} on the scored images."
     if own < GOOD_FIT:
         train = config.train
         longer = {"train.steps": 2 * train.steps} if train.steps else {"train.epochs": 2 * train.epochs}
         yield Suggestion(
             f"Continue training for twice as long, with {_words(longer)}.",
-            f"The model does not yet fit its training images: {scores}",
+            f"Even on the training images, the {name}50 is only {own:.1%}.",
             commands.train(longer),
         )
     if own - unseen > OVERFIT:
-        evidence = f"The model overfits: {scores}"
+        evidence = (
+            f"The {name}50 falls from {own:.1%} on the training images to {unseen:.1%} on the scored ones."
+        )
         yield Suggestion(
             f"Double the training set, by labelling {counted(seen['all_images'], 'more image')}. "
             "This command ranks a folder of new images, and writes labels for you to correct.",

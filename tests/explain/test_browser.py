@@ -262,7 +262,12 @@ def test_the_viewer_by_mouse_and_by_keyboard(opened):
     assert report.text("#viewer-caption") == captions[0] and page.is_disabled("#previous")
     assert "Label, with its class" in report.text("#viewer-key")
     drawn, names = page.locator("#stage g"), page.locator("#stage text:visible")
-    assert names.count() == drawn.count() > page.locator("#stage g:not(.context)").count()
+    assert (
+        page.locator("#stage text").count()
+        == drawn.count()
+        >= names.count()
+        > page.locator("#stage g:not(.context)").count()
+    )
     assert {each.split()[0] for each in names.all_text_contents()} <= {"red", "green", "blue", ODD.split()[0]}
 
     keys = {

@@ -7,6 +7,7 @@
 const ROLES = ["label", "detection", "other"];
 const MIN_CROP_SIDE = 40;
 const CROP_MARGIN = 1.5;
+const LETTER_WIDTH = 0.55; // as a share of the font's size
 
 const isRotated = (object) => data.task === "rotated" && Boolean(object.outline);
 
@@ -40,6 +41,21 @@ function drawName(group, object, role) {
   const [x, y] = fromTheTop.at(role === "label" ? 0 : -1);
   const dy = { label: "-0.3em", detection: "1em", other: "2.1em" }[role];
   addSvgElement(group, "text", { x, y, dy }, nameOf(object));
+}
+
+/** Hide each name that would overlap a more important one. The subject's names are drawn last, and all stay. */
+function hideOverlappingNames(svg, fontSize) {
+  const taken = new Set(); // the cells, each one letter high and wide, that hold a name
+  for (const name of findAll("text", svg).reverse()) {
+    const [x, y, dy] = ["x", "y", "dy"].map((attribute) => parseFloat(name.getAttribute(attribute)));
+    const [column, row] = [Math.floor(x / fontSize), Math.floor(y / fontSize + dy)];
+    const width = Math.ceil(LETTER_WIDTH * name.textContent.length) + 1;
+    const cellsOf = (line) => Array.from({ length: width }, (_, i) => `${column + i} ${line}`);
+    const overlaps = [row - 1, row, row + 1].flatMap(cellsOf).some((cell) => taken.has(cell));
+    const isHidden = overlaps && name.parentElement.classList.contains("context");
+    name.style.visibility = isHidden ? "hidden" : "";
+    if (!isHidden) cellsOf(row).forEach((cell) => taken.add(cell));
+  }
 }
 
 /** Return the square around everything that the subject draws. */

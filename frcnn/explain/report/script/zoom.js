@@ -72,6 +72,7 @@ class Zoom {
     const corner = centre.map((middle, axis) => middle - size[axis] / 2);
     this.svg.setAttribute("viewBox", [...corner, ...size].join(" "));
     this.svg.style.fontSize = `${NAME_HEIGHT / this.scale}px`;
+    hideOverlappingNames(this.svg, NAME_HEIGHT / this.scale);
   }
 
   startDrag(start) {
