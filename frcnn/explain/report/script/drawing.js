@@ -39,22 +39,23 @@ function drawName(group, object, role) {
   const corners = isRotated(object) ? object.outline[0] : [[left, top], [left, bottom]];
   const fromTheTop = [...corners].sort((a, b) => a[1] - b[1]);
   const [x, y] = fromTheTop.at(role === "label" ? 0 : -1);
-  const dy = { label: "-0.3em", detection: "1em", other: "2.1em" }[role];
+  const dy = { label: "-0.3em", detection: "1em", other: "2.3em" }[role];
   addSvgElement(group, "text", { x, y, dy }, nameOf(object));
 }
 
 /** Hide each name that would overlap a more important one. The subject's names are drawn last, and all stay. */
 function hideOverlappingNames(svg, fontSize) {
-  const taken = new Set(); // the cells, each one letter high and wide, that hold a name
+  const shown = []; // where each visible name lies, in units of the font's size
   for (const name of findAll("text", svg).reverse()) {
     const [x, y, dy] = ["x", "y", "dy"].map((attribute) => parseFloat(name.getAttribute(attribute)));
-    const [column, row] = [Math.floor(x / fontSize), Math.floor(y / fontSize + dy)];
-    const width = Math.ceil(LETTER_WIDTH * name.textContent.length) + 1;
-    const cellsOf = (line) => Array.from({ length: width }, (_, i) => `${column + i} ${line}`);
-    const overlaps = [row - 1, row, row + 1].flatMap(cellsOf).some((cell) => taken.has(cell));
+    const left = x / fontSize;
+    const right = left + LETTER_WIDTH * name.textContent.length;
+    const baseline = y / fontSize + dy;
+    const onSameLine = shown.filter((each) => Math.abs(each.baseline - baseline) < 1);
+    const overlaps = onSameLine.some((each) => each.left < right && left < each.right);
     const isHidden = overlaps && name.parentElement.classList.contains("context");
     name.style.visibility = isHidden ? "hidden" : "";
-    if (!isHidden) cellsOf(row).forEach((cell) => taken.add(cell));
+    if (!isHidden) shown.push({ left, right, baseline });
   }
 }
 

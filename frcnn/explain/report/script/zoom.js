@@ -17,7 +17,7 @@ class Zoom {
 
   /** Show a new picture at the present zoom, centred on the square `focus`. */
   show(svg, imageSize, focus) {
-    Object.assign(this, { svg, imageSize, focus });
+    Object.assign(this, { svg, imageSize, focus, fontSize: null });
     this.centreOnFocus();
   }
 
@@ -71,8 +71,10 @@ class Zoom {
     const { centre, size } = this.view;
     const corner = centre.map((middle, axis) => middle - size[axis] / 2);
     this.svg.setAttribute("viewBox", [...corner, ...size].join(" "));
-    this.svg.style.fontSize = `${NAME_HEIGHT / this.scale}px`;
-    hideOverlappingNames(this.svg, NAME_HEIGHT / this.scale);
+    const fontSize = NAME_HEIGHT / this.scale;
+    if (fontSize !== this.fontSize) hideOverlappingNames(this.svg, fontSize);
+    this.fontSize = fontSize;
+    this.svg.style.fontSize = `${fontSize}px`;
   }
 
   startDrag(start) {
