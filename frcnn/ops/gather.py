@@ -24,10 +24,8 @@ class RowTable:
         `index` and `weights` are `[..., taps]`, where a tap is one term of a sum. Only `values` gets a
         gradient.
         """
-        if torch.compiler.is_exporting():  # ONNX has no such operator, so it gets the intermediate in parts
-            parts = zip(index.unbind(-3), weights.unbind(-3), strict=True)
-            by_part = [(by[..., None, :] @ F.embedding(at, self.values)).squeeze(-2) for at, by in parts]
-            return torch.stack(by_part, -3)
+        if torch.compiler.is_exporting():
+            return _exportable_weighted_sum(self.values, index, weights)
         taps, values = index.shape[-1], self.values.detach()
         sums, link = _WeightedSum.apply(
             self._link, values, index.reshape(-1, taps), weights.reshape(-1, taps).to(values.dtype)
@@ -36,6 +34,17 @@ class RowTable:
         if sums.requires_grad and not torch.compiler.is_compiling():
             self._link = link
         return sums.view(*index.shape[:-1], values.shape[1])
+
+
+@torch.library.custom_op("frcnn::weighted_sum", mutates_args=())
+def _exportable_weighted_sum(values: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    """`RowTable.weighted_sum` as one operator, which the exporter translates to suit the runtime."""
+    return (values[index] * weights[..., None]).sum(-2)
+
+
+@_exportable_weighted_sum.register_fake
+def _(values: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+    return values.new_empty(*index.shape[:-1], values.shape[1])
 
 
 class _WeightedSum(torch.autograd.Function):

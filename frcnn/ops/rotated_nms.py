@@ -18,12 +18,13 @@ def rival_ious(corners: Tensor, groups: Tensor, valid: Tensor) -> Tensor:
     rank = torch.arange(valid.shape[1], device=valid.device)
     is_rival = (groups[:, :, None] == groups[:, None]) & (rank < rank[:, None])
     is_rival = is_rival & valid[:, :, None] & valid[:, None]
-    if torch.compiler.is_exporting():
-        return torch.where(is_rival, rotated.iou(corners, corners), 0)
     # Few pairs have upright bounds that touch, and only those can overlap.
     bounds = rotated.bounds(corners)
-    image, box, rival = pairs = (is_rival & (boxes.intersection(bounds, bounds) > 0)).nonzero(as_tuple=True)
-    ious = rotated.paired_iou(corners[image, box], corners[image, rival])
+    is_near = is_rival & (boxes.intersection(bounds, bounds) > 0)
+    if torch.compiler.is_exporting():  # one pair is added, as the runtimes handle empty tensors badly
+        is_near = is_near | (rank + rank[:, None] == 0)
+    image, box, rival = pairs = is_near.nonzero(as_tuple=True)
+    ious = rotated.paired_iou(corners[image, box], corners[image, rival]) * (box != rival)
     return ious.new_zeros(is_rival.shape).index_put_(pairs, ious)
 
 

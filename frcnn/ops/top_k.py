@@ -42,10 +42,26 @@ def trimmed(index: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
 
     At least one column stays. The host waits for the count, so this function is only for inference.
     """
-    if torch.compiler.is_exporting() or type(valid) is not Tensor or valid.is_meta:
+    if torch.compiler.is_exporting():
+        length = _columns_in_use(valid).item()
+        torch._check(length >= 1)
+        columns = torch.arange(length, device=valid.device)
+        return index.index_select(1, columns), valid.index_select(1, columns)
+    if type(valid) is not Tensor or valid.is_meta:
         return index, valid  # such tensors have no values to count
     count = max(1, int(valid.any(0).sum()))
     return index[:, :count], valid[:, :count]
+
+
+@torch.library.custom_op("frcnn::columns_in_use", mutates_args=())
+def _columns_in_use(valid: Tensor) -> Tensor:
+    """The number of columns that `trimmed` keeps. A graph with fixed shapes translates it as all columns."""
+    return valid.any(0).sum().clamp(min=1)
+
+
+@_columns_in_use.register_fake
+def _(valid: Tensor) -> Tensor:
+    return valid.new_empty((), dtype=torch.long)
 
 
 def _sort_keys(scores: Tensor, eligible: Tensor) -> Tensor:
