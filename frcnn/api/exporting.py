@@ -43,7 +43,8 @@ def export(
         run: A run folder, a weights file, or None for the newest run in runs/.
         *overrides: Settings to build into the file, as "key=value" strings.
         batched: Make the model take a batch of images of one size, instead of a single image.
-        size: The only image size that the model takes, as `(width, height)` or "640x480".
+        size: The only image size that the model takes, as `(width, height)` or "640x480". Fixed shapes suit
+            a GPU, and are slower on a CPU.
         precision: "fp32", which is the default, "fp16" or "int8".
         out: The file to write. The default is model.onnx beside the weights. If the name ends in
             .safetensors, a copy of the weights is written instead, without any private data.

@@ -21,7 +21,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--batched", action="store_true", help="make the model take a batch of images of one size"
     )
     parser.add_argument(
-        "--size", metavar="WxH", help="make the model take only this image size, as TensorRT prefers"
+        "--size",
+        metavar="WxH",
+        help="make the model take only this image size, as TensorRT prefers. It is slower on a CPU",
     )
     parser.add_argument("--precision", help="fp32 (the default), fp16 or int8")
 

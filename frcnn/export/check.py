@@ -6,24 +6,31 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import onnx
+import torch
 
 from frcnn.config import Config, with_settings
+from frcnn.data.loader.batches import make_batch
+from frcnn.data.loader.transforms import inference_samples
+from frcnn.data.records import Record
 from frcnn.evaluation.results import overlaps
 from frcnn.export.graph import scoring_above
 from frcnn.export.processing import InputForm
-from frcnn.inference.engine import Engine, detect_image
-from frcnn.inference.exported import ExportedModel
+from frcnn.inference.engine import Engine, inference_specs, results_by_image
+from frcnn.inference.exported import ExportedModel, merges_tiles
 from frcnn.inference.runtimes import RUNTIMES, usable_runtimes
-from frcnn.structures.instances import Instances
+from frcnn.structures import rotated
+from frcnn.structures.instances import NO_OBJECTS, Instances
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import Progress
 
 # The heights and widths of the generated images, as multiples of the input size. The graph must keep the
 # size of the first, enlarge the second and shrink the third.
 SHAPES = ((1.0, 1.0), (0.45, 0.8), (1.7, 1.15))
-MAX_PIXEL_ERROR, MAX_SCORE_ERROR = 0.05, 1e-3
+IN_TILES = (1.3, 1.6)  # the size of one more image, in tiles, for a graph that merges tiles
+MAX_PIXEL_ERROR, MAX_SCORE_ERROR, MAX_MASK_ERROR = 0.05, 1e-3, 0.02  # the last is in a mask's probabilities
 MIN_AGREEING = 0.9  # not all, because rounding can reorder near-equal scores in a top-k or in NMS
 BEST, MIN_FOUND_AGAIN = 3, 0.5  # fp16 and int8 must find this share of each image's `BEST` detections
+MIN_IOU = 0.5  # with which the box, and the mask or the rotated box, count as found again
 
 
 class Agreement(NamedTuple):
@@ -47,8 +54,8 @@ def check_export(
         engine: The PyTorch model that it was made from.
         form: The form of the graph's input.
         photos: Real images to compare on, each no larger than one tile. Generated images are added.
-        exact: Whether boxes and scores must agree closely. Otherwise the graph need only find the objects
-            that PyTorch is most sure of, which suits fp16 and int8.
+        exact: Whether boxes, scores and masks must agree closely. Otherwise the graph need only find the
+            objects that PyTorch is most sure of, which suits fp16 and int8.
         progress: Reports which runtime is being checked.
 
     Raises:
@@ -56,11 +63,14 @@ def check_export(
     """
     config = with_settings(engine.config, {"detection.score_threshold": 0})
     generated = _generated(config) if exact or not photos else []
+    if generated and config.input.tile and merges_tiles(graph):
+        height, width = (round(side * config.input.tile) for side in IN_TILES)
+        generated.append(_blotches(height, width, np.random.default_rng(1)))
     images = [cv2.resize(each, form.size[::-1]) if form.size else each for each in (*photos, *generated)]
     # The second image of a batch is the first one mirrored, so that a graph that mixes them up is caught.
     batches = [np.stack([each, each[:, ::-1]][: 1 + form.batched]) for each in images]
     with scoring_above(engine.model, 0):
-        expected = [detect_image(engine, pixels) for batch in batches for pixels in batch]
+        expected = [_detect_in_pytorch(engine, pixels) for batch in batches for pixels in batch]
     if not any(map(len, expected)):
         raise UserError(
             "The model detects nothing even at a score threshold of 0, so the export cannot be checked. "
@@ -85,6 +95,20 @@ def check_export(
     return "\n".join(lines)
 
 
+def _detect_in_pytorch(engine: Engine, pixels: np.ndarray) -> Instances:
+    """Return the engine's detections in one image. Their masks stay as probabilities, as in the graph."""
+    model, config, runtime = engine
+    record, found = Record(0, None, len(pixels), pixels.shape[1], 1, NO_OBJECTS), []
+    for spec in inference_specs(inference_samples([record], config.input), config, runtime):
+        batch = make_batch(spec, False, lambda _: pixels)
+        with runtime.inference():
+            detections = model.detect(batch.images, batch.sizes).unstack()
+        found += [
+            (sample, sample.to_image(own)) for sample, own in zip(spec.samples, detections, strict=True)
+        ]
+    return results_by_image(found, config)[record.id]
+
+
 def _detect(
     graph: onnx.ModelProto, config: Config, runtime: str, batches: Sequence[np.ndarray]
 ) -> list[Instances]:
@@ -107,7 +131,7 @@ def _refusal(runtime: str, config: Config, fault: str) -> UserError:
 
 
 def _same_detections(expected: Sequence[Instances], got: Sequence[Instances]) -> Agreement:
-    """Count the detections whose box and score agree.
+    """Count the detections whose fields all agree.
 
     If too few detections agree in one image, only that image's counts are returned. The check then fails,
     because the graph may be wrong for all images of that size.
@@ -117,29 +141,50 @@ def _same_detections(expected: Sequence[Instances], got: Sequence[Instances]) ->
     for own, total in zip(errors, totals, strict=True):
         if len(own) < MIN_AGREEING * total:
             return Agreement(len(own), total, "")
-    (pixels, score), agreeing = np.concatenate(errors).max(axis=0), sum(map(len, errors))
+    (pixels, score, mask), agreeing = np.concatenate(errors).max(axis=0), sum(map(len, errors))
     text = f"{agreeing} of {sum(totals)} detections agree within {pixels:.1g} px and {score:.1g} in score"
-    return Agreement(agreeing, sum(totals), text)
+    has_masks = expected[0].box_masks is not None
+    return Agreement(agreeing, sum(totals), text + f", and their masks within {mask:.1g}" * has_masks)
 
 
 def _same_objects(expected: Sequence[Instances], got: Sequence[Instances]) -> Agreement:
     """Count how many of the best expected detections overlap a detection of the same class."""
-    found = [
-        ((overlaps(a.boxes[:BEST], b.boxes) > 0.5) & (a.labels[:BEST, None] == b.labels)).any(axis=1)
-        for a, b in zip(expected, got, strict=True)
-    ]
+    found = [_show_one_object(a[:BEST], b).any(axis=1) for a, b in zip(expected, got, strict=True)]
     agreeing, total = int(np.concatenate(found).sum()), sum(map(len, found))
     return Agreement(agreeing, total, f"{agreeing} of PyTorch's best {total} detections are found again")
 
 
+def _show_one_object(a: Instances, b: Instances) -> np.ndarray:
+    """Return whether each pair `[A, B]` has the same class, and overlaps enough in every field."""
+    same = (a.labels[:, None] == b.labels) & (overlaps(a.boxes, b.boxes) > MIN_IOU)
+    if a.corners is not None:
+        same &= rotated.iou(*(torch.tensor(each.corners).float() for each in (a, b))).numpy() > MIN_IOU
+    if a.box_masks is not None:
+        masks = a.box_masks[:, None], b.box_masks
+        same &= np.minimum(*masks).sum((2, 3)) >= MIN_IOU * np.maximum(*masks).sum((2, 3))
+    return same
+
+
 def _errors(expected: Instances, got: Instances) -> np.ndarray:
-    """Return the error in pixels and the error in score, `[A, 2]`, of each expected detection that agrees."""
+    """Return the errors `[A, 3]` in pixels, in score and in the mask, of each detection that agrees."""
     errors = []
-    for box, score, label in zip(expected.boxes, expected.scores, expected.labels, strict=True):
-        pairs = np.stack([abs(got.boxes - box).max(axis=1), abs(got.scores - score)], axis=1)
-        close = pairs[(got.labels == label) & (pairs <= [MAX_PIXEL_ERROR, MAX_SCORE_ERROR]).all(axis=1)]
-        errors += close[:1].tolist()
-    return np.reshape(errors, (-1, 2))
+    for index in range(len(expected)):
+        own = expected[index]
+        near = got[(got.labels == own.labels) & (abs(got.boxes - own.boxes).max(axis=1) <= MAX_PIXEL_ERROR)]
+        boxes, corners, scores, masks = (
+            _largest_differences(own, near, name) for name in ("boxes", "corners", "scores", "box_masks")
+        )
+        rows = np.stack([np.maximum(boxes, corners), scores, masks], axis=1)
+        errors += rows[(rows <= [MAX_PIXEL_ERROR, MAX_SCORE_ERROR, MAX_MASK_ERROR]).all(axis=1)][:1].tolist()
+    return np.reshape(errors, (-1, 3))
+
+
+def _largest_differences(one: Instances, others: Instances, field: str) -> np.ndarray:
+    """Return how far each of the `others` is from `one` detection in a field. An absent field gives 0."""
+    if getattr(one, field) is None:
+        return np.zeros(len(others))
+    differences = abs(getattr(others, field) - getattr(one, field))
+    return differences.max(axis=tuple(range(1, differences.ndim)))
 
 
 def _generated(config: Config) -> list[np.ndarray]:

@@ -1,7 +1,8 @@
 """The steps of an export: lower the precision, build the graph, check it, and measure it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import onnx
@@ -13,11 +14,11 @@ from frcnn.data.samples import Data
 from frcnn.export.check import check_export
 from frcnn.export.graph import to_onnx
 from frcnn.export.images import at_size, calibration_batches, photos_to_check, seeded_sample
-from frcnn.export.measuring import measure_in_turns, precision_table
+from frcnn.export.measuring import int8_verdict, measure_in_turns, precision_table
 from frcnn.export.precision import in_fp16, in_int8
 from frcnn.export.processing import InputForm
 from frcnn.inference.engine import AnyEngine, Engine, ExportedEngine
-from frcnn.inference.exported import ExportedModel
+from frcnn.inference.exported import ExportedModel, merges_tiles
 from frcnn.inference.opening import Opened
 from frcnn.inference.runtimes import RUNTIMES, usable_runtimes
 from frcnn.inference.trained import scoring_data
@@ -45,7 +46,10 @@ def export_onnx(
     usable_runtimes(config.runtime)  # a missing runtime is reported before the slow steps
     if form.size and config.input.tile and max(form.size) > config.input.tile:
         side = config.input.tile
-        raise UserError(f"With input.tile, the graph takes one tile at a time. Give --size {side}x{side}.")
+        raise UserError(
+            f"With input.tile and --size, the graph takes one tile at a time. Give --size {side}x{side}, or "
+            "remove --size."
+        )
     dataset = _find_dataset(opened, data, precision == "int8", progress)
     records = dataset.splits["val"].records if dataset else []
     model: Detector = engine.model
@@ -56,14 +60,25 @@ def export_onnx(
         model = in_int8(model, batches, output_layers(config))
 
     log.info("Exporting the model. This takes about a minute.")
-    graph = to_onnx(model, config, form)
+    graph = to_onnx(model, config, form, precision)
     metadata = export_metadata(opened.weights, opened.info._replace(config=config), precision)
     onnx.helper.set_model_props(graph, metadata)
     report = check_export(
         graph, engine, form, photos_to_check(records, config), precision == "fp32", progress
     )
     if precision != "fp32" and dataset is not None:
-        report += "\n" + _compare_precisions(graph, engine, form, precision, dataset, progress)
+        graphs = {precision: graph}
+        if precision == "int8":
+            log.info("Exporting the model in fp32 too, to see whether int8 is faster on this CPU.")
+            graphs = {"fp32": to_onnx(engine.model, config, form, "fp32")} | graphs
+        report += "\n" + _compare_precisions(graphs, engine, form, dataset, progress)
+    if config.input.tile and not merges_tiles(graph):
+        cause = "With --batched or --size" if form.is_padded else "For masks and rotated boxes"
+        log.warning(
+            "%s, the graph cannot merge tiles, so it takes one tile of up to %d px. Run the file with frcnn, "
+            "which cuts the image and merges the tiles, or do that in your own program.",
+            *(cause, config.input.tile),
+        )
     return Exported(graph.SerializeToString(), report)
 
 
@@ -103,21 +118,25 @@ def _training_records(
 
 
 def _compare_precisions(
-    graph: onnx.ModelProto,
+    graphs: Mapping[str, onnx.ModelProto],
     engine: Engine,
     form: InputForm,
-    precision: str,
     dataset: Dataset,
     progress: Progress,
 ) -> str:
-    """Return a table of the AP and the latency in PyTorch with fp32, and of the graph in each runtime."""
+    """Return a table of the AP and the latency of PyTorch, and of each precision's graph in each runtime."""
     config, split = engine.config, dataset.splits["val"]
     engines: dict[str, AnyEngine] = {"PyTorch, fp32": engine}
-    for runtime in usable_runtimes(config.runtime):
+    runtimes = usable_runtimes(config.runtime)
+    for runtime, (precision, graph) in product(runtimes, graphs.items()):
         exported = ExportedModel(graph, config, runtime)
         engines[f"{RUNTIMES[runtime]}, {precision}"] = ExportedEngine(exported, config, engine.runtime)
     scored = seeded_sample(split.records, MAX_SCORED_IMAGES)
     images = f"{len(scored)} of the {len(split.records)} images of '{split.name}'"
     if form.size and not config.input.tile:
         scored, images = [at_size(record, *form.size) for record in scored], f"{images}, resized"
-    return precision_table(measure_in_turns(engines, scored, len(dataset.classes), progress), images)
+    measured = measure_in_turns(engines, scored, len(dataset.classes), progress)
+    lines = [precision_table(measured, images)]
+    for name in (RUNTIMES[runtime] for runtime in runtimes if "int8" in graphs):
+        lines.append(int8_verdict(name, measured[f"{name}, fp32"], measured[f"{name}, int8"]))
+    return "\n".join(lines)

@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 from frcnn.data.images.decoding import record_pixels
 from frcnn.data.records import Record
-from frcnn.evaluation.coco import coco_scores
+from frcnn.evaluation.coco import task_scores
 from frcnn.inference.engine import AnyEngine, detect_image, detection_limit
 from frcnn.structures.instances import Instances
 from frcnn.utils.progress import Progress
 from frcnn.utils.tables import table
 
+MIN_SPEED_UP = 1.05  # a smaller gain is within the error of the timing
+
 
 class Measured(NamedTuple):
-    ap: float | None
+    ap: float | None  # by the task's own overlap: of boxes, masks or rotated boxes
     ap50: float | None
     seconds: float  # the median time for one image, without decoding it
 
@@ -39,9 +41,8 @@ def measure_in_turns(
 
     measured = {}
     for name, engine in engines.items():
-        scores = coco_scores(
-            records, results[name], num_classes, detection_limit(records, engine.config)
-        ).overall
+        limit = detection_limit(records, engine.config)
+        scores = task_scores(records, results[name], num_classes, limit).overall
         measured[name] = Measured(scores["ap"], scores["ap50"], statistics.median(seconds[name]))
     return measured
 
@@ -57,3 +58,11 @@ def precision_table(measured: Mapping[str, Measured], images: str) -> str:
     verdict = f" The export loses {drop:.1f} points of AP." * (drop >= 1)
     header = ["", "AP", "AP50", "ms per image", "speed"]
     return f"{table(header, rows)}\nMeasured on {images}, on this CPU.{verdict}"
+
+
+def int8_verdict(runtime: str, fp32: Measured, int8: Measured) -> str:
+    """Return a sentence that says whether int8 is faster than fp32 in the `runtime` of this name."""
+    speed = fp32.seconds / int8.seconds
+    if speed >= MIN_SPEED_UP:
+        return f"In {runtime} on this CPU, int8 is {speed:.2f} times as fast as fp32."
+    return f"In {runtime} on this CPU, int8 is not faster than fp32. Use it only if the file must be small."

@@ -54,8 +54,8 @@ class Range(NamedTuple):
 def in_fp16(model: Detector) -> Detector:
     """Return a copy of `model` whose convolutions and linear layers compute in fp16."""
     lowered = deepcopy(model)
-    for layer in _layers(lowered).values():
-        _run_as(layer, HalfLayer(layer))
+    for layer in plain_layers(lowered).values():
+        run_as(layer, HalfLayer(layer))
     return lowered
 
 
@@ -64,11 +64,11 @@ def in_int8(model: Detector, batches: Iterable[Batch], exact: Collection[str]) -
     lowered = deepcopy(model)
     layers = [
         layer
-        for name, layer in _layers(lowered).items()
+        for name, layer in plain_layers(lowered).items()
         if name not in exact and layer.weight.shape[1] >= MIN_INPUTS and getattr(layer, "groups", 1) == 1
     ]
     for layer, (inputs, outputs) in _ranges(lowered, layers, batches).items():
-        _run_as(layer, Int8Product(layer, inputs) if _is_product(layer) else Int8Conv(layer, inputs, outputs))
+        run_as(layer, Int8Product(layer, inputs) if is_product(layer) else Int8Conv(layer, inputs, outputs))
     return lowered
 
 
@@ -77,7 +77,7 @@ class HalfLayer(nn.Module):
 
     def __init__(self, layer: ConvOrLinear) -> None:
         super().__init__()
-        weight, bias = _weight_and_bias(layer)
+        weight, bias = weight_and_bias(layer)
         self.weight, self.bias = nn.Buffer(weight.half()), nn.Buffer(bias.half())
         self.function = _function(layer)
 
@@ -123,7 +123,7 @@ class Int8Product(nn.Module):
 
     def __init__(self, layer: ConvOrLinear, inputs: Range) -> None:
         super().__init__()
-        weight, bias = _weight_and_bias(layer)
+        weight, bias = weight_and_bias(layer)
         weight, sizes = weight.flatten(1).T, torch.maximum(-inputs.low, inputs.high)
         factors = (weight.abs().amax(1).clamp(min=1e-5) / sizes.clamp(min=sizes.max() / 100 + 1e-6)).sqrt()
         self.factors, self.bias = nn.Buffer(factors), nn.Buffer(bias)
@@ -144,7 +144,7 @@ class Int8Conv(nn.Module):
 
     def __init__(self, layer: ConvOrLinear, inputs: Range, outputs: Range) -> None:
         super().__init__()
-        weight, bias = _weight_and_bias(layer)
+        weight, bias = weight_and_bias(layer)
         self.before, self.after, self.function = Rounding(inputs), Rounding(outputs), _function(layer)
         self.weight, self.bias = Int8Weight(weight, axis=0), nn.Buffer(bias)
 
@@ -152,7 +152,7 @@ class Int8Conv(nn.Module):
         return self.after(self.function(self.before(x), self.weight(), self.bias))
 
 
-def _layers(model: Detector) -> dict[str, Any]:
+def plain_layers(model: nn.Module) -> dict[str, Any]:
     """Return the convolutions and linear layers by name, without subclasses from other libraries."""
     return {
         name: layer
@@ -162,13 +162,13 @@ def _layers(model: Detector) -> dict[str, Any]:
     }
 
 
-def _run_as(layer: ConvOrLinear, replacement: nn.Module) -> None:
+def run_as(layer: nn.Module, replacement: nn.Module) -> None:
     """Make `layer` run `replacement`. It stays in place, because its parent may read its attributes."""
-    layer.add_module("lowered", replacement)
+    layer.add_module("replacement", replacement)
     vars(layer)["forward"] = replacement.forward
 
 
-def _is_product(layer: ConvOrLinear) -> bool:
+def is_product(layer: ConvOrLinear) -> bool:
     """Return whether the layer is a plain matrix product: a linear layer or a 1×1 convolution."""
     if isinstance(layer, nn.Linear):
         return True
@@ -184,7 +184,7 @@ def _function(layer: ConvOrLinear) -> Callable[..., Tensor]:
 
 
 @torch.no_grad()
-def _weight_and_bias(layer: ConvOrLinear) -> tuple[Tensor, Tensor]:
+def weight_and_bias(layer: ConvOrLinear) -> tuple[Tensor, Tensor]:
     weight, bias = layer.folded() if isinstance(layer, FoldedConv) else (layer.weight, layer.bias)
     bias = weight.new_zeros(len(weight)) if bias is None else bias.detach().clone()
     return weight.detach().contiguous(), bias

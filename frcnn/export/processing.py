@@ -14,6 +14,7 @@ from frcnn.inference.exported import COUNTS, PROCESSING_PREFIX, THRESHOLD, graph
 NETWORK_INPUTS = ("blocks", "sizes", THRESHOLD)
 NETWORK_PREFIX = "network_"  # each output of the network is a field of `PaddedInstances` with this prefix
 FIRST_OUTPUTS = ("boxes", "scores", "labels")  # programs rely on this order; other fields follow
+POSITIONS = ("boxes", "corners")  # the fields that are in pixels
 FLOAT, DOUBLE, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.INT64
 
 
@@ -22,11 +23,12 @@ class InputForm(NamedTuple):
 
     batched: bool = False  # whether it takes any number of images at once
     size: tuple[int, int] | None = None  # the only height and width that it takes
+    in_loop: bool = False  # whether it takes one tile, inside a graph that takes the whole image
 
     @property
     def is_padded(self) -> bool:
         """Whether the input has a batch axis, and the outputs have a fixed length."""
-        return self.batched or self.size is not None
+        return self.batched or self.in_loop or self.size is not None
 
 
 class OutputField(NamedTuple):
@@ -39,7 +41,7 @@ class OutputField(NamedTuple):
 
 def add_pre_and_postprocessing(network: onnx.GraphProto, config: Config, form: InputForm) -> None:
     """Change `network` in place, so that it takes uint8 images and gives detections in their pixels."""
-    processing = onnx.parser.parse_graph(processing_text(config, form, _output_fields(network)))
+    processing = onnx.parser.parse_graph(processing_text(config, form, output_fields(network)))
     ends = (*network.output, *processing.input, *processing.output)
     shared = {"", *NETWORK_INPUTS, *(each.name for each in ends)}
 
@@ -55,7 +57,7 @@ def add_pre_and_postprocessing(network: onnx.GraphProto, config: Config, form: I
     split = 1 + next(i for i, node in enumerate(processing.node) if "blocks" in node.output)
     nodes = [*processing.node[:split], *network.node, *processing.node[split:]]
     used = {name for node in nodes for name in node.input}
-    constants = [each for each in (*network.initializer, *processing.initializer) if each.name in used]
+    constants = [*network.initializer, *(each for each in processing.initializer if each.name in used)]
     network.CopyFrom(onnx.helper.make_graph(nodes, "frcnn", processing.input, processing.output, constants))
 
 
@@ -68,7 +70,7 @@ def processing_text(config: Config, form: InputForm, fields: Sequence[OutputFiel
     )
     smooth = config.input.resize == "antialias"
     return f"""
-    processing {_signature(form, fields)}
+    processing {signature(form, fields)}
     <
         {settings}, double nothing = {{0}}, double least = {{1}},
         double twice = {{2}}, double thousand = {{1000}},
@@ -78,7 +80,7 @@ def processing_text(config: Config, form: InputForm, fields: Sequence[OutputFiel
         int64[1] first = {{0}}, int64[1] second = {{1}}, int64[1] third = {{2}}, int64[1] two = {{2}},
         int64[1] channels = {{3}},
         int64[3] as_rows = {{0, 0, -1}}, int64[4] as_pixels = {{0, 0, -1, 3}},
-        int64[4] as_corners = {{1, 0, 1, 0}}
+        int64[4] as_box = {{1, 0, 1, 0}}, int64[2] as_point = {{1, 0}}
     >
     {{
         pixels = Cast<to = {FLOAT}>({"images" if form.is_padded else "image"})
@@ -92,23 +94,27 @@ def processing_text(config: Config, form: InputForm, fields: Sequence[OutputFiel
         blocks = Reshape(resized, in_blocks)
 
         ratios = Div(old_sides, new_sides)
-        factors = Gather(ratios, as_corners)
+        boxes_factors = Gather(ratios, as_box)
+        corners_factors = Gather(ratios, as_point)
         {"".join(map(_in_image_pixels, fields))}
         {_padded_outputs(fields) if form.is_padded else _plain_outputs(fields)}
     }}"""
 
 
-def _output_fields(network: onnx.GraphProto) -> list[OutputField]:
-    """Return the fields that the network gives for each detection, in the order of the graph's outputs."""
+def output_fields(network: onnx.GraphProto) -> list[OutputField]:
+    """Return the fields that a graph with padded outputs gives for each detection, in the exported order."""
     fields = {}
     for output in network.output:
         name, tensor = output.name.removeprefix(NETWORK_PREFIX), output.type.tensor_type
         shape = tuple(side.dim_value for side in tensor.shape.dim[2:])
         fields[name] = OutputField(name, onnx.TensorProto.DataType.Name(tensor.elem_type).lower(), shape)
-    return [fields[name] for name in dict.fromkeys([*FIRST_OUTPUTS, *fields]) if name != "valid"]
+    return [
+        fields[name] for name in dict.fromkeys([*FIRST_OUTPUTS, *fields]) if name not in ("valid", COUNTS)
+    ]
 
 
-def _signature(form: InputForm, fields: Sequence[OutputField]) -> str:
+def signature(form: InputForm, fields: Sequence[OutputField]) -> str:
+    """Return the graph's input and outputs as ONNX text."""
     count, (height, width) = "batch" if form.batched else 1, form.size or ("height", "width")
     axes = (count, "most") if form.is_padded else ("found",)
     outputs = ", ".join(
@@ -219,9 +225,9 @@ def _resample(source: str, target: str, axis: int, smooth: bool) -> str:
 
 def _in_image_pixels(field: OutputField) -> str:
     """Return the operation that gives `all_NAME`. A field that holds positions must be scaled here."""
-    source = NETWORK_PREFIX + field.name
+    name, source = field.name, NETWORK_PREFIX + field.name
     return f"""
-        all_{field.name} = {f"Mul({source}, factors)" if field.name == "boxes" else f"Identity({source})"}"""
+        all_{name} = {f"Mul({source}, {name}_factors)" if name in POSITIONS else f"Identity({source})"}"""
 
 
 def _plain_outputs(fields: Sequence[OutputField]) -> str:

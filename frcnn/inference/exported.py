@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 THRESHOLD = "score_threshold"
 COUNTS = "counts"  # the output that gives the number of detections in each image of a padded batch
 PROCESSING_PREFIX = "frame."  # of the values that belong to pre- and post-processing
+TILE, OVERLAP = "tile_side", "tile_overlap"  # only a graph that cuts the image into tiles has these
+IN_FLOAT64 = ("boxes", "scores", "corners")  # the outputs that the engine holds in double precision
 
 # The keys that can be overridden after export. One that ends in a dot stands for a whole section.
 CHANGEABLE_KEYS = (
@@ -41,6 +43,8 @@ def graph_settings(config: Config) -> dict[str, float]:
         f"{PROCESSING_PREFIX}short_side": size.short_side,
         f"{PROCESSING_PREFIX}long_side": size.longest,
         f"{PROCESSING_PREFIX}zoom": size.zoom_in_thousandths if size.tile else 0,
+        TILE: size.tile or 1 << 24,  # larger than any image
+        OVERLAP: size.overlap,
         THRESHOLD: config.detection.score_threshold,
     }
 
@@ -72,6 +76,11 @@ def check_settings(exported: Config, wanted: Config, has_fixed_size: bool, file:
         raise UserError(
             f"{file} has {' and '.join(built_in)} built in. Give that setting to frcnn export instead."
         )
+
+
+def merges_tiles(graph: "onnx.ModelProto") -> bool:
+    """Return whether `graph` cuts an image into tiles and merges their detections by itself."""
+    return any(constant.name == TILE for constant in graph.graph.initializer)
 
 
 def fixed_size(graph: "onnx.ModelProto") -> tuple[int, int] | None:
@@ -115,6 +124,6 @@ class ExportedModel:
         ]
 
     def _run(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the outputs by name. Each but `COUNTS` is a field of `Instances`. Floats become float64."""
+        """Return the outputs by name. Each but `COUNTS` is a field of `Instances`."""
         outputs = zip(self.output_names, self.session(np.ascontiguousarray(pixels)), strict=True)
-        return {name: each.astype(np.float64) if each.dtype.kind == "f" else each for name, each in outputs}
+        return {name: each.astype(np.float64) if name in IN_FLOAT64 else each for name, each in outputs}

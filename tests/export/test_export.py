@@ -13,6 +13,7 @@ import frcnn
 from frcnn.cli.main import main
 from frcnn.config import load_config
 from frcnn.export.check import check_export
+from frcnn.export.measuring import Measured, int8_verdict
 from frcnn.export.processing import InputForm
 from frcnn.inference.exported import with_graph_settings
 from frcnn.inference.runtimes import RUNTIMES, start_session
@@ -29,11 +30,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 SURE = "detection.score_threshold=0.3"
 # Supported in the operator table of onnx-tensorrt for TensorRT 10.15. It lacks Compress and Unique.
 TENSORRT_TABLE = """Abs Add And ArgMax AveragePool BatchNormalization Cast CastLike Ceil Clip Concat Constant
-    ConstantOfShape Conv DequantizeLinear Div Equal Erf Exp Expand Floor Gather GatherElements GatherND Gemm
-    Greater GreaterOrEqual Identity LayerNormalization Less LessOrEqual MatMul Max MaxPool Min Mod Mul
-    Neg NonMaxSuppression NonZero Not Or Pad Pow QuantizeLinear Range Reciprocal ReduceMax ReduceMean
-    ReduceMin ReduceSum Relu Reshape Resize Round ScatterND Shape Sigmoid Slice Softmax Split Sqrt Squeeze
-    Sub Tile TopK Transpose Unsqueeze Where"""
+    ConstantOfShape Conv DequantizeLinear Div Equal Erf Exp Expand Flatten Floor Gather GatherElements GatherND
+    Gemm Greater GreaterOrEqual Identity LayerNormalization Less LessOrEqual Loop MatMul Max MaxPool
+    Min Mod Mul Neg NonMaxSuppression NonZero Not Or Pad Pow QuantizeLinear Range Reciprocal ReduceMax
+    ReduceMean ReduceMin ReduceSum Relu Reshape Resize Round ScatterND Shape Sigmoid Slice Softmax Split
+    Sqrt Squeeze Sub Tanh Tile TopK Transpose Unsqueeze Where"""
 IN_TENSORRT = set(TENSORRT_TABLE.split())
 
 
@@ -56,7 +57,9 @@ def sessions(exported):
 def batched(trained, tmp_path_factory):
     """Of an untrained model with the default recipe's parts, which detects much."""
     folder, info = tmp_path_factory.mktemp("batched"), read_info(trained.weights)
-    config = load_config(trained.config, [*RECIPE, "detection.vote_iou=0.7", "detection.max_detections=30"])
+    parts = ["model.backbone=test_convnext2", "model.fpn_channels=64", "proposal.min_objectness=0.01"]
+    limits = ["roi_head.cascade_min_score=0.05", "detection.vote_iou=0.7", "detection.max_detections=30"]
+    config = load_config(trained.config, [*RECIPE, *parts, *limits])
     torch.manual_seed(0)
     save_weights(folder / "model.safetensors", build_detector(config, 3), info._replace(config=config))
     return frcnn.export(folder, batched=True)
@@ -227,12 +230,13 @@ def test_lower_precision_at_one_size_keeps_the_ap_and_shows_it(precision, kind, 
         file = frcnn.export(trained.path, size="96x64", precision=precision, out=tmp_path / "small.onnx")
     rows = [line.split() for line in caplog.text.splitlines() if line.endswith("×")]
     usual, *lowered = (float(row[-4]) for row in rows)
-    assert usual > 0.3 and lowered == pytest.approx([usual] * 2, abs=0.1)
+    assert usual > 0.3 and lowered == pytest.approx([usual] * (4 if precision == "int8" else 2), abs=0.1)
+    assert caplog.text.count("on this CPU, int8 is") == (2 if precision == "int8" else 0)
 
     graph = onnx.load(file).graph
-    largest = max(graph.initializer, key=lambda each: np.prod(each.dims) * ("lowered" in each.name))
+    largest = max(graph.initializer, key=lambda each: np.prod(each.dims) * ("replacement" in each.name))
     assert onnx.TensorProto.DataType.Name(largest.data_type) == kind
-    assert operators(file) <= IN_TENSORRT - {"Range", "NonZero", "Round"}
+    assert operators(file) <= IN_TENSORRT - {"Range", "NonZero", "Round", "Loop"}
     assert [each.dim_value for each in graph.input[0].type.tensor_type.shape.dim] == [1, 64, 96, 3]
     with pytest.raises(UserError, match=r"test0\.png: .* only images of 96×64, but this one is 64×80"):
         frcnn.evaluate(file)  # which has found its run's data
@@ -245,6 +249,13 @@ def test_lower_precision_at_one_size_keeps_the_ap_and_shows_it(precision, kind, 
         assert any(node.op_type == "MatMulIntegerToFloat" for node in nodes)
         widened = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
         assert not [node.name for node in nodes if node.op_type == "Gemm" and node.input[1] in widened]
+
+
+def test_int8_is_called_faster_only_if_it_is():
+    fp32 = Measured(0.5, 0.8, seconds=0.2)
+    assert "2.00 times as fast" in int8_verdict("OpenVINO", fp32, fp32._replace(seconds=0.1))
+    for seconds in (0.199, 0.3):
+        assert "not faster than fp32" in int8_verdict("OpenVINO", fp32, fp32._replace(seconds=seconds))
 
 
 def test_a_one_stage_detector_with_torchvisions_resizing_exports_too(trained, tmp_path, capsys):
