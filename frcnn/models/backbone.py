@@ -61,9 +61,14 @@ class Backbone(nn.Module):
         _, height, width, _ = images.shape
         in_y = torch.arange(height, device=images.device) < image_sizes[:, :1]
         in_x = torch.arange(width, device=images.device) < image_sizes[:, 1:]
-        inside = in_y[:, :, None, None] & in_x[:, None, :, None]
-        normalised = (images - self.mean) / self.std * inside
-        maps = self._by_stride(self._stages(normalised.permute(0, 3, 1, 2)), height, width)
+        if torch.compiler.is_exporting():  # the runtimes are slow on a last axis of only three channels
+            inside = in_y[:, None, :, None].float() * in_x[:, None, None, :].float()
+            scaled = (images.permute(0, 3, 1, 2) - self.mean[:, None, None]) / self.std[:, None, None]
+            normalised = scaled * inside
+        else:
+            inside = in_y[:, :, None, None] & in_x[:, None, :, None]
+            normalised = ((images - self.mean) / self.std * inside).permute(0, 3, 1, 2)
+        maps = self._by_stride(self._stages(normalised), height, width)
         return maps | {int(stride): norm(maps[int(stride)]) for stride, norm in self.norms.items()}
 
     def _stages(self, images: Tensor) -> Sequence[Tensor]:

@@ -54,7 +54,7 @@ class FeaturePyramid(nn.Module):
         merged = None
         for key in reversed(list(self.lateral)):
             lateral = self.lateral[key](maps[int(key)])
-            merged = lateral if merged is None else lateral + _upsampled(merged, lateral)
+            merged = lateral if merged is None else lateral + upsampled(merged, lateral)
             if key in self.output:
                 levels[int(key)] = self.output[key](merged)
         below = maps[self.top]
@@ -78,6 +78,13 @@ class OneLevel(nn.Module):
         return {self.stride: maps[self.stride]}
 
 
-def _upsampled(coarse: Tensor, like: Tensor) -> Tensor:
+def upsampled(coarse: Tensor, like: Tensor) -> Tensor:
+    """Return the maps `[B, C, h, w]` at the size of `like`. Each new cell copies the nearest old one."""
+    if torch.compiler.is_exporting():  # ONNX's Resize would need the pyramid channels-first, which is slow
+        cells = coarse.permute(0, 2, 3, 1)
+        for axis in (2, 1):
+            old, new = coarse.shape[axis + 1], like.shape[axis + 1]
+            cells = cells.index_select(axis, ((torch.arange(new) * old + 0.5) / new).long())
+        return cells.permute(0, 3, 1, 2)
     with torch.autocast("cuda", enabled=False):  # autocast would convert this plain copy to float32
         return F.interpolate(coarse, like.shape[2:])

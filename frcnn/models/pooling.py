@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from frcnn.models.fpn import upsampled
 from frcnn.ops.roi_align import roi_align
 from frcnn.ops.table import FeatureTable, make_table
 
@@ -49,8 +49,9 @@ class BackboneClassifier(nn.Linear):
 
     def logits(self, maps: Mapping[int, Tensor], rois: Tensor) -> Tensor:
         """Return the class logits `[B, R, 1 + K]` of the `rois`."""
-        stride, size = self.strides[0], maps[self.strides[0]].shape[2:]
-        cells = torch.cat([F.interpolate(maps[each], size).permute(0, 2, 3, 1) for each in self.strides], -1)
+        stride, *coarser = self.strides
+        same_size = [maps[stride], *(upsampled(maps[each], maps[stride]) for each in coarser)]
+        cells = torch.cat([each.permute(0, 2, 3, 1) for each in same_size], -1)
         # The classifier is linear, so it can run before the pooling, which then has only 1 + K channels.
         table = make_table({stride: self(cells).permute(0, 3, 1, 2)})
         return roi_align(table, rois, [stride], bins=1, samples=3, aligned=True).flatten(2)
