@@ -150,7 +150,8 @@ def _same_detections(expected: Sequence[Instances], got: Sequence[Instances]) ->
 def _same_objects(expected: Sequence[Instances], got: Sequence[Instances]) -> Agreement:
     """Count how many of the best expected detections overlap a detection of the same class."""
     found = [_show_one_object(a[:BEST], b).any(axis=1) for a, b in zip(expected, got, strict=True)]
-    agreeing, total = int(np.concatenate(found).sum()), sum(map(len, found))
+    is_found = np.concatenate(found)
+    agreeing, total = int(is_found.sum()), len(is_found)
     return Agreement(agreeing, total, f"{agreeing} of PyTorch's best {total} detections are found again")
 
 

@@ -107,7 +107,7 @@ class _Network(nn.Module):
         with scoring_above(self.model, threshold):
             found = self.model.detect(blocks.flatten(3, 4).flatten(1, 2), sizes)
         length = found.valid.shape[1]
-        missing = torch.sym_max(self.max_detections, length) - length
+        missing: Any = torch.sym_max(self.max_detections, length) - length
         return found.map(lambda each: F.pad(each, (0, 0) * (each.ndim - 2) + (0, missing))).tensors()
 
 

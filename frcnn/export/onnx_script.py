@@ -14,8 +14,9 @@ script: Any = onnxscript.script(onnxscript.values.Opset("frcnn", 1), default_ops
 # A loop body has no return annotation, because ONNX Script would apply it to the enclosing function too.
 loop_body: Any = onnxscript.graph
 
-# Tensors of any shape, and single values.
-Floats: Any = onnxscript.FLOAT[...]
-Ints: Any = onnxscript.INT64[...]
+# Single values, and tensors of any shape.
+Float: Any = onnxscript.FLOAT
 Int: Any = onnxscript.INT64
 Bool: Any = onnxscript.BOOL
+Floats: Any = Float[...]
+Ints: Any = Int[...]

@@ -29,12 +29,12 @@ from tests.inference.test_tiles import mosaic
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 SURE = "detection.score_threshold=0.3"
 # Supported in the operator table of onnx-tensorrt for TensorRT 10.15. It lacks Compress and Unique.
-TENSORRT_TABLE = """Abs Add And ArgMax AveragePool BatchNormalization Cast CastLike Ceil Clip Concat Constant
-    ConstantOfShape Conv DequantizeLinear Div Equal Erf Exp Expand Flatten Floor Gather GatherElements GatherND
-    Gemm Greater GreaterOrEqual Identity LayerNormalization Less LessOrEqual Loop MatMul Max MaxPool
-    Min Mod Mul Neg NonMaxSuppression NonZero Not Or Pad Pow QuantizeLinear Range Reciprocal ReduceMax
-    ReduceMean ReduceMin ReduceSum Relu Reshape Resize Round ScatterND Shape Sigmoid Slice Softmax Split
-    Sqrt Squeeze Sub Tanh Tile TopK Transpose Unsqueeze Where"""
+TENSORRT_TABLE = """Abs Add And ArgMax AveragePool BatchNormalization Cast CastLike Ceil Clip Concat
+    Constant ConstantOfShape Conv DequantizeLinear Div Equal Erf Exp Expand Flatten Floor Gather
+    GatherElements GatherND Gemm Greater GreaterOrEqual Identity LayerNormalization Less LessOrEqual Loop
+    MatMul Max MaxPool Min Mod Mul Neg NonMaxSuppression NonZero Not Or Pad Pow QuantizeLinear Range
+    Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Round ScatterND Shape Sigmoid
+    Slice Softmax Split Sqrt Squeeze Sub Tanh Tile TopK Transpose Unsqueeze Where"""
 IN_TENSORRT = set(TENSORRT_TABLE.split())
 
 
