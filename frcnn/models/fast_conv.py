@@ -18,7 +18,8 @@ class FastConv(nn.Conv2d):
             if self._suits_winograd(x) and not (is_inference and _instruction_set() == "AVX512"):
                 return winograd_conv(x, weight, bias)
             if is_inference:
-                return torch.mkldnn_convolution(x, weight, bias, self.padding, (1, 1), (1, 1), self.groups)
+                padding = (self.kernel_size[0] // 2,) * 2
+                return torch.mkldnn_convolution(x, weight, bias, padding, (1, 1), (1, 1), self.groups)
             if self._is_wide_depthwise() and weight.requires_grad and torch.is_grad_enabled():
                 return depthwise_conv(x, weight, bias)
         return super()._conv_forward(x, weight, bias)

@@ -18,13 +18,14 @@ class Contender:
         )
         self.model.roi_heads.box_predictor.cls_score.bias.data[0] = BACKGROUND_BIAS
         self.task, self.trainer = task, PeerTrainer(self.model, task)
-        self.masks = task.pinned(ellipses(task.boxes, *task.images.shape[2:])) if task.with_masks else []
+        self.masks = task.pinned(ellipses(task.boxes, *task.images.shape[2:])) if task.with_masks else None
 
     def train(self) -> None:
         boxes, labels = self.task.boxes.to(self.task.device), self.task.labels.to(self.task.device) + 1
         targets = [{"boxes": own, "labels": named} for own, named in zip(boxes, labels, strict=True)]
-        for target, masks in zip(targets, self.masks, strict=False):
-            target["masks"] = masks.to(self.task.device, non_blocking=True)
+        if self.masks is not None:
+            for target, masks in zip(targets, self.masks, strict=True):
+                target["masks"] = masks.to(self.task.device, non_blocking=True)
         self.trainer.step(lambda: self.model(self._images(), targets))
 
     def infer(self) -> None:
