@@ -54,6 +54,7 @@ mask_head:  # used with task=masks
   norm: true
   shared_mask: true
   samples: 24
+  loss_weight: 4
 
 detection:
   objectness_weight: 0.3

@@ -128,6 +128,8 @@ class MaskHead(Section):
     """Predict one mask for all classes. Rare classes then benefit from the masks of common classes."""
     samples: Count | None = None
     """The most foreground RoIs of one image that the branch learns from in a step. `null` uses them all."""
+    loss_weight: Positive = 1.0
+    """The factor on the mask loss."""
 
 
 class RetinaNetSection(Section):

@@ -103,7 +103,7 @@ def _mask_branch(config: Config, inputs: HeadInputs) -> MaskBranch:
         Pooler(inputs.strides, settings.pool_size, settings.sampling_ratio, config.roi_head.aligned),
         inputs.channels,
         1 if settings.shared_mask else inputs.num_classes,
-        **settings.model_dump(include={"depth", "channels", "norm", "samples"}),
+        **settings.model_dump(include={"depth", "channels", "norm", "samples", "loss_weight"}),
     )
 
 

@@ -26,7 +26,7 @@ class MaskBranch(RoIBranch):
         pooler: Pools M / 2 bins on each side of a RoI.
         in_channels: The number of channels of the pyramid's maps.
         num_masks: K for a mask of each class, or 1 for a mask that all classes share.
-        depth, channels, norm, samples: The config's `mask_head` section describes these.
+        depth, channels, norm, samples, loss_weight: The config's `mask_head` section describes these.
     """
 
     def __init__(
@@ -39,9 +39,10 @@ class MaskBranch(RoIBranch):
         channels: int,
         norm: bool,
         samples: int | None,
+        loss_weight: float,
     ) -> None:
         super().__init__()
-        self.pooler, self.max_rois = pooler, samples
+        self.pooler, self.max_rois, self.loss_weight = pooler, samples, loss_weight
         self.trunk = nn.Sequential()
         for inputs in (in_channels, *[channels] * (depth - 1)):
             self.trunk.append(nn.Conv2d(inputs, channels, 3, padding=1))
@@ -55,7 +56,6 @@ class MaskBranch(RoIBranch):
         self.classify = nn.Linear(channels, num_masks)
         for layer in (*self.trunk[::3], self.upsample):
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-        nn.init.normal_(self.classify.weight, std=0.001)
 
     def forward(self, features: Features, rois: Tensor, labels: Tensor) -> Tensor:
         """Return the logits `[B, R, M, M]` of each RoI's mask for its class in `labels` `[B, R]`."""
@@ -75,7 +75,7 @@ class MaskBranch(RoIBranch):
         logits = self(features, rois, objects.labels)
         targets = mask_targets(objects, rois if self.pooler.aligned else rois + 0.5, logits.shape[-1])
         losses = F.binary_cross_entropy_with_logits(logits, targets, reduction="none").mean((2, 3))
-        return {"roi_mask": average(losses, objects.valid)}
+        return {"roi_mask": self.loss_weight * average(losses, objects.valid)}
 
     def learns_from(self, gt: PaddedInstances) -> Tensor:
         return gt.has_mask

@@ -75,7 +75,7 @@ def test_a_second_predict_with_other_inputs_is_refused(trained, tmp_path, capsys
     first = contents(out)
     assert status("predict", trained.path, tmp_path / "im1.png", "--out", out) == 1
     assert "other inputs" in capsys.readouterr().err and contents(out) == first
-    assert written_by_frcnn(out) == {"im0.png.jpg", "detections.json"}
+    assert written_by_frcnn(out) == {"im0.png.jpg", "detections.json", "counts.csv"}
 
 
 def test_the_first_releases_predictions_are_kept_and_block_nothing(trained, tmp_path):

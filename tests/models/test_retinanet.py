@@ -69,7 +69,11 @@ def test_it_learns_and_is_explained(variant, trained, tmp_path):
     assert main(["explain", str(run.path), "proposal.pre_nms_test=1", "--json", str(tmp_path / "e")]) == 0
     assert json.loads((tmp_path / "e").read_text())["largest_loss"]["key"] == "proposal.pre_nms_test"
     page = (run.path / "report.html").read_text()
-    assert page.count('alt="Highest IoU') == page.count('alt="Preferred') == 5 * ("anchor_target.matching=free_anchor" in variant)
+    assert (
+        page.count('alt="Highest IoU')
+        == page.count('alt="Preferred')
+        == 5 * ("anchor_target.matching=free_anchor" in variant)
+    )
 
 
 def test_fine_tuning_keeps_the_rows_of_known_shapes_and_classes(trained, tmp_path):
