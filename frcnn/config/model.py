@@ -11,6 +11,7 @@ from frcnn.config.fields import (
     Many,
     NonNegative,
     OpenFraction,
+    Positive,
     Section,
     Some,
     UserPath,
