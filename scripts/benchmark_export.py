@@ -100,15 +100,13 @@ def measure(args: argparse.Namespace, stack: ExitStack) -> str:
     records = seeded_sample(dataset.splits["val"].records, args.images)
     images = map(record_pixels, [records[0], *records])  # the first turn only warms the contenders up
     turns = [{name: detect(pixels) for name, detect in contenders.items()} for pixels in images][1:]
-    rows = []
-    for name in contenders:
-        seconds = statistics.median(turn[name][0] for turn in turns)
-        speed = statistics.median(turn["PyTorch"][0] / turn[name][0] for turn in turns)
+    rows, means = [], {name: statistics.mean(turn[name][0] for turn in turns) for name in contenders}
+    for name, seconds in means.items():
         results = [found for turn in turns if (found := turn[name][1]) is not None]
         limit = detection_limit(records, config)
         ap = task_scores(records, results, len(dataset.classes), limit).overall["ap"] if results else None
-        rows.append([name, ap, round(1000 * seconds), f"{speed:.2f}×"])
-    method = f"Medians of {len(records)} images, on one {torch.backends.cpu.get_cpu_capability()} thread."
+        rows.append([name, ap, round(1000 * seconds), f"{means['PyTorch'] / seconds:.2f}×"])
+    method = f"Means of {len(records)} images, on one {torch.backends.cpu.get_cpu_capability()} thread."
     return f"{table(['', 'AP', 'CPU ms per image', 'speed'], rows)}\n{method}"
 
 
