@@ -18,7 +18,8 @@ variants:
   no_norms: model.normalise=false roi_head.norm=false
   random_rois: proposal_target.jittered_copies=0 proposal_target.by_object=false
   one_lr: train.lr=0.0002 train.backbone_lr=1 train.layer_decay=1
-  muon: train.optimizer=muon
+  adamw: train.optimizer=adamw
+  cosine: train.schedule=cosine
   no_ema: train.ema=null
 rescorings:  # of the first variant's weights
   no_objectness: detection.objectness_weight=0
