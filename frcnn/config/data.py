@@ -53,7 +53,8 @@ class DataSection(Section):
     """The VIA region attribute or the CSV column that holds the class. `null` finds it by its name."""
     mask_values: Literal["objects", "classes"] | None = None
     """What each value in a [PNG mask](datasets.md#png-masks) stands for: one object, or a class whose
-    separate regions are the objects. `null` means `objects`, but stops if many values have several."""
+    separate regions are the objects. `null` means `objects`, but stops the run if many values
+    cover several regions."""
     train: Some[SplitName] | None = None
     """The split, or list of splits, to train on. `null` finds the training split by its name."""
     val: Some[SplitName] | None = None

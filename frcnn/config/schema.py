@@ -82,6 +82,11 @@ class Config(Section):
         return self.anchor_target.matching == "free_anchor"
 
     @property
+    def kind_of_model(self) -> str:
+        """The settings that decide which other keys have an effect, as words for a message."""
+        return f"{self.model.detector} with {self.anchor_target.matching} matching and task={self.task}"
+
+    @property
     def anchor_delta_weights(self) -> tuple[float, ...]:
         """The factors on the box deltas that the RPN or RetinaNet predicts at the anchors."""
         return self.free_anchor.box_weights if self.matches_freely else (1.0, 1.0, 1.0, 1.0)

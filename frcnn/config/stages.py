@@ -32,7 +32,7 @@ class Proposal(Section):
     """A box is kept only if both of its sides are longer than this many pixels after clipping."""
     min_objectness: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """At inference, a box is kept only if its objectness is above this value, or among the image's 300
-    highest. The RoI head's work then [follows the image](performance.md#inference)."""
+    highest. An image with few objects then [takes less time](performance.md#inference)."""
     nms_iou: Fraction = 0.7
     """NMS removes a box whose IoU with a better box on the same pyramid level is above this value."""
     post_nms_train: Count = 2000

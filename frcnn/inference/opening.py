@@ -25,7 +25,8 @@ from frcnn.weights.run_folder import RunFolder, find_weights
 log = logging.getLogger(__name__)
 SomeEngine = TypeVar("SomeEngine", bound=AnyEngine, covariant=True)
 DEFAULT_THRESHOLD = 0.5  # the lowest score of a confident detection, for weights that record no threshold
-FREE_KEYS = {"norm_eps", "cascade_min_score"}  # of the network's sections; they may differ from training
+# These keys of the network's sections may differ from their values in training.
+FREE_KEYS = {"norm_eps", "cascade_min_score", "samples", "loss_weight"}
 
 
 class Opened(NamedTuple, Generic[SomeEngine]):
@@ -148,10 +149,7 @@ def _check_overrides(trained: Config, config: Config) -> None:
             f"Remove that override, or train a new run with task={config.task} and train.init_from."
         )
     if ignored := config.ignored_keys(trained):
-        log.warning(
-            "These settings have no effect on %s with %s matching: %s",
-            *(config.model.detector, config.anchor_target.matching, ", ".join(ignored)),
-        )
+        log.warning("These settings have no effect on %s: %s", config.kind_of_model, ", ".join(ignored))
     for section in ("model", "anchors", "roi_head", "mask_head"):
         now, then = (getattr(each, section).model_dump(exclude=FREE_KEYS) for each in (config, trained))
         if now != then:

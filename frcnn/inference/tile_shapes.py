@@ -27,8 +27,8 @@ def iou_inside(first: Shape, second: Shape, boxes: np.ndarray) -> float:
 def stitched(pieces: Instances, tiles: np.ndarray, margin: float) -> Mask:
     """Return the pixels of an object that several tiles each saw a piece of.
 
-    The pieces are ranked by their score times their box's area. A piece adds pixels only where no better
-    piece's tile could see, so a loose piece or a small corner cannot spoil what a better one saw.
+    The pieces are ranked by their score times their box's area. A piece adds pixels only outside the tiles
+    of the better pieces, so a loose piece or a small corner cannot spoil what a better one saw.
 
     Args:
         pieces: The N detections. Each box is cut to its tile.

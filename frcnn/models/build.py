@@ -105,7 +105,7 @@ def output_layers(config: Config) -> dict[str, OutputRows]:
     if config.model.detector == "retinanet":
         return {"towers.classify": OutputRows(True, True), "towers.regress": OutputRows(True, False, weights)}
     units = RotatedCoder(head.box_weights).units if config.task == "rotated" else head.box_weights
-    masks = {"roi_head.branches.0.classify": OutputRows(False, not config.mask_head.shared_mask)}
+    masks = {"roi_head.mask_branch.classify": OutputRows(False, not config.mask_head.shared_mask)}
     return (masks if config.task == "masks" else {}) | {
         "rpn_head.predict": OutputRows(True, False, (1.0, *weights)),
         "roi_head.classify": OutputRows(False, True, background=True),

@@ -37,13 +37,13 @@ def build_roi_head(
     head = _box_head(config, source, backbone, channels, num_classes, parts)
     inputs = HeadInputs(head, channels, roi_strides(config), num_classes)
     if config.task == "masks":
-        head.branches.append(_mask_branch(config, inputs))
+        head.mask_branch = _mask_branch(config, inputs)
     if parts.roi_branch is not None:
         head.branches.append(_make_part(parts.roi_branch, inputs))
     if parts.roi_head is None:
         return head
     own_head = _make_part(parts.roi_head, inputs)
-    if head.branches and head not in own_head.modules():
+    if head.all_branches and head not in own_head.modules():
         raise UserError(
             "A roi_branch or mask branch is added to the configured head, which your roi_head does not use. "
             "Keep inputs.configured in your head, or train without the branch."
@@ -89,11 +89,12 @@ def _box_head(
         "objectness_weight": config.detection.objectness_weight,
         "classify_backbone": classifier,
     }
+    min_score = min(settings.cascade_min_score, config.detection.score_threshold)
     if config.task == "rotated":
         arguments["box_coder"] = parts.box_coder or RotatedCoder(settings.box_weights)
-        return RotatedHead(settings.cascade, labeller, settings.cascade_min_score, **arguments)
+        return RotatedHead(settings.cascade, labeller, min_score, **arguments)
     if settings.cascade:
-        return CascadeHead(settings.cascade, labeller, settings.cascade_min_score, **arguments)
+        return CascadeHead(settings.cascade, labeller, min_score, **arguments)
     return BoxHead(**arguments)
 
 

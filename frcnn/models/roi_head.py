@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from frcnn.models.branch import branch_losses
+from frcnn.models.branch import RoIBranch, branch_losses
 from frcnn.models.losses import BoxLoss, Losses, Regression, average, nan_unless_finite
 from frcnn.models.pooling import BackboneClassifier, Features, Pooler
 from frcnn.stages.proposal import Proposals
@@ -77,7 +77,13 @@ class BoxHead(RoIHead):
         self.classify = nn.Linear(width, num_classes + 1)
         self.regress = nn.Linear(width, num_deltas if shared_box else num_classes * num_deltas)
         self.classify_backbone = classify_backbone
-        self.branches = nn.ModuleList()  # each is a `RoIBranch`
+        self.branches = nn.ModuleList()  # a caller's own; each is a `RoIBranch`
+        self.mask_branch: RoIBranch | None = None
+
+    @property
+    def all_branches(self) -> list[nn.Module]:
+        """The caller's branches, followed by the mask branch if there is one."""
+        return [*self.branches, *([] if self.mask_branch is None else [self.mask_branch])]
 
     def forward(self, features: Features, rois: Tensor) -> tuple[Tensor, Tensor]:
         """Return the logits `[B, R, 1 + K]`, background first, and the deltas `[B, R, K or 1, 4]`."""
@@ -90,8 +96,8 @@ class BoxHead(RoIHead):
     def losses(self, features: Features, proposals: Proposals, batch: Batch) -> Losses:
         targets, gt_matched, stats = self.proposal_target_layer(proposals, batch.gt, batch.seeds)
         terms = self.box_losses(features, targets, batch)
-        if self.branches:
-            terms = terms | branch_losses(self.branches, features, targets, batch.gt, self.max_foreground)
+        if branches := self.all_branches:
+            terms = terms | branch_losses(branches, features, targets, batch.gt, self.max_foreground)
         return Losses(terms, {"proposal_target": stats}, gt_matched)
 
     def detect(self, features: Features, proposals: Proposals, image_sizes: Tensor) -> Candidates:

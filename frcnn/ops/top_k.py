@@ -38,7 +38,7 @@ def compact(keep: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def trimmed(index: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
-    """Return a result of `top_k` without the columns that are padding in every row, so later work is less.
+    """Return a result of `top_k` without the columns that are padding in every row, to save later work.
 
     At least one column stays. The host waits for the count, so this function is only for inference.
     """

@@ -59,7 +59,7 @@ def _host(url: str) -> str:
     """Return the host and the port of a URL without its scheme, or "stream" if they cannot be told for sure.
 
     The path and the query are left out, because many cameras take their password there. An "@" after the
-    first "/", "?" or "#" may end a password or be a part of one, so the text on either side may be secret.
+    first "/", "?" or "#" may belong to a password, so no part of such a URL is shown.
     """
     found = re.fullmatch(r"(?:[^/?#]*@)?((?:[\w.-]+|\[[\da-fA-F:]+\])(?::\d+)?)(?:[/?#][^@]*)?", url)
     return found[1] if found else "stream"

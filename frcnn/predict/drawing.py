@@ -21,6 +21,7 @@ MAX_JPEG_SIDE = 65500
 EXAMPLE_SIDE = 800  # the longer side of a picture of a validation image
 MIN_AREA_PER_CAPTION = 10_000  # in square pixels; with less for each box, captions would hide the image
 MASK_OPACITY = 100  # out of 255
+HUE_SHIFTS = (0, 0.16, -0.16, 0.08, -0.08)
 
 
 def class_color(label: int) -> Color:
@@ -54,7 +55,8 @@ def draw_objects(
     unit = max(1, round(min(long_side / 1000, room)))  # in pixels; lines and letters are multiples of it
     canvas = ImageDraw.Draw(image)
     columns = objects.boxes.tolist(), objects.labels.tolist(), _shapes(objects, pixels.shape[:2])
-    for box, label, shape in list(zip(*columns, strict=True))[::-1]:  # the best detection ends up on top
+    rows = list(enumerate(zip(*columns, strict=True)))
+    for index, (box, label, shape) in reversed(rows):  # the best detection ends up on top
         color, shorter_side = class_color(label), min(box[2] - box[0], box[3] - box[1])
         width = max(1, min(2 * unit, int(shorter_side / 8))) if room >= 1 else 1
         if isinstance(shape, Corners):
@@ -62,7 +64,7 @@ def draw_objects(
         elif shape is None:
             canvas.rectangle(box, outline=color, width=width)
         else:
-            _draw_mask(image, shape, color)
+            _draw_mask(image, shape, _tint(color, index))
             canvas.rectangle(box, outline=color, width=max(1, width // 2))
     if captions is not None and room >= 1:
         draw_captions(image, objects, captions, [class_color(label) for label in columns[1]], unit)
@@ -96,6 +98,13 @@ def draw_examples(
 def spread(length: int, count: int) -> list[int]:
     """Return up to `count` evenly spaced indices into a list of `length` items."""
     return np.linspace(0, length - 1, min(count, length)).round().astype(int).tolist()
+
+
+def _tint(color: Color, index: int) -> Color:
+    """Return a colour near the class's, which differs by `index` so that touching masks can be told apart."""
+    hue, saturation, value = colorsys.rgb_to_hsv(*color)
+    red, green, blue = colorsys.hsv_to_rgb((hue + HUE_SHIFTS[index % len(HUE_SHIFTS)]) % 1, saturation, value)
+    return round(red), round(green), round(blue)
 
 
 def _shapes(objects: Instances, image_size: Size) -> list[Shape | None]:

@@ -18,6 +18,7 @@ DEFAULT = Detection()
 MIN_SIDE = 0.01  # a box that is thinner than this after clipping is dropped
 VOTERS = 10  # box voting uses the best `VOTERS * max_detections` candidates
 ROTATED_CANDIDATES = 10  # rotated NMS compares the best `ROTATED_CANDIDATES * max_detections` candidates
+MAX_ROTATED = 5000  # the most candidates for rotated NMS, whose memory grows with their square
 MAX_EXTRA = 1000  # Soft-NMS rescores `3 * max_detections` boxes, but at most this many beyond the limit
 
 # Any detection layer takes the candidate detections and the image sizes.
@@ -46,7 +47,8 @@ class DetectionLayer:
         if candidates.corners is None:
             survives_nms = nms(clipped, candidates.scores, candidates.labels, confident, self.nms_iou, wanted)
         else:
-            survives_nms = _rotated_nms(candidates, confident, self.nms_iou, ROTATED_CANDIDATES * limit)
+            compared = max(limit, min(ROTATED_CANDIDATES * limit, MAX_ROTATED))
+            survives_nms = _rotated_nms(candidates, confident, self.nms_iou, compared)
         best, valid = trimmed(*top_k(candidates.scores, survives_nms, wanted))
         detections = candidates.take(best, valid)
         if self.soft_nms_sigma:

@@ -18,7 +18,7 @@ from frcnn.structures import boxes
 from frcnn.structures.box_coder import ANCHOR_CODER, BoxCoder
 
 DEFAULT = Proposal()
-ALWAYS_LIKELY = 300  # `min_objectness` spares this many boxes, as a briefly trained RPN gives only low scores
+ALWAYS_LIKELY = 300  # `min_objectness` always keeps this many boxes, as a new RPN gives only low scores
 
 
 class Proposals(NamedTuple):

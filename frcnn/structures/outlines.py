@@ -107,7 +107,7 @@ def object_corners(objects: Instances) -> np.ndarray:
 
 
 def _simplified(ring: np.ndarray, tolerance: float) -> np.ndarray:
-    """Return a closed outline without repeated vertices, and without those that `tolerance` lets go."""
+    """Return a closed outline without repeated vertices, simplified by up to `tolerance` pixels."""
     ring = ring[(ring != np.roll(ring, 1, axis=0)).any(1)]
     fewer = cv2.approxPolyDP(ring, tolerance, closed=True)[:, 0] if tolerance else ring
     return fewer if len(fewer) > 3 else ring

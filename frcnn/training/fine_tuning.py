@@ -37,9 +37,9 @@ def measure_earlier_model(
 ) -> tuple[dict[str, Any] | None, int | None]:
     """Return the entries `fine_tuning` and `scored_images` of run.json, which are None without fine-tuning.
 
-    The first lists the dropped and the new classes. Its `before` has the earlier model's scores on this run's
-    validation images, or None if that model knows none of the classes or cannot be built from the caller's
-    parts. The second is the number of images that were scored.
+    `fine_tuning` lists the dropped and the new classes. Its `before` has the earlier model's scores on this
+    run's validation images, or None if that model knows none of the classes or cannot be built from the
+    caller's parts. `scored_images` is the number of images that were scored.
     """
     if config.train.init_from is None:
         return None, None

@@ -17,7 +17,7 @@ MOMENTUM = 0.95
 # After five iterations, every singular value that was not tiny lies between about 0.7 and 1.2.
 COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 ITERATIONS = 5
-# A matrix is orthogonalised in blocks of this many rows, as the work grows with the square of their number.
+# A matrix is orthogonalised in blocks of this many rows, because the work is quadratic in the rows.
 BLOCK_ROWS = 256
 UPDATE_RMS = 0.3  # the root mean square of an update, in learning rates; AdamW's is about 0.2
 

@@ -155,5 +155,4 @@ def _log_inputs(config: Config, dataset: Dataset) -> None:
     if dataset.problems:
         log.debug("All problems in the data:\n%s", full_list(dataset.problems))
     if ignored := config.ignored_keys(Config()):
-        detector = f"{config.model.detector} with {config.anchor_target.matching} matching"
-        log.warning("These settings have no effect on %s: %s", detector, ", ".join(ignored))
+        log.warning("These settings have no effect on %s: %s", config.kind_of_model, ", ".join(ignored))

@@ -18,8 +18,8 @@ HIDDEN_LAYERS = (
     "fpn.",
     "rpn_head.conv.",
     "roi_head.trunk.",
-    "roi_head.branches.0.trunk.",
-    "roi_head.branches.0.upsample.",
+    "roi_head.mask_branch.trunk.",
+    "roi_head.mask_branch.upsample.",
     "towers.class_tower.",
     "towers.box_tower.",
 )

@@ -26,7 +26,7 @@ from frcnn.weights.migrations import read_record
 
 
 class Validated(NamedTuple):
-    """What one validation image gave: its detections and funnel, and the detections' close objects."""
+    """One validation image's detections and funnel, and the pairs of detection and object that overlap."""
 
     followed: Followed
     pairs: Pairs
@@ -44,7 +44,7 @@ def validate_images(
 
 
 def validate_on_all_ranks(job: Job, progress: Progress) -> tuple[list[Record], list[Validated]]:
-    """Return the validation images that the time allows, and what each gave. Each rank does a share."""
+    """Return the images that there was time to validate, and their results. Each rank does a share."""
     trainer, group, budget = job.trainer, job.trainer.group, job.budget
     engine = Engine(trainer.saved_model, trainer.config, trainer.runtime.in_fp32())
 

@@ -19,7 +19,7 @@ SHIFTING = ("model.norm_eps", "model.normalise", "roi_head.aligned")
 # The sections that shape the network. Anchors are measured in input pixels, so `input` is inherited too.
 INHERITED = ("task", "model", "input", "anchors", "rpn", "roi_head", "retinanet")
 MATCHING = ("anchor_target", "free_anchor")
-MASK_BRANCH = "roi_head.branches.0"
+MASK_BRANCH = "roi_head.mask_branch"
 Rows = dict[int, int]  # maps a row of the new tensor to the row of the old tensor
 
 

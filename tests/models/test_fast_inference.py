@@ -33,6 +33,11 @@ def test_min_objectness_drops_unlikely_boxes_but_spares_the_best_and_leaves_trai
     assert layer(*arguments, training=True).valid.sum(1).tolist() == [1024, 1024]
 
 
+def test_a_lower_score_threshold_also_lowers_the_cascades_filter():
+    config = tiny_config(*RECIPE, "roi_head.cascade_min_score=0.05", "detection.score_threshold=0.001")
+    assert build_detector(config, 3).roi_head.min_score == 0.001
+
+
 def test_the_rois_that_go_on_to_the_second_pass_get_the_results_that_they_had_without_the_filter():
     model, batch = build_detector(tiny_config(*RECIPE), 3).eval(), random_batch()
     everything = model.trace(batch.images, batch.sizes).filtered.candidates

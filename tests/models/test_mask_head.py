@@ -27,7 +27,7 @@ def twins():
         "roi_head.hidden=8",
     ]
     config = load_config("coco_masks", [*tiny, "roi_head.aligned=false"])
-    ours = build_detector(config, 3).roi_head.branches[0]
+    ours = build_detector(config, 3).roi_head.mask_branch
     theirs = torch.nn.Sequential(MaskRCNNHeads(8, [256] * 4, 1), MaskRCNNPredictor(256, 256, 4))
     state = {
         key: tensor.normal_(0, 0.1) if "bias" in key else tensor

@@ -77,7 +77,7 @@ def test_boxes_and_a_task_can_each_start_from_the_other(task_run, trained):
             assert note.endswith(
                 "untrained: the mask branch." if target == task else "All weights were kept."
             )
-            assert fresh == {key for key in state if key.startswith("roi_head.branches")}
+            assert fresh == {key for key in state if key.startswith("roi_head.mask_branch")}
 
 
 def test_the_tasks_own_ap_picks_the_best_weights(tmp_path, monkeypatch):

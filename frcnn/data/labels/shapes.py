@@ -146,7 +146,7 @@ def with_rectangles(objects: Instances) -> Instances:
 def missing_shapes(
     splits: Mapping[str, Split], task: Task, place: str, fix: str = ADD_SHAPES
 ) -> Iterator[Problem]:
-    """Yield a problem for each split that has objects with only a box. It is fatal if all are so."""
+    """Yield a problem for each split that has objects with only a box. It is fatal if none has a shape."""
     if task == "boxes":
         return
     lacking = "no mask or polygon" if task == "masks" else "no rotated box, polygon or mask"
