@@ -65,6 +65,9 @@ def looser_filters(config: Config, lost: Mapping[str, float]) -> Changes:
     for key in ("proposal.min_objectness", "roi_head.cascade_min_score"):
         if lost.get(key.partition(".")[2], 0) >= NOTABLE:
             changes[key] = 0
+    # A lower threshold also loosens the cascade's filter, so it cannot be tried on recorded candidates.
+    if config.roi_head.cascade_min_score and lost.get("score", 0) >= NOTABLE:
+        changes |= _lower_threshold(config)
     return changes
 
 
@@ -86,11 +89,15 @@ def detection_choices(config: Config, lost: Mapping[str, float]) -> list[list[Ch
     ]
     if config.task != "rotated":  # rotated boxes are not voted on
         groups.append([{"detection.vote_iou": None if detection.vote_iou else VOTE_IOU}])
-    if lost["score"] >= NOTABLE:
-        groups.append([{"detection.score_threshold": min(0.01, detection.score_threshold)}])
+    if lost["score"] >= NOTABLE and not config.roi_head.cascade_min_score:
+        groups.append([_lower_threshold(config)])
     if lost["max_detections"] >= NOTABLE:
         groups.append([_raised(config, "detection.max_detections")])
     return groups
+
+
+def _lower_threshold(config: Config) -> Changes:
+    return {"detection.score_threshold": min(0.01, config.detection.score_threshold)}
 
 
 def scaled_input(config: Config, factor: float) -> Changes:
