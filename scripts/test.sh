@@ -9,4 +9,5 @@ scripts/install_browser.sh ||
 .venv/bin/ruff check .
 .venv/bin/ruff format --check .
 .venv/bin/mypy
-OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 "$@"
+# One process runs all tests of a file, so that the file's fixtures are made only once.
+OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder "$@"

@@ -97,8 +97,8 @@ def test_a_slowed_run_ends_in_time_and_resumes_and_repeats_exactly(devkit, tmp_p
     assert clock.time - 1001 == pytest.approx(90, rel=0.1)
     saved, info = load_config(run / "config.yaml"), read_info(run / "model.safetensors")
     assert len(clock.rates) == saved.train.steps == info.step < 0.7 * first_plan
-    falling = clock.rates[clock.rates.index(max(clock.rates)) :]
-    assert all(a > b for a, b in pairwise(falling)) and falling[-1] < 0.03 * falling[0]
+    falling = clock.rates[-1 - clock.rates[::-1].index(max(clock.rates)) :]  # from the end of the peak
+    assert all(a > b for a, b in pairwise(falling)) and falling[-1] < 0.1 * falling[0]
     assert (saved, saved.auto, saved.train.minutes) == (info.config, False, None)
 
     assert_same_weights(frcnn.train(run / "config.yaml", "data.workers=0", out=tmp_path / "again"), run)

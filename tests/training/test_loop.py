@@ -13,6 +13,7 @@ from frcnn.training.loop import train
 from frcnn.utils.errors import UserError
 from frcnn.utils.progress import silent
 from frcnn.weights.file import read_info
+from tests.drawn_shapes import write_mask_dataset
 from tests.helpers import ROOT, TINY, scenes, tiny_config, write, write_voc
 
 
@@ -77,6 +78,9 @@ def test_every_shipped_config_takes_steps(path, devkit, tmp_path):
     data = [f"data.root={devkit}"]
     if not path.name.startswith("voc") or path.stem == "voc_cpu":
         data += ["data.train=VOC2007/trainval", "data.val=VOC2007/test"]
+    if path.stem == "coco_masks":
+        write_mask_dataset(tmp_path / "masks", val=5)
+        data = [f"data.root={tmp_path / 'masks'}", "data.train=null", "data.val=null", "mask_head.channels=8"]
     offline = [f"model.backbone={backbone}", "train.init_from=null", "model.norm_eps=null"]
     offline += ["model.frozen_stages=null"] * (path.stem == "voc_cpu")
     config = load_config(path, [*TINY, *data, *offline, "train.steps=2"])

@@ -38,6 +38,14 @@ def test_matrices_take_muons_steps_and_the_rest_adamws():
     torch.testing.assert_close((weight, bias), (expected, plain_bias), atol=1e-4, rtol=0)
 
 
+def test_a_tall_matrix_is_orthogonalised_in_blocks_of_rows():
+    weight, gradient = torch.zeros(300, 20).requires_grad_(), torch.randn(300, 20)
+    weight.grad = gradient.clone()
+    Muon([{"params": [weight], "orthogonalise": True}], 1.0).step()
+    expected = [-0.3 * len(rows) ** 0.5 * plain_newton_schulz(rows) for rows in gradient.split(256)]
+    torch.testing.assert_close(weight, torch.cat(expected), atol=1e-3, rtol=0)
+
+
 def test_a_skipped_step_keeps_the_weights_and_the_momentum():
     weight = torch.randn(4, 6).requires_grad_()
     muon = Muon([{"params": [weight], "orthogonalise": True}], 0.1, fused=True)

@@ -34,6 +34,12 @@ def test_cosine_decay_and_a_warm_up_cut_to_a_short_run():
     assert learning_rate(config, 50, 100) == pytest.approx(0.01)
 
 
+def test_the_linear_schedule_holds_the_peak_and_then_falls_to_zero():
+    config = Train(lr=0.7, warmup_steps=10, schedule="linear")
+    rates = [learning_rate(config, step, 100) for step in (4, 10, 30, 65, 99)]
+    assert rates == pytest.approx([0.35, 0.7, 0.7, 0.35, 0.01])
+
+
 def test_accumulation_takes_the_whole_batchs_step():
     batch, whole, parts = random_batch(objects=(5, 0)), trainer(), trainer("train.accumulate=2")
     expected = whole.step([batch])
