@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from frcnn.models.pooling import Features
-from frcnn.ops.top_k import top_k
+from frcnn.ops.top_k import top_k, trimmed
 from frcnn.stages.proposal_target import RoiTargets
 from frcnn.structures import boxes
 from frcnn.structures.padded import PaddedInstances
@@ -53,6 +53,8 @@ def branch_losses(
         usable = (targets.classes > 0) & branch.learns_from(gt).gather(1, targets.object_index)
         # The sampler has already put the RoIs in a random order, so the first ones are a random sample.
         index, valid = top_k(torch.zeros_like(targets.classes), usable, min(limit, branch.max_rois or limit))
+        if index.device.type == "cpu" and not torch.compiler.is_compiling():
+            index, valid = trimmed(index, valid)  # a CPU has nothing to wait for, so it skips the padding
         objects = gt.take(targets.object_index.gather(1, index), valid)
         terms |= branch.losses(features, boxes.take(targets.rois, index), objects)
     return terms

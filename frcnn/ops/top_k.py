@@ -40,7 +40,7 @@ def compact(keep: Tensor) -> tuple[Tensor, Tensor]:
 def trimmed(index: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
     """Return a result of `top_k` without the columns that are padding in every row, to save later work.
 
-    At least one column stays. The host waits for the count, so this function is only for inference.
+    At least one column stays. The host waits for the count, so training on a GPU must not call this.
     """
     if torch.compiler.is_exporting():
         length = _columns_in_use(valid).item()

@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_map
 
 from frcnn.config import Config, override_config, with_settings
-from frcnn.models import fast_conv
+from frcnn.models import branch, fast_conv
 from frcnn.models.build import build_detector
 from frcnn.stages import matching
 from frcnn.stages.anchor_target import AnchorTargetLayer
@@ -67,6 +67,7 @@ class Contender:
         with (
             torch.compiler.set_stance("force_eager"),
             patch.object(fast_conv, "MIN_CHANNELS", math.inf),
+            patch.object(branch, "trimmed", lambda index, valid: (index, valid)),
             patch.object(matching, "CPU_PAIRS", matching.GPU_PAIRS),
         ):
             self.train()

@@ -104,3 +104,14 @@ def test_an_object_with_only_a_box_trains_the_box_and_not_the_mask():
     none, everything = losses(torch.zeros_like(some), 0), losses(batch.gt.valid, 0)
     assert none.pop("roi_mask") == 0 < everything.pop("roi_mask")
     assert none == everything
+
+
+def test_skipping_the_padded_rois_on_a_cpu_leaves_the_loss_as_it_is(monkeypatch):
+    model, batch = build_detector(tiny_config(*TINY_MASKS, "proposal_target.samples=64"), 3), random_batch()
+    masks = torch.randint(256, (2, 4, 56, 56), dtype=torch.uint8)
+    batch, counts = batch._replace(gt=batch.gt.replace(box_masks=masks, has_mask=batch.gt.valid)), []
+    model.roi_head.mask_branch.register_forward_hook(lambda _, __, logits: counts.append(logits.shape[1]))
+    got = model(batch).terms
+    monkeypatch.setattr("frcnn.models.branch.trimmed", lambda index, valid: (index, valid))
+    torch.testing.assert_close(got, model(batch).terms)
+    assert counts[0] < counts[1] == 16
