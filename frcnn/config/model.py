@@ -99,7 +99,7 @@ class RoiHead(Section):
     with at least that IoU is foreground."""
     cascade_min_score: Fraction = 0.0
     """At inference, a RoI goes on to the cascade's further passes only if one of its scores is above this
-    value, or above `detection.score_threshold` if that is lower. The other RoIs are dropped."""
+    value. The other RoIs are dropped. A `detection.score_threshold` below 0.05 lowers this value too."""
     backbone_logits: bool = False
     """Also classify each RoI directly from the backbone's last two feature maps, and add the logits."""
     iou_targets: bool = False

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 from torch import nn
 
 from frcnn.config import Config
+from frcnn.config.stages import Detection
 from frcnn.models import trunks
 from frcnn.models.backbone import Backbone
 from frcnn.models.build_stages import (
@@ -89,7 +90,9 @@ def _box_head(
         "objectness_weight": config.detection.objectness_weight,
         "classify_backbone": classifier,
     }
-    min_score = min(settings.cascade_min_score, config.detection.score_threshold)
+    min_score, threshold = settings.cascade_min_score, config.detection.score_threshold
+    if threshold < Detection().score_threshold:  # the user asks for weak detections, so their RoIs must stay
+        min_score = min(min_score, threshold)
     if config.task == "rotated":
         arguments["box_coder"] = parts.box_coder or RotatedCoder(settings.box_weights)
         return RotatedHead(settings.cascade, labeller, min_score, **arguments)
