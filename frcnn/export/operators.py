@@ -86,7 +86,7 @@ def _weighted_sum_in_loop(values: Any, index: Any, weights: Any) -> Any:
 
 
 def _weighted_sum_in_parts(values: Any, index: Any, weights: Any) -> Any:
-    """Return the weighted sums, computed for one row of each RoI's bins at a time."""
+    """Return RoIAlign's weighted sums of table rows, with one gather for each row of bins."""
     weights, parts = op.Unsqueeze(weights, _ints(-2)), []
     for row in range(index.shape[2]):
         at, by = (op.Gather(each, _ints(row), axis=2) for each in (index, weights))

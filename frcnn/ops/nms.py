@@ -58,6 +58,12 @@ def _(boxes: Tensor, valid: Tensor, counts: list[int], iou_threshold: float) -> 
     return torch.empty_like(valid)
 
 
+def rivals(groups: Tensor) -> Tensor:
+    """Return a mask `[B, N, N]` of each box's better boxes in its group. `groups` `[B, N]` is best first."""
+    rank = torch.arange(groups.shape[1], device=groups.device)
+    return (groups[:, :, None] == groups[:, None]) & (rank < rank[:, None])
+
+
 def _plain_sorted_nms(boxes: Tensor, valid: Tensor, counts: list[int], iou_threshold: float) -> Tensor:
     groups = torch.cat([valid.new_full((count,), i, dtype=torch.long) for i, count in enumerate(counts)])
     scores = -torch.arange(len(groups), device=valid.device)

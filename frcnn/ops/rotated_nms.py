@@ -6,7 +6,7 @@ Shapes: B images, N boxes in order of falling score.
 import torch
 from torch import Tensor
 
-from frcnn.ops.nms import NO_CUDA_GRAPH
+from frcnn.ops.nms import NO_CUDA_GRAPH, rivals
 from frcnn.structures import boxes, rotated
 
 
@@ -15,13 +15,12 @@ def rival_ious(corners: Tensor, groups: Tensor, valid: Tensor) -> Tensor:
 
     `corners` is `[B, N, 4, 2]`, best first. `groups` and `valid` are `[B, N]`.
     """
-    rank = torch.arange(valid.shape[1], device=valid.device)
-    is_rival = (groups[:, :, None] == groups[:, None]) & (rank < rank[:, None])
-    is_rival = is_rival & valid[:, :, None] & valid[:, None]
+    is_rival = rivals(groups) & valid[:, :, None] & valid[:, None]
     # Few pairs have upright bounds that touch, and only those can overlap.
     bounds = rotated.bounds(corners)
     is_near = is_rival & (boxes.intersection(bounds, bounds) > 0)
     if torch.compiler.is_exporting():  # one pair is added, as the runtimes handle empty tensors badly
+        rank = torch.arange(valid.shape[1], device=valid.device)
         is_near = is_near | (rank + rank[:, None] == 0)
     image, box, rival = pairs = is_near.nonzero(as_tuple=True)
     ious = rotated.paired_iou(corners[image, box], corners[image, rival]) * (box != rival)

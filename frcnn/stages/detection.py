@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from frcnn.config.stages import Detection
-from frcnn.ops.nms import nms
+from frcnn.ops.nms import nms, rivals
 from frcnn.ops.rotated_nms import greedy_survivors, rival_ious
 from frcnn.ops.top_k import top_k, trimmed
 from frcnn.stages.trace import Filtered
@@ -78,9 +78,7 @@ def _soft_nms_scores(detections: PaddedInstances, sigma: float, overlap: boxes.O
     This is Soft-NMS (Bodla et al., 2017) in a single pass.
     """
     if detections.corners is None:
-        rank = torch.arange(detections.scores.shape[1], device=detections.scores.device)
-        is_rival = (detections.labels[:, :, None] == detections.labels[:, None]) & (rank < rank[:, None])
-        ious = torch.where(is_rival, overlap(detections.boxes, detections.boxes), 0)
+        ious = torch.where(rivals(detections.labels), overlap(detections.boxes, detections.boxes), 0)
     else:
         ious = rival_ious(detections.corners, detections.labels, detections.valid)
     return detections.scores * (ious.amax(-1).square() / -sigma).exp()

@@ -41,7 +41,7 @@ def from_pixels(pixels: np.ndarray, left: int, top: int, size: Size) -> dict[str
 
 
 def from_changes(changes: np.ndarray, size: Size) -> dict[str, Any]:
-    """Return the RLE whose value changes before each of these pixels, which are counted column by column."""
+    """Return the RLE in which a new run starts at each pixel index in `changes`, counted by columns."""
     total = size[0] * size[1]
     return from_runs(np.diff(changes[changes < total], prepend=0, append=total).tolist(), size)
 

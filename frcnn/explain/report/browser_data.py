@@ -48,7 +48,10 @@ def browser_data(findings: Findings) -> dict[str, Any]:
 
 
 def _objects(findings: Findings, record_places: np.ndarray, stops: np.ndarray) -> Table:
-    """Return the scored objects. `step` is where each would be lost if the threshold kept no detection."""
+    """Return the table of the labelled objects that count in the scores.
+
+    The column `step` gives the funnel step at which an object is lost if no detection passes the threshold.
+    """
     funnel, judged = findings.funnel, findings.judged
     scored, (sizes, ratios) = judged.objects.scored, sizes_and_ratios(funnel.shapes)
     wrong_labels, wrong_scores = best_wrong_class(judged)
