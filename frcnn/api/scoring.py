@@ -46,7 +46,7 @@ def evaluate(
         *overrides: Settings such as `"data.val=test"`. Weights outside their run folder need `data.root`.
         data: Your own samples, instead of `data.root`.
         parts: The parts of your own that the model was trained with.
-        detections: A COCO results file or a folder of VOC or DOTA result files, to score instead of a model.
+        detections: COCO results, or a VOC or DOTA result file or folder, to score instead of a model.
         category_ids: How that file numbers the classes: dataset, plus1, minus1, from0 or from1.
         out: The folder for the result files and pictures. The default is `RUN/eval/SPLIT`.
         json: A file to write the returned dict to as well.

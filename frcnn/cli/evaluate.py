@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--detections",
         type=Path,
         metavar="PATH",
-        help="COCO results, or a VOC or DOTA results folder, to score",
+        help="COCO results, or a VOC or DOTA result file or folder, to score",
     )
     parser.add_argument(
         "--category-ids",

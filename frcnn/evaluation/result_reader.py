@@ -1,4 +1,4 @@
-"""Reading detections from any program: a folder of VOC or DOTA result files, or a COCO results file."""
+"""Reading detections from any program: VOC or DOTA result files, or a COCO results file."""
 
 import json
 import logging
@@ -8,7 +8,7 @@ from array import array
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 from urllib.parse import unquote
 
 import numpy as np
@@ -103,7 +103,7 @@ def read_results(
     """
     if not path.exists():
         raise UserError(f"--detections: {path} does not exist.")
-    if path.is_dir():
+    if path.is_dir() or (path.suffix.lower() == ".txt" and not _holds_json_list(path)):
         return _read_devkit(path, split, classes, task)
     results, categories = _read_coco(path, split, task)
     try:
@@ -151,15 +151,24 @@ def _mention_shapes(row: dict[str, Any], path: Path) -> None:
             log.info("%s holds %s. To score them, add task=%s.", path, SHAPE_NAMES[task], task)
 
 
-def _json_objects(path: Path) -> Iterator[dict[str, Any]]:
-    """Yield the objects of a JSON list one at a time, because the file may be gigabytes long."""
+def _open_text(path: Path, errors: str = "strict") -> TextIO:
     with path.open("rb") as start:
         encoding = "utf-16" if start.read(2) in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8-sig"
-    with path.open(encoding=encoding) as file:
+    return path.open(encoding=encoding, errors=errors)
+
+
+def _holds_json_list(path: Path) -> bool:
+    with _open_text(path, errors="replace") as file:
+        return bool(LIST_START.match(file.read(CHUNK)))
+
+
+def _json_objects(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the objects of a JSON list one at a time, because the file may be gigabytes long."""
+    with _open_text(path) as file:
         text, decode = file.read(CHUNK), json.JSONDecoder().raw_decode
         if not (before := LIST_START.match(text)):
             raise UserError(
-                f"{path} is not a list of detections. Give COCO results, or a folder of devkit files."
+                f"{path} is not a list of detections. Give COCO results, or VOC or DOTA result files."
             )
         while before["object"]:
             row, end = decode(text, before.start("object"))
@@ -170,9 +179,9 @@ def _json_objects(path: Path) -> Iterator[dict[str, Any]]:
                 raise ValueError("neither an object nor the end of the list")
 
 
-def _read_devkit(folder: Path, split: Split, classes: Sequence[str], task: Task) -> list[Instances]:
+def _read_devkit(source: Path, split: Split, classes: Sequence[str], task: Task) -> list[Instances]:
     rows = _Rows(split.records, task)
-    for label, path in sorted(_devkit_files(folder, split, classes).items()):
+    for label, path in sorted(_devkit_files(source, split, classes).items()):
         line_number, is_dota = 0, path.name.lower().startswith("task1_")
         try:
             for line_number, line in enumerate(read_text(path, MAX_JSON_BYTES).splitlines(), start=1):  # noqa: B007
@@ -198,8 +207,11 @@ def _add_dota_line(rows: _Rows, label: int, line: str) -> None:
     rows.add(image, label, number(words[1], "the score"), box, shape if rows.task == "rotated" else None)
 
 
-def _devkit_files(folder: Path, split: Split, classes: Sequence[str]) -> dict[int, Path]:
-    """Return the result file of each label. A file's name must match a class exactly, or by `_letters`."""
+def _devkit_files(source: Path, split: Split, classes: Sequence[str]) -> dict[int, Path]:
+    """Return the result file of each label, from a folder or from one file.
+
+    A file's name must match a class exactly, or by `_letters`.
+    """
     exact = {text: label for label, text in enumerate(class_file_names(classes))}
     alike: dict[str, int | None] = {}
     for label, text in enumerate(classes):
@@ -209,7 +221,7 @@ def _devkit_files(folder: Path, split: Split, classes: Sequence[str]) -> dict[in
 
     files: dict[int, Path] = {}
     unused = []
-    for path in sorted(folder.glob("[!.]*.[tT][xX][tT]")):
+    for path in sorted(source.glob("[!.]*.[tT][xX][tT]")) if source.is_dir() else [source]:
         names = [path.stem, prefix.sub("", path.stem)]
         guesses = [*map(exact.get, names), *(alike.get(_letters(unquote(text))) for text in names)]
         found = next((guess for guess in guesses if guess is not None), None)
@@ -222,16 +234,17 @@ def _devkit_files(folder: Path, split: Split, classes: Sequence[str]) -> dict[in
 
     if not files:
         example = f"comp4_det_test_{next(iter(exact), 'CLASS')}.txt"
-        raise UserError(f"{folder} holds no result file for any class. Name the files like {example}.")
+        cause = "holds no result file for any class" if source.is_dir() else "is not named after a class"
+        raise UserError(f"{source} {cause}. Name the files like {example}.")
     present = {label for record in split.records for label in record.objects.labels.tolist()}
     lacking = ", ".join(f"'{classes[label]}'" for label in sorted(present - files.keys()))
     if lacking and unused:
         raise UserError(
-            f"{folder} has no file for {lacking}, and no class matches {', '.join(unused)}. "
+            f"{source} has no file for {lacking}, and no class matches {', '.join(unused)}. "
             "Name each file after its class, or move it away."
         )
     if lacking:
-        log.warning("%s has no file for these classes, which score 0: %s", folder, lacking)
+        log.warning("%s has no results for these classes, which score 0: %s", source, lacking)
     if unused:
         log.warning(
             "These files match no class of the dataset, so they are not scored: %s", ", ".join(unused)

@@ -48,6 +48,19 @@ def test_coco_results_carry_the_original_ids_and_read_back(tmp_path):
     assert_same(read_results(tmp_path / "r.json", SPLIT, CLASSES), RESULTS)
 
 
+def test_one_result_file_is_read_without_the_files_beside_it(tmp_path):
+    for name, lines in devkit_files(SPLIT, RESULTS, CLASSES):
+        write(tmp_path / name, "".join(lines))
+    cats = [result[result.labels == CLASSES.index("cat")] for result in RESULTS]
+    assert_same(read_results(tmp_path / "comp4_det_test_cat.txt", SPLIT, CLASSES), cats)
+    dota = write(tmp_path / "Task1_cat.txt", "000008 0.75 0 1.5 10 1.5 10 20 0 20")
+    assert read_results(dota, SPLIT, CLASSES)[0].boxes.tolist() == [[0, 1.5, 10, 20]]
+    coco = write(tmp_path / "cat.txt", "".join(coco_results(SPLIT, RESULTS, CLASSES)))
+    assert_same(read_results(coco, SPLIT, CLASSES), RESULTS)
+    with pytest.raises(UserError, match="is not named after a class"):
+        read_results(write(tmp_path / "found.txt", "000008 0.5 1 1 2 2"), SPLIT, CLASSES)
+
+
 def test_devkit_files_as_other_programs_write_them(tmp_path):
     write(tmp_path / "cat.txt", "\ufeff\r\n8\t7.5e-1  1 2.5 10 20 \r\n")
     assert read_results(tmp_path, SPLIT, CLASSES)[0].boxes.tolist() == [[0, 1.5, 10, 20]]
