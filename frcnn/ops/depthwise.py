@@ -35,7 +35,8 @@ class _DepthwiseConv(torch.autograd.Function):
             padded = F.pad(x, [padding] * 4).contiguous(memory_format=torch.channels_last)
             pairs = zip(padded.split(1), gradient[:, :, None], strict=True)
             of_weight = torch.cat([F.conv2d(image, by, groups=channels) for image, by in pairs])
-            of_weight = of_weight.sum(0)[:, None]
+            # DistributedDataParallel warns unless a gradient has the strides of its parameter.
+            of_weight = torch.empty_like(weight).copy_(of_weight.sum(0)[:, None])
         if ctx.needs_input_grad[2]:
             of_bias = gradient.sum((0, 2, 3))
         return of_x, of_weight, of_bias

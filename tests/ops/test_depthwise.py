@@ -32,6 +32,13 @@ def test_matches_a_float64_convolution_in_values_and_gradients(shape, side, layo
         assert (own - exact).abs().max() < tolerance * exact.abs().max().clamp(min=1)
 
 
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+def test_the_kernels_gradient_has_the_strides_that_distributed_training_expects(layout):
+    weight = torch.randn(4, 1, 7, 7).to(memory_format=layout).requires_grad_()
+    (gradient,) = torch.autograd.grad(depthwise_conv(torch.randn(2, 4, 9, 9), weight, None).sum(), weight)
+    assert gradient.stride() == weight.stride()
+
+
 @pytest.mark.parametrize(
     ("options", "fast"),
     [
