@@ -17,9 +17,9 @@ from frcnn.autoconfig.choices import (
     with_choices,
     without_stated,
 )
+from frcnn.autoconfig.gain import expected_gain
 from frcnn.autoconfig.input_size import DataSizes, input_options, input_with
 from frcnn.autoconfig.recipe import (
-    MIN_BATCH,
     SIZES,
     VALIDATION_SHARE,
     ModelSize,
@@ -41,7 +41,6 @@ ENOUGH_IMAGES, MAX_EPOCHS = 4000, 200  # a small dataset is repeated until eithe
 MIN_TRAINING_SHARE = 0.1  # training gets this share of a budget even if scoring alone would use all of it
 # The work per image that does not grow with the image's size, as an equivalent number of pixels.
 FIXED_PIXELS = np.array([50_000, 200_000])  # for training, and for scoring, which has far more RoIs
-HALF_GAIN_SIDE, HALF_GAIN_IMAGES = 6, 400  # the values at which the factors of `_expected_gain` are 1/2
 FEW_STEPS = 300  # a shorter run gives a poor model
 
 
@@ -161,16 +160,6 @@ def full_length_images(config: Config, epoch_images: int) -> int:
     return max(config.train.epochs * epoch_images, min(ENOUGH_IMAGES, MAX_EPOCHS * epoch_images))
 
 
-def _expected_gain(sides: np.ndarray, weights: np.ndarray, images: float, num_classes: int) -> float:
-    """Return a rough estimate of an option's accuracy, which is used only to rank the options.
-
-    The estimate rises with the objects' size and with the number of images trained on, and levels off in
-    both.
-    """
-    resolution = float(weights @ (sides / (sides + HALF_GAIN_SIDE)))
-    return resolution * images / (images + HALF_GAIN_IMAGES * num_classes**0.25)
-
-
 def _ranked_options(
     config: Config,
     dataset: Dataset,
@@ -205,10 +194,10 @@ def _ranked_options(
                 step, scoring = growth * (model.cost if model else 1) * (timing.step, timing.scoring)
                 scoring = min(scoring, scoring_limit(config)) * fixed_scorings(config)
                 images = min(images, max(1, seconds - scoring) / step * batch)
-            gain = _expected_gain(sides, sizes.weights, images, len(dataset.classes))
+            gain = expected_gain(sides, sizes.weights, images, len(dataset.classes))
             options.append(_Option(model, choice, images, gain * (model.accuracy if model else 1)))
-    # An option that leaves time for this many images ranks above every option that does not.
-    needed = wanted if length_is_stated(config) else FEW_STEPS * MIN_BATCH
+    # An option that leaves time for the length that the user set ranks above every option that does not.
+    needed = wanted if length_is_stated(config) else 0
     return sorted(options, key=lambda option: (min(option.images, needed), option.gain), reverse=True)
 
 

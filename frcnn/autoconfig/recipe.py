@@ -34,7 +34,7 @@ class ModelSize(NamedTuple):
 
     name: str  # the shipped config that defines this size
     cost: float  # the time of a training step
-    accuracy: float  # a rough estimate of the AP after a long training
+    accuracy: float  # the factor on `expected_gain`; docs/automatic.md says which values were fitted
 
     def settings(self) -> dict[str, Any]:
         """Return the settings in which this size differs from the medium size."""
@@ -42,7 +42,7 @@ class ModelSize(NamedTuple):
         return {key: value for key, value in _shipped_settings(self.name).items() if value != medium[key]}
 
 
-SIZES = (ModelSize("custom_small", 0.45, 0.88), ModelSize(MEDIUM, 1, 1), ModelSize("custom_large", 3, 1.12))
+SIZES = (ModelSize("custom_small", 0.5, 0.91), ModelSize(MEDIUM, 1, 1), ModelSize("custom_large", 3.5, 1.12))
 
 
 @cache

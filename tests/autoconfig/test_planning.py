@@ -33,7 +33,7 @@ def planned(dataset, *overrides, name="custom", speed=1.0, gpu=False, processes=
 
     def measure(config):
         timed.append(config)
-        cost = {SMALL.model.backbone: 0.45, LARGE.model.backbone: 3}.get(config.model.backbone, 1)
+        cost = {SMALL.model.backbone: 0.5, LARGE.model.backbone: 3.5}.get(config.model.backbone, 1)
         image = 0.3 * cost * (0.4 + 0.6 * (config.input.usual_side / 320) ** 2) / speed
         scored = images_per_epoch(dataset.splits["val"].records, config.input)
         return Timing(image * config.train.batch_size / processes, image / 2 * scored, 0, fits(config))
