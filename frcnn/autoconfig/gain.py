@@ -16,9 +16,10 @@ def expected_gain(
     num_classes: int,
     half_gain_images: float = HALF_GAIN_IMAGES,
 ) -> float:
-    """Return a number from 0 to 1 that ranks the options for one dataset. It is not an estimate of the AP.
+    """Return a score from 0 to 1 for training at one input size on a given number of images.
 
-    It rises with the objects' size and with the number of images trained on, and levels off in both.
+    On one dataset, a higher score predicts a higher AP, but the score is not the AP itself. It rises with
+    the objects' size and with the number of images trained on, and levels off in both.
 
     Args:
         sides: Each object's shorter side, in the network's pixels.

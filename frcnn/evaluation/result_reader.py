@@ -208,9 +208,9 @@ def _add_dota_line(rows: _Rows, label: int, line: str) -> None:
 
 
 def _devkit_files(source: Path, split: Split, classes: Sequence[str]) -> dict[int, Path]:
-    """Return the result file of each label, from a folder or from one file.
+    """Return the VOC or DOTA result file of each class, by class index. `source` is a folder or one file.
 
-    A file's name must match a class exactly, or by `_letters`.
+    A file's name must match a class name exactly, or when case and separators are ignored.
     """
     exact = {text: label for label, text in enumerate(class_file_names(classes))}
     alike: dict[str, int | None] = {}
