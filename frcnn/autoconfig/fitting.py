@@ -10,7 +10,6 @@ from frcnn.autoconfig.choices import Choice, length_is_stated, settings_of, with
 from frcnn.autoconfig.input_size import TOO_SMALL, DataSizes
 from frcnn.autoconfig.limits import count_choices, detection_limit_warning
 from frcnn.autoconfig.planning import (
-    FEW_STEPS,
     Machine,
     Timing,
     choose_recipe,
@@ -95,8 +94,6 @@ def fit_config(
             full_steps = math.ceil(full_length_images(given, epoch_steps * batch) / batch)
             if steps < 0.9 * full_steps:
                 full_length_seconds = seconds + (full_steps - steps) * seconds_per_step(timing, interval)
-            if steps < FEW_STEPS:
-                warnings.append(f"A run of fewer than {FEW_STEPS} steps usually gives a poor model.")
         warnings.append(_budget_warning(config, timing, seconds))
 
     return RunPlan(

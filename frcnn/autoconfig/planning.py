@@ -41,7 +41,6 @@ ENOUGH_IMAGES, MAX_EPOCHS = 4000, 200  # a small dataset is repeated until eithe
 MIN_TRAINING_SHARE = 0.1  # training gets this share of a budget even if scoring alone would use all of it
 # The work per image that does not grow with the image's size, as an equivalent number of pixels.
 FIXED_PIXELS = np.array([50_000, 200_000])  # for training, and for scoring, which has far more RoIs
-FEW_STEPS = 300  # a shorter run gives a poor model
 
 
 class Timing(NamedTuple):

@@ -4,7 +4,6 @@ import json
 import logging
 from pathlib import Path
 
-from frcnn.autoconfig.planning import FEW_STEPS
 from frcnn.config import Config
 from frcnn.evaluation.metrics import leading
 from frcnn.evaluation.summary import ap_text, log_scores
@@ -16,6 +15,7 @@ from frcnn.weights.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 MIN_USEFUL_AP50 = 0.05
+FEW_STEPS = 300  # If a shorter run learnt nothing, its length is the likely cause.
 NOISE_AP = 0.01  # Two runs with different seeds differ by about this much.
 # The range in which learning rates usually work. For SGD, the upper end grows with batches above 16.
 USUAL_SGD_RATES, USUAL_ADAPTIVE_RATES = (1e-4, 0.04), (1e-5, 0.004)
@@ -80,8 +80,8 @@ def likely_cause(config: Config, steps: int) -> str:
         )
     if steps < FEW_STEPS:
         return (
-            f"The likely cause is that the run was too short: it ended after step {steps}, and a model needs "
-            f"at least {FEW_STEPS} steps. Raise train.minutes, train.epochs or train.steps."
+            f"The likely cause is that the run was too short: it ended after step {steps}, and a model "
+            "usually needs a few hundred steps. Raise train.minutes, train.epochs or train.steps."
         )
     if not config.model.pretrained and not train.init_from:
         return "The likely cause is that the backbone was not pretrained. Train with model.pretrained=true."
