@@ -17,9 +17,12 @@ MOMENTUM = 0.95
 # After five iterations, every singular value that was not tiny lies between about 0.7 and 1.2.
 COEFFICIENTS = (3.4445, -4.7750, 2.0315)
 ITERATIONS = 5
+# A rounding error in the Gram matrix grows twelvefold in each iteration. Five iterations are safe in fp32.
+# Where products may be less precise, the Gram matrix is computed afresh after this many iterations.
+ITERATIONS_BEFORE_RESTART = 2
 # A matrix is orthogonalised in blocks of this many rows, because the work is quadratic in the rows.
 BLOCK_ROWS = 256
-UPDATE_RMS = 0.3  # the root mean square of an update, in learning rates; AdamW's is about 0.2
+UPDATE_RMS = 0.3  # an update's root mean square, divided by the learning rate; AdamW's is about 0.2
 
 
 class Muon(torch.optim.AdamW):
@@ -30,12 +33,15 @@ class Muon(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
         for group in self.param_groups:
             for weight in group["params"] if group.get("orthogonalise") else ():
                 if weight.grad is not None:
                     self._update(weight, weight.grad, group["lr"], group["weight_decay"])
                     weight.grad = None  # AdamW leaves a parameter without a gradient alone
-        return super().step(closure)
+        super().step()
+        return loss
 
     def _update(self, weight: Tensor, gradient: Tensor, lr: float, weight_decay: float) -> None:
         state = self.state[weight]
@@ -53,23 +59,39 @@ class Muon(torch.optim.AdamW):
 
 
 def orthogonalise(matrix: Tensor, scale: float = 1) -> Tensor:
-    """Return a matrix with the same singular vectors, and with singular values near `scale`.
-
-    Each Newton-Schulz iteration multiplies X by a polynomial of X·Xᵀ. The iterations here work on that small
-    square matrix alone, and X is multiplied only once. For the wide first layer of a RoI head, this takes a
-    third of the multiplications.
-    """
+    """Return a matrix with the same singular vectors, and with singular values near `scale`."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalise(matrix.T.contiguous(), scale).T.contiguous()
-    a, b, c = COEFFICIENTS
-    # `linear(x, y)` is x·yᵀ. Every square matrix here is symmetric, so for those it is the plain product.
     gram = linear(matrix, matrix)
     squared_norm = gram.diagonal().sum().clamp(min=1e-24)
-    gram, product = gram / squared_norm, scale * squared_norm.rsqrt()
-    for iteration in range(ITERATIONS):  # `product` gathers the polynomials, and `gram` stays X·Xᵀ
+    gram, factor = gram / squared_norm, squared_norm.rsqrt()
+    if _products_are_fp32(matrix):
+        return _newton_schulz(matrix, gram, scale * factor, ITERATIONS)
+    matrix = _newton_schulz(matrix, gram, factor, ITERATIONS_BEFORE_RESTART)
+    return _newton_schulz(matrix, linear(matrix, matrix), scale, ITERATIONS - ITERATIONS_BEFORE_RESTART)
+
+
+def _products_are_fp32(matrix: Tensor) -> bool:
+    """Return whether matrix products are sure not to round their inputs to TF32 or bf16 on this device."""
+    products: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    return matrix.device.type == "cpu" and products.fp32_precision in ("none", "ieee")
+
+
+def _newton_schulz(matrix: Tensor, gram: Tensor, factor: Tensor | float, iterations: int) -> Tensor:
+    """Return `factor` times `matrix`, multiplied by the polynomials of iterations that start from `gram`.
+
+    Each Newton-Schulz iteration multiplies X by a polynomial of the Gram matrix X·Xᵀ. The iterations here
+    work on that small square matrix alone, and X is multiplied only once. For the wide first layer of a RoI
+    head, this takes a third of the multiplications.
+    """
+    a, b, c = COEFFICIENTS
+    product = None
+    # `linear(x, y)` is x·yᵀ. Every square matrix here is symmetric, so for those it is the plain product.
+    for iteration in range(iterations):  # `product` gathers the polynomials, and `gram` stays X·Xᵀ
         polynomial = linear(gram, gram).mul_(c).add_(gram, alpha=b)
         polynomial.diagonal().add_(a)
-        product = linear(product, polynomial) if iteration else product * polynomial
-        if iteration < ITERATIONS - 1:
+        product = factor * polynomial if product is None else linear(product, polynomial)
+        if iteration < iterations - 1:
             gram = linear(linear(polynomial, gram), polynomial)
+    assert product is not None
     return linear(product.T.contiguous(), matrix.T.contiguous())

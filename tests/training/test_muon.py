@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -20,6 +22,26 @@ def plain_newton_schulz(matrix):
 def test_iterating_on_the_gram_matrix_gives_the_plain_iteration(shape, rank):
     matrix = torch.randn(shape[0], rank) @ torch.randn(rank, shape[1])
     torch.testing.assert_close(orthogonalise(matrix), plain_newton_schulz(matrix), atol=5e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("precision", "bits"), [("tf32", 10), ("bf16", 7)])
+def test_products_that_round_their_inputs_do_not_inflate_the_update(precision, bits, monkeypatch):
+    def rounded(x):
+        mantissa, exponent = x.frexp()
+        return torch.ldexp((mantissa * 2 ** (bits + 1)).round(), exponent - bits - 1)
+
+    monkeypatch.setattr(torch.backends.mkldnn, "matmul", SimpleNamespace(fp32_precision=precision))
+    monkeypatch.setattr("frcnn.training.muon.linear", lambda x, y: rounded(x) @ rounded(y).T)
+    matrix = torch.randn(128, 2) @ torch.randn(2, 1152) + 0.1 * torch.randn(128, 1152)
+    update, expected = orthogonalise(matrix, 3), 3 * plain_newton_schulz(matrix)
+    assert torch.linalg.matrix_norm(update, 2) < 3 * 1.25
+    assert (update - expected).norm() < 0.2 * expected.norm()
+
+
+def test_a_closure_gives_the_gradient_of_the_step():
+    weight, gradient = torch.zeros(4, 6).requires_grad_(), torch.randn(4, 6)
+    Muon([{"params": [weight], "orthogonalise": True}], 1.0).step(lambda: weight.backward(gradient))
+    torch.testing.assert_close(weight, -0.3 * 6**0.5 * plain_newton_schulz(gradient), atol=1e-3, rtol=0)
 
 
 def test_matrices_take_muons_steps_and_the_rest_adamws():
