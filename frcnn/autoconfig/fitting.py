@@ -38,7 +38,7 @@ class RunPlan(NamedTuple):
     epoch_steps: int
     small_side: float  # the small objects' shorter side, in the network's pixels
     timing: Timing | None  # None if the machine was not timed
-    scored_share: float  # of the validation split, that the time budget is expected to let the run score
+    scored_share: float  # the share of the validation split that the run is expected to score
     seconds: float | None  # the expected duration of the whole command
     full_length_seconds: float | None  # the duration of a full-length run, if the time limit cut this one
 

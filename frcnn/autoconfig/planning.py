@@ -31,7 +31,7 @@ from frcnn.autoconfig.recipe import (
     size_is_free,
     validation_interval,
 )
-from frcnn.autoconfig.scoring_time import fixed_scorings, scoring_allowance, scoring_limit
+from frcnn.autoconfig.scoring_time import fixed_scorings, scored_share, scoring_allowance
 from frcnn.config import Config, with_settings
 from frcnn.data.loader.batch_sampler import images_per_epoch
 from frcnn.data.records import Dataset
@@ -47,7 +47,7 @@ class Timing(NamedTuple):
     """How fast one config runs on this machine."""
 
     step: float  # seconds per training step
-    scoring: float  # seconds for one scoring; as measured, that of the whole validation split
+    scoring: float  # seconds for one scoring; `Machine.measure` gives them for the whole validation split
     memory: int  # bytes at the peak, or 0 if the config could not be timed and the speeds are guesses
     accumulate: int  # the `train.accumulate` that the largest batch needs, or 0 if one image does not fit
 
@@ -175,6 +175,7 @@ def _ranked_options(
     sections = [input_with(config.input, each) for each in inputs] or [config.input]
     resized = [sizes.at_input(section) for section in sections]
     epoch_images = images_per_epoch(dataset.splits["train"].records, sections[0])  # the same for all options
+    val_images = images_per_epoch(dataset.splits["val"].records, sections[0])
     wanted, seconds = _wanted_images(config, epoch_images), _seconds_left(config, machine)
 
     # Time the largest input on a GPU, which a small one leaves idle, and the quickest input on a CPU.
@@ -191,13 +192,13 @@ def _ranked_options(
             if timing and seconds is not None:
                 growth = (pixels + FIXED_PIXELS) / (resized[timed][1] + FIXED_PIXELS)
                 step, scoring = growth * (model.cost if model else 1) * (timing.step, timing.scoring)
-                scoring = min(scoring, scoring_limit(config)) * fixed_scorings(config)
+                scoring *= scored_share(config, scoring, val_images) * fixed_scorings(config)
                 images = min(images, max(1, seconds - scoring) / step * batch)
             gain = expected_gain(sides, sizes.weights, images, len(dataset.classes))
             options.append(_Option(model, choice, images, gain * (model.accuracy if model else 1)))
     # An option that leaves time for the length that the user set ranks above every option that does not.
     needed = wanted if length_is_stated(config) else 0
-    return sorted(options, key=lambda option: (min(option.images, needed), option.gain), reverse=True)
+    return sorted(options, key=lambda option: (option.images >= needed, option.gain), reverse=True)
 
 
 def _seconds_left(config: Config, machine: Machine) -> float | None:

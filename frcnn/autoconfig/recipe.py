@@ -37,9 +37,9 @@ class ModelSize(NamedTuple):
     accuracy: float  # the factor on `expected_gain`; docs/automatic.md says which values were fitted
 
     def settings(self) -> dict[str, Any]:
-        """Return the settings in which this size differs from the medium size."""
-        medium = _shipped_settings(MEDIUM)
-        return {key: value for key, value in _shipped_settings(self.name).items() if value != medium[key]}
+        """Return this size's backbone, and the other settings in which it differs from the medium size."""
+        own, medium = _shipped_settings(self.name), _shipped_settings(MEDIUM)
+        return {key: value for key, value in own.items() if key == "model.backbone" or value != medium[key]}
 
 
 SIZES = (ModelSize("custom_small", 0.5, 0.91), ModelSize(MEDIUM, 1, 1), ModelSize("custom_large", 3.5, 1.12))

@@ -140,6 +140,27 @@ def test_what_the_user_sets_wins_and_the_rest_adapts():
     assert config.train.steps == 1000 and 15 < minutes <= 20
 
 
+def test_a_length_that_no_option_reaches_does_not_change_the_choice():
+    dataset = data((480, 640), 12)
+    free, bounded = (chosen(dataset, "train.minutes=30", *length)[0] for length in ([], ["train.epochs=500"]))
+    assert (bounded.model, bounded.input) == (free.model, free.input)
+    assert free.input.short_side > 256
+
+
+def test_scoring_that_the_time_share_cannot_shorten_is_charged_in_full():
+    dataset = data((480, 640), 12, images=800)  # its 100 validation images are always all scored
+    limited, unlimited = (
+        chosen(dataset, "train.minutes=5", f"eval.time_share={share}")[0] for share in (0.01, "null")
+    )
+    assert (limited.model, limited.input) == (unlimited.model, unlimited.input)
+
+
+def test_the_choice_of_the_medium_model_has_a_reason_too(caplog):
+    plan, _ = planned(data((480, 640), 30), "train.minutes=20")
+    assert plan.config.model == USUAL.model
+    assert "The model of custom.yaml" in summary(caplog, plan, dry_run=True)
+
+
 def test_a_budget_sets_only_the_length_of_another_recipe():
     voc = load_config("voc")
     config, minutes, _ = chosen(data((375, 500), 90), "train.minutes=30", name="voc")
