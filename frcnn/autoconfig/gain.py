@@ -16,7 +16,7 @@ def expected_gain(
     num_classes: int,
     half_gain_images: float = HALF_GAIN_IMAGES,
 ) -> float:
-    """Return a score from 0 to 1 for training at one input size on a given number of images.
+    """Return a score from 0 to 1 that the planner uses to compare input sizes and training lengths.
 
     On one dataset, a higher score predicts a higher AP, but the score is not the AP itself. It rises with
     the objects' size and with the number of images trained on, and levels off in both.

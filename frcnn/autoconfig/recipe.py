@@ -37,7 +37,7 @@ class ModelSize(NamedTuple):
     accuracy: float  # the factor on `expected_gain`; docs/automatic.md says which values were fitted
 
     def settings(self) -> dict[str, Any]:
-        """Return this size's backbone, and the other settings in which it differs from the medium size."""
+        """Return the config keys that select this model: its backbone, and any changes to custom.yaml."""
         own, medium = _shipped_settings(self.name), _shipped_settings(MEDIUM)
         return {key: value for key, value in own.items() if key == "model.backbone" or value != medium[key]}
 

@@ -72,17 +72,26 @@ def orthogonalise(matrix: Tensor, scale: float = 1) -> Tensor:
 
 
 def _products_are_fp32(matrix: Tensor) -> bool:
-    """Return whether matrix products are sure not to round their inputs to TF32 or bf16 on this device."""
+    """Return whether matrix products on the device of `matrix` are known to run in full fp32.
+
+    Any device other than a CPU counts as unknown, because a GPU may round the inputs to TF32 or bf16.
+    """
     products: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     return matrix.device.type == "cpu" and products.fp32_precision in ("none", "ieee")
 
 
 def _newton_schulz(matrix: Tensor, gram: Tensor, factor: Tensor | float, iterations: int) -> Tensor:
-    """Return `factor` times `matrix`, multiplied by the polynomials of iterations that start from `gram`.
+    """Return `matrix` after Newton-Schulz iterations, which move its singular values toward a common value.
 
-    Each Newton-Schulz iteration multiplies X by a polynomial of the Gram matrix X·Xᵀ. The iterations here
-    work on that small square matrix alone, and X is multiplied only once. For the wide first layer of a RoI
-    head, this takes a third of the multiplications.
+    Each iteration multiplies a matrix X by a polynomial of its Gram matrix X·Xᵀ. The iterations here work on
+    that small square matrix alone, and X is multiplied only once. For the wide first layer of a RoI head,
+    this takes a third of the multiplications.
+
+    Args:
+        matrix: A multiple of X, with no more rows than columns.
+        gram: X·Xᵀ, where X is `matrix` scaled so that no singular value is much above 1.
+        factor: The number by which the result is multiplied.
+        iterations: The number of iterations, at least 1.
     """
     a, b, c = COEFFICIENTS
     product = None
