@@ -51,14 +51,16 @@ def grid_ious(objects: BoxSet, shapes: np.ndarray, strides: np.ndarray, offsets:
 
     `shapes` is `[A, 2]`. Cell i of a shape's level is centred at `i * strides + offsets`, which are `[A]`.
     """
-    shared = np.ones((len(objects.boxes), len(shapes)))
+    # The arrays are `[A, N]` until the end, because NumPy is much faster when the last axis is the long one.
+    strides, offsets = strides[:, None], offsets[:, None]
+    shared = np.ones((len(shapes), len(objects.boxes)))
     for axis in (0, 1):
-        low, high = objects.boxes[:, axis, None], objects.boxes[:, axis + 2, None]
-        last_cell = np.ceil(objects.image_sizes[:, axis, None] / strides) - 1
+        low, high = objects.boxes[:, axis], objects.boxes[:, axis + 2]
+        last_cell = np.ceil(objects.image_sizes[:, axis] / strides) - 1
         centre = (((low + high) / 2 - offsets) / strides).round().clip(0, last_cell) * strides + offsets
-        half = shapes[:, axis] / 2
+        half = shapes[:, axis, None] / 2
         shared *= (np.minimum(high, centre + half) - np.maximum(low, centre - half)).clip(min=0)
-    return shared / (objects.shapes.prod(1)[:, None] + shapes.prod(1) - shared)
+    return (shared / (objects.shapes.prod(1) + shapes.prod(1)[:, None] - shared)).T
 
 
 def best_anchors(objects: BoxSet, anchors: Anchors) -> tuple[np.ndarray, np.ndarray]:

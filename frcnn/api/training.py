@@ -11,6 +11,7 @@ from frcnn.config.layers import Layer, from_layers, parse_overrides
 from frcnn.data.samples import Data, Transform
 from frcnn.models.parts import Parts
 from frcnn.utils.errors import UserError
+from frcnn.utils.garbage import collector_paused
 from frcnn.utils.outputs import Outputs
 from frcnn.utils.progress import Progress, silent
 from frcnn.weights.run_folder import STAMP, RunFolder, find_weights
@@ -49,7 +50,8 @@ def train(
     if data is not None and settings.stated().get("data", {}).get("root"):
         raise UserError("Both a dataset's path and data= were given. Leave one of them out.")
 
-    from frcnn.training import loop
+    with collector_paused():  # This import loads PyTorch.
+        from frcnn.training import loop
 
     return loop.train(
         settings, folder, name, progress, resume, callbacks, data, transform, parts, started
@@ -74,7 +76,8 @@ def plan(
     settings, _, _ = _settings(config, overrides, None, resume=False)
     write_json = json_writer(json if os.environ.get("RANK", "0") == "0" else None, Outputs("train"))
 
-    from frcnn.training import loop
+    with collector_paused():  # This import loads PyTorch.
+        from frcnn.training import loop
 
     figures = loop.plan(settings, progress, started)
     write_json(figures)

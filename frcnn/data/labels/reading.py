@@ -1,9 +1,7 @@
 """Opening a dataset's folder, and reading its splits into checked records."""
 
-import gc
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,6 +28,7 @@ from frcnn.data.labels.repairs import make_record, with_one_label_frame
 from frcnn.data.labels.shapes import drop_box_only_copies, missing_shapes, task_hint
 from frcnn.data.records import Dataset, Record, Split
 from frcnn.utils.errors import UserError
+from frcnn.utils.garbage import collector_paused
 from frcnn.utils.progress import Progress
 
 USES = ("train", "val")
@@ -62,19 +61,7 @@ def open_folder(config: DataSection, with_predictions: bool = True, task: Task =
     return folder
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Pause the garbage collector. Each collection would visit the millions of objects that reading makes."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def read_splits(
     folder: Folder,
     format_name: str,
