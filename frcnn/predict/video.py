@@ -26,6 +26,10 @@ SEGMENTED = ("hls", "dash")  # these formats deliver a stream as a series of sma
 STREAM_TIMEOUT = 10  # in seconds; a stream that is silent for longer counts as broken
 # RTSP over UDP loses packets. FFmpeg would also examine a stream for five seconds before its first frame.
 STREAM_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000"}
+# Before version 19, PyAV needs this option to open a video whose title is not UTF-8. Version 19 removed it.
+ANY_METADATA: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 
 
 class Frame(NamedTuple):
@@ -141,11 +145,9 @@ class VideoReader:
 def _open(where: Path | Address) -> Any:
     """Open a video for reading. A path is made absolute, so that FFmpeg cannot take it for a URL."""
     if isinstance(where, Path):
-        return av.open(str(where.absolute()), metadata_errors="replace")
+        return av.open(str(where.absolute()), **ANY_METADATA)
     options = dict(STREAM_OPTIONS)
-    return av.open(
-        str(where.target), container_options=options, timeout=STREAM_TIMEOUT, metadata_errors="replace"
-    )
+    return av.open(str(where.target), container_options=options, timeout=STREAM_TIMEOUT, **ANY_METADATA)
 
 
 def _unreadable(where: Path | Address, reason: str | None) -> UserError:

@@ -95,6 +95,15 @@ def test_a_video_that_was_cut_short_is_reported(name, codec, tmp_path):
         read(path)
 
 
+def test_a_video_whose_metadata_is_not_utf_8_is_read(tmp_path):
+    path = tmp_path / "clip.avi"
+    write_video(path)
+    content = path.read_bytes()
+    assert b"Lavf" in content  # the start of the encoder's name, which is metadata
+    path.write_bytes(content.replace(b"Lavf", "café".encode("latin-1")))
+    assert len(read(path)) == len(NOISE)
+
+
 def test_a_phones_rotation_is_applied(tmp_path):
     data = (path := write_video(tmp_path / "a.mp4")).read_bytes()
     stored, start = read(path)[0].pixels, data.index(b"tkhd") + 44
