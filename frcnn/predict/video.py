@@ -24,8 +24,9 @@ MIN_READ_SHARE = 0.9  # a video that ends before this share of its stated durati
 NO_STATED_DURATION = (av.format.Flags.ts_discont | av.format.Flags.no_timestamps).value
 SEGMENTED = ("hls", "dash")  # these formats deliver a stream as a series of small files
 STREAM_TIMEOUT = 10  # in seconds; a stream that is silent for longer counts as broken
-# RTSP over UDP loses packets. FFmpeg would also examine a stream for five seconds before its first frame.
-STREAM_OPTIONS = {"rtsp_flags": "prefer_tcp", "analyzeduration": "1000000"}
+# By default, FFmpeg examines a stream for five seconds before it gives the first frame.
+STREAM_OPTIONS = {"analyzeduration": "1000000"}
+RTSP_OPTIONS = {"rtsp_flags": "prefer_tcp"}  # RTSP over UDP loses packets.
 # Before version 19, PyAV needs this option to open a video whose title is not UTF-8. Version 19 removed it.
 ANY_METADATA: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -146,7 +147,7 @@ def _open(where: Path | Address) -> Any:
     """Open a video for reading. A path is made absolute, so that FFmpeg cannot take it for a URL."""
     if isinstance(where, Path):
         return av.open(str(where.absolute()), **ANY_METADATA)
-    options = dict(STREAM_OPTIONS)
+    options = STREAM_OPTIONS | (RTSP_OPTIONS if str(where.target).lower().startswith("rtsp") else {})
     return av.open(str(where.target), container_options=options, timeout=STREAM_TIMEOUT, **ANY_METADATA)
 
 
