@@ -147,7 +147,7 @@ def _open(where: Path | Address) -> Any:
     """Open a video for reading. A path is made absolute, so that FFmpeg cannot take it for a URL."""
     if isinstance(where, Path):
         return av.open(str(where.absolute()), **ANY_METADATA)
-    options = STREAM_OPTIONS | (RTSP_OPTIONS if str(where.target).lower().startswith("rtsp") else {})
+    options = STREAM_OPTIONS | (RTSP_OPTIONS if str(where.target).startswith("rtsp") else {})
     return av.open(str(where.target), container_options=options, timeout=STREAM_TIMEOUT, **ANY_METADATA)
 
 
