@@ -106,7 +106,7 @@ def test_the_nms_kernels_keep_what_torchvision_keeps(counts):
     ("graphs", "accumulate", "recipe"),
     [
         (False, 1, []),
-        (True, 2, RECIPE),
+        (True, 2, [*RECIPE, "train.optimizer=muon"]),
         (False, 1, [*RECIPE, "task=masks"]),
         (False, 1, [*RECIPE, "task=rotated"]),
     ],

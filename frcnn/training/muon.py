@@ -35,12 +35,16 @@ class Muon(torch.optim.AdamW):
     def step(self, closure: Any = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
+        hidden = {}
         for group in self.param_groups:
             for weight in group["params"] if group.get("orthogonalise") else ():
                 if weight.grad is not None:
                     self._update(weight, weight.grad, group["lr"], group["weight_decay"])
-                    weight.grad = None  # AdamW leaves a parameter without a gradient alone
-        super().step()
+                    hidden[weight], weight.grad = weight.grad, None
+        super().step()  # AdamW leaves a parameter without a gradient alone.
+        # With CUDA graphs, the trainer needs each gradient to stay the same tensor from step to step.
+        for weight, gradient in hidden.items():
+            weight.grad = gradient
         return loss
 
     def _update(self, weight: Tensor, gradient: Tensor, lr: float, weight_decay: float) -> None:
@@ -49,7 +53,8 @@ class Muon(torch.optim.AdamW):
             state.update(momentum=torch.zeros_like(weight), step=weight.new_zeros(()))
         momentum = state["momentum"]
         taken = 1 - getattr(self, "found_inf", weight.new_zeros(()))  # 0 for a skipped step, and otherwise 1
-        gradient = torch.where(taken > 0, gradient, momentum)  # so a skipped step keeps the momentum as it is
+        # In a skipped step, the momentum is averaged with itself, so it does not change.
+        gradient = torch.where(taken > 0, gradient, momentum)
         momentum.lerp_(gradient, 1 - MOMENTUM)
         nesterov = gradient.lerp_(momentum, MOMENTUM)
         for rows, directions in zip(weight.split(BLOCK_ROWS), nesterov.split(BLOCK_ROWS), strict=True):
@@ -88,8 +93,9 @@ def _newton_schulz(matrix: Tensor, gram: Tensor, factor: Tensor | float, iterati
     this takes a third of the multiplications.
 
     Args:
-        matrix: A multiple of X, with no more rows than columns.
-        gram: X·Xᵀ, where X is `matrix` scaled so that no singular value is much above 1.
+        matrix: A matrix with no more rows than columns. X stands for this matrix, scaled so that no singular
+            value is much above 1.
+        gram: X·Xᵀ.
         factor: The number by which the result is multiplied.
         iterations: The number of iterations, at least 1.
     """

@@ -152,7 +152,10 @@ def test_when_compiled_code_fails_the_step_is_repeated_uncompiled(fault, monkeyp
     torch.testing.assert_close(failing.model.state_dict(), plain.model.state_dict(), atol=0, rtol=0)
 
 
-def test_cuda_graphs_keep_gradients_outside_their_memory_and_are_dropped_before_a_split(monkeypatch):
+@pytest.mark.parametrize("optimizer", ["train.optimizer=sgd", "train.optimizer=muon"])
+def test_cuda_graphs_keep_gradients_outside_their_memory_and_are_dropped_before_a_split(
+    optimizer, monkeypatch
+):
     modes, full = [], []
 
     def compile_(function, dynamic, mode):
@@ -170,7 +173,7 @@ def test_cuda_graphs_keep_gradients_outside_their_memory_and_are_dropped_before_
     monkeypatch.setattr(torch, "compile", compile_)
     monkeypatch.setattr(compiling, "_obstacle", lambda _: "")
     monkeypatch.setattr(trainer_module, "CompiledDetector", as_on_a_gpu)
-    graphed, plain = trainer("train.cuda_graphs=true"), trainer()
+    graphed, plain = trainer("train.cuda_graphs=true", optimizer), trainer(optimizer)
     addresses = [each.grad.data_ptr() for each in graphed.parameters]
     for seed in range(3):
         assert [each.grad.data_ptr() for each in graphed.parameters] == addresses
