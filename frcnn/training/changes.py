@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from frcnn import __version__
 from frcnn.config import Config, flatten
 from frcnn.config.layers import Layer, from_layers
 from frcnn.data.problems import counted
@@ -31,7 +32,11 @@ LISTED_IMAGES = 5
 
 def describe_request(config: Config) -> dict[str, Any]:
     """Return the entry `requested` of run.json: every setting of a command, and the keys the user set."""
-    return {"settings": _by_key(config.model_dump(mode="json")), "stated": list(_by_key(config.stated()))}
+    return {
+        "release": __version__,
+        "settings": _by_key(config.model_dump(mode="json")),
+        "stated": list(_by_key(config.stated())),
+    }
 
 
 def _by_key(tree: dict[str, Any]) -> dict[str, Any]:
@@ -47,15 +52,16 @@ def resumed_config(saved: Config, record: RunRecord, requested: Config) -> Confi
     """Return a run's saved settings, with the changes that the resuming command asks for.
 
     A key changes if the user sets it for the first time, or if its value differs from that in the run's first
-    command. A value that frcnn chose stays the same unless the user now sets it. Runs from earlier releases
-    did not record their first command, so for them only the keys that the user sets now can change.
+    command. A value that frcnn chose stays the same unless the user now sets it. Another release may ship
+    other defaults, so in a run from another release, a key changes only if the user set it in either command.
     """
     tree, first, now = saved.model_dump(mode="json"), record["requested"], describe_request(requested)
     for key, value in now["settings"].items():
         is_set = key in now["stated"] and (
             key not in first["stated"] or key.startswith((*HARMLESS, "train.minutes"))
         )
-        differs = value != first["settings"].get(key, value)
+        is_compared = first.get("release") == __version__ or key in first["stated"]
+        differs = is_compared and value != first["settings"].get(key, value)
         is_settled = key == "auto" or (key == "anchors" and requested.anchors.auto and record["auto_anchors"])
         if not is_settled and (is_set or differs or key == "device"):
             section, _, name = key.rpartition(".")

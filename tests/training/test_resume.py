@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from frcnn.cli.main import main
+from frcnn.config import load_config, with_settings
 from frcnn.training import checkpoints
 from frcnn.training.loop import train
 from frcnn.training.trainer import Trainer
@@ -167,6 +168,18 @@ def test_a_setting_that_the_command_no_longer_gives_is_a_change_too(stopped, dat
     without_ema = tiny_config(f"data.root={data}", *(each for each in RECIPE if "ema" not in each))
     with pytest.raises(UserError, match=r"train\.ema: 0\.9 -> null"):
         train(without_ema, stopped.path, resume=True)
+
+
+def test_only_a_run_from_another_release_resumes_after_a_default_has_changed(stopped, data, monkeypatch):
+    config = config_for(data)
+    defaults_now = with_settings(config, {"train.beta2": 0.5})  # a value that the user did not state
+    with pytest.raises(UserError, match=r"train\.beta2: .* -> 0\.5"):
+        train(defaults_now, stopped.path, resume=True)
+    monkeypatch.setattr("frcnn.training.changes.__version__", "99.0")
+    with pytest.raises(UserError, match=r"train\.ema: 0\.9 -> 0\.8"):
+        train(config_for(data, "train.ema=0.8"), stopped.path, resume=True)
+    train(defaults_now, stopped.path, resume=True)
+    assert stopped.metrics.exists() and load_config(stopped.config).train.beta2 == config.train.beta2
 
 
 def test_checkpoints_are_written_by_time_too(data, tmp_path):
