@@ -18,6 +18,7 @@ from frcnn.config import Config, flatten
 from frcnn.data.discovery.cache import cache_folder
 from frcnn.data.records import Dataset
 from frcnn.utils.atomic import write_atomically
+from frcnn.utils.memory import available_gpu_memory
 from frcnn.utils.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ def cached_timing(
         log.debug("Using the timing in %s. Delete that file to time the machine again.", file)
         return timing
     timing = measure()
-    if timing.memory:  # or else the timing failed, and its speeds are guesses
+    if timing.memory:  # A failed timing has a `memory` of 0. Its speeds are guesses, so it is not kept.
         _write(file, timing)
     return timing
 
@@ -92,8 +93,9 @@ def _machine(runtime: Runtime) -> object:
     """Return what identifies the hardware. The host name matters where machines share a home folder."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cpu = platform.machine(), torch.backends.cpu.get_cpu_capability(), cores, torch.get_num_threads()
-    gpu_memory = torch.cuda.mem_get_info(runtime.device)[1] if runtime.device.type == "cuda" else 0
-    return platform.node(), cpu, str(runtime), gpu_memory  # `str` gives the device's name and the precision
+    # A timing includes `train.accumulate`, which depends on the memory that other programs leave free.
+    free_gib = available_gpu_memory(runtime.device) >> 30 if runtime.device.type == "cuda" else 0
+    return platform.node(), cpu, str(runtime), free_gib  # `str` gives the device's name and the precision
 
 
 def _software() -> object:

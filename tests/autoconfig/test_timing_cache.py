@@ -21,10 +21,12 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "frcnn" / "timings"
 
 
-def is_timed(*overrides, size=(100, 100), objects=1, images=1, precision="fp32", processes=1, result=REAL):
+def is_timed(
+    *overrides, size=(100, 100), objects=1, images=1, device="cpu", precision="fp32", processes=1, result=REAL
+):
     records, calls = [record([[0, 0, 9, 9]] * objects, size=size)], []
     splits = {"train": Split("train", records, [1]), "val": Split("val", records * images, [1])}
-    dataset, runtime = Dataset("voc", ["a"], splits, False, []), Runtime(torch.device("cpu"), precision)
+    dataset, runtime = Dataset("voc", ["a"], splits, False, []), Runtime(torch.device(device), precision)
     timing = cached_timing(
         settings(*overrides), dataset, runtime, processes, lambda: calls.append(1) or result
     )
@@ -56,6 +58,16 @@ def test_another_machine_is_timed_anew(name, monkeypatch):
     assert is_timed()
     monkeypatch.setattr(name, lambda: 999)
     assert is_timed()
+
+
+def test_a_gpu_is_timed_anew_when_another_program_has_taken_memory(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "a GPU")
+    monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 0)
+    timed = []
+    for free in (7.6, 7.5, 3.0):
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _, free=free: (int(free * 2**30), 8 << 30))
+        timed.append(is_timed(device="cuda"))
+    assert timed == [True, False, True]
 
 
 def test_a_guess_is_not_remembered():
