@@ -10,6 +10,7 @@ import traceback
 from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -143,6 +144,22 @@ def test_no_error_shows_the_password(server, trained, tmp_path, capsys):
 )
 def test_an_address_is_named_without_its_secrets(given, name):
     assert as_address(given).name == name and "cret" not in repr(as_address(given))
+
+
+@pytest.mark.parametrize(
+    ("scheme", "flags"), [("rtsp", "prefer_tcp"), ("RTSPS", "prefer_tcp"), ("rtmp", None), ("http", None)]
+)
+def test_only_rtsp_streams_are_asked_to_use_tcp(scheme, flags, monkeypatch):
+    options = []
+
+    def refuse(_, container_options, **__):
+        options.append(container_options)
+        raise av.FFmpegError(111, "Connection refused")
+
+    monkeypatch.setattr(av, "open", refuse)
+    with pytest.raises(frcnn.UserError, match="Connection refused"):
+        open_video(as_address(f"{scheme}://127.0.0.1/live"))
+    assert [each.get("rtsp_flags") for each in options] == [flags]
 
 
 def test_a_camera_is_read_by_its_number_unless_a_file_has_that_name(trained, tmp_path, monkeypatch):

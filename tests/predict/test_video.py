@@ -16,7 +16,7 @@ NOISE = np.random.default_rng(0).integers(256, size=(30, 48, 64, 3), dtype=np.ui
 def write_video(path, codec="mpeg4", frames=NOISE, container=None, sound_seconds=0, options=None):
     with av.open(str(path), "w", container, options) as file:
         stream = file.add_stream(codec, 30, width=frames[0].shape[1], height=frames[0].shape[0])
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         if sound_seconds:
             sound = file.add_stream("pcm_s16le", 8000, layout="mono")
             silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * sound_seconds), np.int16), "s16", "mono")
@@ -130,7 +130,8 @@ def test_a_video_is_written_as_browsers_need_it(tmp_path):
     with writer(tmp_path / "a.mp4", 25) as video:
         video.write(0, np.full((47, 61, 3), (200, 30, 90), np.uint8))
     with av.open(tmp_path / "a.mp4") as file:
-        assert (file.streams[0].codec_context.name, file.streams[0].format.name) == ("h264", "yuv420p")
+        codec = file.streams[0].codec_context
+        assert (codec.name, codec.pix_fmt) == ("h264", "yuv420p")
     data = (tmp_path / "a.mp4").read_bytes()
     assert data.index(b"moov") < data.index(b"mdat")
     np.testing.assert_allclose(read(tmp_path / "a.mp4")[0].pixels[20, 20], (200, 30, 90), atol=4)
