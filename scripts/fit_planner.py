@@ -48,6 +48,7 @@ def fit_error(datasets: list[Measured], half_gain_images: float, small_accuracy:
 
     The planner compares options only within a dataset, so each dataset gets its own straight line.
     """
+    accuracies = {size.name: size.accuracy for size in SIZES} | {SMALL.name: small_accuracy}
     errors = []
     for data in datasets:
         weights = np.full(len(data.object_sides), 1 / len(data.object_sides))
@@ -55,7 +56,7 @@ def fit_error(datasets: list[Measured], half_gain_images: float, small_accuracy:
         for run in data.runs:
             sides, images = data.object_sides * run.short_side, run.steps * BATCH_SIZE
             gain = expected_gain(sides, weights, images, data.classes, half_gain_images)
-            gains.append(gain * (small_accuracy if run.model == SMALL.name else 1))
+            gains.append(gain * accuracies[run.model])
         points = [100 * run.ap for run in data.runs]
         errors.append(np.polyval(np.polyfit(gains, points, 1), gains) - points)
     return float(np.sqrt(np.mean(np.concatenate(errors) ** 2)))

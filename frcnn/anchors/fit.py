@@ -105,8 +105,8 @@ def _pyramid_strides(sample: BoxSet, detector: str) -> tuple[int, ...]:
     shapes = sample.shapes
     small = np.sqrt(shapes.prod(axis=1)) <= MAX_SIZE * STRIDES[0]
     if detector == "retinanet":
-        # RetinaNet's towers make stride 4 expensive. It is used if it suits most objects, which then get four
-        # times as many good anchors, or if many objects are too thin for stride 8.
+        # RetinaNet's towers make stride 4 expensive. It is used if most objects are small, because they then
+        # get four times as many good anchors. It is also used if many objects are too thin for stride 8.
         blurred = shapes.min(axis=1) < 1.5 * ONE_STAGE_STRIDES[0]
         return STRIDES if small.mean() > 0.5 or blurred.mean() > 0.2 else ONE_STAGE_STRIDES
     thin = shapes.min(axis=1) < 2 * STRIDES[1]

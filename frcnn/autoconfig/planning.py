@@ -47,7 +47,9 @@ class Timing(NamedTuple):
     """How fast one config runs on this machine."""
 
     step: float  # seconds per training step
-    scoring: float  # seconds for one scoring; `Machine.measure` gives them for the whole validation split
+    # Seconds for one scoring. `Machine.measure` gives them for the whole validation split. A run's plan
+    # reduces them to the share of the split that will be scored.
+    scoring: float
     memory: int  # bytes at the peak, or 0 if the config could not be timed and the speeds are guesses
     accumulate: int  # the `train.accumulate` that the largest batch needs, or 0 if one image does not fit
 
@@ -129,7 +131,7 @@ def choose_schedule(config: Config, epoch_steps: int, machine: Machine, timing: 
     every = config.epochs_per_validation(1)
     if config.eval.every is None and not config.train.patience:
         steps = min(wanted, available / timing.step)
-        # Validations take a share of this time, and must also fit into what is left of the time for scoring.
+        # Validations may use VALIDATION_SHARE of `basis`, which keeps them within the time for scoring.
         basis = min(steps * timing.step, max(0, scoring_allowance(config) - needed) / VALIDATION_SHARE)
         choices.append(validation_interval(steps / epoch_steps, basis, timing.scoring))
         every = choices[-1].settings["eval.every"]
@@ -141,9 +143,7 @@ def choose_schedule(config: Config, epoch_steps: int, machine: Machine, timing: 
         reason = "This length fills train.minutes. It is adjusted if the machine's speed changes."
         return [*choices, Choice({"train.steps": length, "train.replans": [[0, length]]}, reason)]
     if length < int(wanted):
-        reason = (
-            f"This length fits into {seconds / 60:.0f} minutes, the limit for a run without train.minutes."
-        )
+        reason = f"Without train.minutes, a run is planned to take at most {seconds / 60:.0f} minutes."
     else:
         reason = "This length is enough for a dataset of this size."
     return [*choices, Choice({"train.steps": length}, reason)]

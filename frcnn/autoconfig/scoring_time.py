@@ -15,7 +15,7 @@ def scoring_allowance(config: Config) -> float:
 
 
 def fixed_scorings(config: Config) -> int:
-    """Return how often a run scores if it has no other validations: at its end, and before it fine-tunes."""
+    """Return how many scorings always happen: the final one, and the earlier model's when fine-tuning."""
     return 2 if config.train.init_from else 1
 
 

@@ -1,7 +1,6 @@
 """Telling the user what a new run will do."""
 
 import logging
-import math
 from typing import Any
 
 from frcnn.autoconfig.choices import Choice
@@ -53,8 +52,11 @@ def report_plan(plan: RunPlan, runtime: Runtime, dry_run: bool = False) -> None:
             max(1, 100 * plan.scored_share),
         )
     if plan.full_length_seconds:
-        minutes = math.ceil(plan.full_length_seconds / 60)
-        log.info("The time limit shortens this run. The full schedule needs train.minutes=%d.", minutes)
+        log.info(
+            "The time limit shortens this run. With this model and input size, the full schedule would take "
+            "%s. To give the run more time, set train.minutes.",
+            _duration(plan.full_length_seconds),
+        )
     for warning in plan.warnings:
         log.warning("%s", warning)
     if plan.choices and not dry_run:
