@@ -144,9 +144,10 @@ def _log_inputs(config: Config, dataset: Dataset) -> None:
     )
     if val.similar_ids:
         log.info(
-            "%d of the validation images look like a training image. They are kept, and the final score is "
-            "also given without them.",
+            "Validation images that look like a training image: %d of %d. They are kept, and the final score "
+            "is also given without them.",
             len(val.similar_ids),
+            len(val.records),
         )
     if summary := brief_summary(dataset.problems, config.data.roots, max_kinds=2):
         log.info("%s", summary)

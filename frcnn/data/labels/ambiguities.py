@@ -178,8 +178,8 @@ def ambiguities(dataset: Dataset, folder: Folder) -> Iterator[Problem]:
 
     if is_settled:
         action = (
-            "They are not used. Set data.train or data.val to choose splits, or "
-            "data.on_unlabelled=background to train on them as background."
+            "They are not used. If they belong to another split, such as test, data.train or data.val can "
+            "choose it. If they hold no objects, set data.on_unlabelled=background to train on them."
         )
         for place, count in Counter(map(parent, unused_images(dataset, folder))).items():
             yield Problem(place, f"{count} of its images are in no split that was read", action)
