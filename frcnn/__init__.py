@@ -8,8 +8,7 @@ from frcnn.data.samples import Data, Sample
 from frcnn.models.parts import Parts
 from frcnn.utils.callable_package import callable_package
 from frcnn.utils.errors import UserError
-
-__version__ = "0.3.0"
+from frcnn.utils.version import __version__
 
 # Each of these four names is both a public function and a subpackage.
 if TYPE_CHECKING:
@@ -25,6 +24,7 @@ __all__ = [
     "Parts",
     "Sample",
     "UserError",
+    "__version__",
     "anchors",
     "check",
     "dataset",

@@ -3,13 +3,13 @@
 import json
 from typing import Any
 
-from frcnn import __version__
 from frcnn.config import Config, flatten
 from frcnn.config.layers import Layer, from_layers
 from frcnn.data.problems import counted
 from frcnn.training.setup import RunRecord
 from frcnn.utils.errors import UserError
 from frcnn.utils.shell import command_line
+from frcnn.utils.version import __version__
 from frcnn.weights.run_folder import RunFolder
 
 # A key that starts with one of these changes only inference.
