@@ -15,7 +15,7 @@ from frcnn.data.discovery.download import fetch_coco_weights
 from frcnn.data.problems import brief_summary, counted, full_list
 from frcnn.data.records import Dataset
 from frcnn.data.splits.history import History
-from frcnn.data.splits.leaks import DividedData
+from frcnn.data.splits.leaks import DividedData, look_alike_note
 from frcnn.models.build import build_detector
 from frcnn.models.parts import Parts
 from frcnn.models.timm_models import check_backbone_name
@@ -143,12 +143,7 @@ def _log_inputs(config: Config, dataset: Dataset) -> None:
         "held out from the same split" if dataset.held_out else f"'{val.name}'",
     )
     if val.similar_ids:
-        log.info(
-            "Validation images that look like a training image: %d of %d. They are kept, and the final score "
-            "is also given without them.",
-            len(val.similar_ids),
-            len(val.records),
-        )
+        log.info("%s", look_alike_note(len(val.similar_ids), len(val.records)))
     if summary := brief_summary(dataset.problems, config.data.roots, max_kinds=2):
         log.info("%s", summary)
     if dataset.hint:

@@ -8,6 +8,7 @@ import numpy as np
 
 from frcnn.data.problems import Problem, brief_summary, counted, full_list
 from frcnn.data.records import Dataset, Split
+from frcnn.data.splits.leaks import look_alike_note
 from frcnn.utils.tables import table
 
 MAX_CLASSES_SHOWN = 10
@@ -70,11 +71,7 @@ def brief_audit(report: dict[str, Any], roots: Sequence[Path] = ()) -> str:
     if report["hint"]:
         lines.append(report["hint"])
     if (val := splits.get("val")) and val["similar_to_training"]:
-        lines.append(
-            "Validation images that look like a training image: "
-            f"{val['similar_to_training']} of {val['images']}. "
-            "They are kept, and the score is also given without them."
-        )
+        lines.append(look_alike_note(val["similar_to_training"], val["images"]))
     if summary := brief_summary(problems, roots):
         lines += ["Problems:", summary]
     else:

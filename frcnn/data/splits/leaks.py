@@ -168,6 +168,14 @@ def unseen_part(split: Split, history: History, allowed: bool, progress: Progres
     return _scored_split(split, images, history, seen, allowed)
 
 
+def look_alike_note(similar: int, images: int) -> str:
+    """Return the message that says how many of the validation images look like a training image."""
+    return (
+        f"Validation images that look like a training image: {similar} of {images}. "
+        "They are kept, and the score is also given without them."
+    )
+
+
 def _seen(images: SignedImages, history: History) -> set[int]:
     return set(copy_pairs(images.signatures, history.trained)[:, 0].tolist())
 
